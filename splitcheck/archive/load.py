@@ -1,0 +1,92 @@
+"""Opening a .pt2 file. `torch.export.load` needs the GPU it was saved on, copies the weights and trusts the file."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch._export.serde.serialize import ExportedProgramDeserializer
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
+from torch.utils._pytree import tree_unflatten
+
+from splitcheck import nodes
+from splitcheck.archive import document, limits, specs
+from splitcheck.archive.container import Container, open_container
+from splitcheck.archive.operators import check_operators
+from splitcheck.archive.stand_ins import stand_ins
+from splitcheck.archive.weights import read_payloads
+from splitcheck.errors import SplitcheckError, brief
+
+
+@dataclass(frozen=True)
+class Model:
+    """A program whose graph names the devices that it was saved with, while its weights are on the host."""
+
+    program: ExportedProgram
+    container: Container | None = None
+    stand_in_ops: tuple[str, ...] = ()
+    stand_in_classes: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes = [
+            f"{op} is not registered here, so a stand-in was made from the file's metadata. It counts as having no "
+            "converter. Load the real operator and its converter with --import MODULE."
+            for op in self.stand_in_ops
+        ]
+        if self.stand_in_classes:
+            notes.append(f"Read as plain tuples, which gives the same graph: {', '.join(self.stand_in_classes)}.")
+        return tuple(notes)
+
+    def require_real_operators(self) -> None:
+        if self.stand_in_ops:
+            raise SplitcheckError(
+                f"This command runs the model, and {self.stand_in_ops[0]} is not registered here. "
+                "Load the module that defines it with --import."
+            )
+
+
+@contextmanager
+def open_model(path: Path, allow_pickle: bool = False) -> Iterator[Model]:
+    with open_container(path) as container, ExitStack() as stack:
+        try:
+            model = _read(container, allow_pickle, stack)
+        except SplitcheckError:
+            raise
+        except Exception as error:  # whatever torch raises on a graph that does not hold together
+            raise limits.damaged(f"its program does not load ({brief(error)})") from error
+        yield model
+
+
+def samples_member(container: Container) -> str | None:
+    name = f"data/sample_inputs/{container.model}.pt"
+    return name if name in container.members and container.members[name].file_size else None
+
+
+def user_inputs(program: ExportedProgram) -> list[Node]:
+    placeholders = program.graph.find_nodes(op="placeholder")
+    kinds = [spec.kind for spec in program.graph_signature.input_specs]
+    return [node for node, kind in zip(placeholders, kinds, strict=True) if kind == InputKind.USER_INPUT]
+
+
+def as_call(program: ExportedProgram, leaves: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Flat inputs as the positional and keyword arguments of the model."""
+    args, kwargs = tree_unflatten(leaves, program.call_spec.in_spec)
+    return args, kwargs
+
+
+def _read(container: Container, allow_pickle: bool, stack: ExitStack) -> Model:
+    saved = document.read_program(container.read_json(f"models/{container.model}.json"))
+    missing = check_operators(saved)
+    classes = specs.make_plain(saved)
+    weights, constants = (read_payloads(container, kind, allow_pickle) for kind in ("weights", "constants"))
+    made = stack.enter_context(stand_ins(missing))
+    program = ExportedProgramDeserializer().deserialize(saved, weights, constants)
+    made.learn(program.graph_module)
+    if samples_member(container):
+        # The samples are a pickle and stay unread. Having any adds a guards node, which lowering sees.
+        program._example_inputs = as_call(program, [nodes.value(node) for node in user_inputs(program)])
+    return Model(program, container, tuple(target.removeprefix("torch.ops.") for target in missing), tuple(classes))

@@ -1,0 +1,1 @@
+"""Why a node runs in PyTorch. The partitioner has already decided that it does; this only explains."""

@@ -1,0 +1,118 @@
+"""Every reason that applies to one node, found by asking each of the partitioner's checks on its own."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from splitcheck import nodes
+from splitcheck.diagnose.refusal import refusal
+from splitcheck.diagnose.resize import resize_reasons
+from splitcheck.policies import ANTIALIAS_SETTING, Policy
+from splitcheck.report import Reason
+from splitcheck.toolchain.patches import resize_rule, uint8_rule
+from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for, upstream
+
+
+class Explainer:
+    """Use inside `Partitioner.judging`, with the settings that it yields."""
+
+    def __init__(self, policy: Policy, settings: Any) -> None:
+        self._settings = settings
+        self._antialias = ANTIALIAS_SETTING[policy.antialias] if policy.antialias else self._stock_antialias()
+        self._checks = upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport
+        self._target = upstream("dynamo.utils").to_torch_device(settings.device)
+        self._off_target: dict[Node, bool] = {}
+
+    def reasons(self, node: Node) -> tuple[Reason, ...]:
+        unknown = Reason("unknown", "none of the partitioner's known checks refuses this node")
+        return tuple(dict.fromkeys(self._reasons(node))) or (unknown,)
+
+    def _stock_antialias(self) -> bool | None:
+        value = self._settings.convert_antialiased_resize
+        return None if value is None and resize_rule.toolchain_has_default_rule() else bool(value)
+
+    def _reasons(self, node: Node) -> list[Reason]:
+        found = [*self._partitioner_checks(node), *self._uint8(node)]
+        entries = converters_for(node.target)
+        if not entries:
+            return [*found, Reason("no-converter", f"no converter is registered for {nodes.op_name(node)}")]
+        if self._settings.fallback_pytorch_plugin_ops:
+            entries = [entry for entry in entries if not entry.requires_pytorch_plugin]
+            if not entries:
+                return [*found, Reason("excluded", "its converter runs PyTorch in a plugin, and fallback_pytorch_plugin_ops is on")]
+        accepting = [entry for entry in entries if self._accepts(entry, node)]
+        if not accepting:
+            found += self._refused(node, entries, found)
+        dynamic = converter_registry().node_has_dynamic_shapes(node) and not self._settings.assume_dynamic_shape_support
+        if dynamic and not any(entry.supports_dynamic_shapes for entry in accepting or entries):
+            shapes = ", ".join(map(str, nodes.tensors(*node.all_input_nodes) or nodes.tensors(node)))
+            found.append(Reason("dynamic-shape", f"its converter takes only static shapes, and it has {shapes}"))
+        return found
+
+    def _accepts(self, entry: Any, node: Node) -> bool:
+        try:
+            return bool(entry.capability_validator(node, self._settings))
+        except Exception:  # the partitioner stopped at an earlier check, or takes a KeyError as a refusal
+            return False
+
+    def _refused(self, node: Node, entries: list[Any], found: list[Reason]) -> list[Reason]:
+        specific: list[Reason] = []
+        if node.target in resize_rule.TARGETS:
+            specific = resize_reasons(node, self._antialias, self._settings.truncate_double)
+        elif node.target in (uint8_rule.CAST, uint8_rule.SELECT):
+            if any(reason.code.startswith("uint8") for reason in found):
+                return []  # the validator would only say the same
+            if nodes.value(node).device != nodes.value(node.args[0]).device:
+                devices = f"from {nodes.value(node.args[0]).device} to {nodes.value(node).device}"
+                return [] if found else [Reason("device-transfer", f"it copies a tensor {devices}")]
+        else:
+            specific = list(self._inside_branches(node))
+        return specific or [Reason("converter-refused", refusal(entries, node, self._settings))]
+
+    def _inside_branches(self, node: Node) -> Iterator[Reason]:
+        for branch in nodes.branches(node):
+            for inner in branch.graph.nodes:
+                if inner.op == "placeholder" and nodes.dtype(inner) == torch.uint8:
+                    yield Reason("converter-refused", "a branch takes a uint8 operand; cast it before torch.cond")
+                elif nodes.is_operator(inner):
+                    for reason in self._reasons(inner):
+                        yield Reason(reason.code, f"{nodes.op_name(inner)} in a branch: {reason.message}")
+
+    def _partitioner_checks(self, node: Node) -> Iterator[Reason]:
+        checks, settings = self._checks, self._settings
+        touched = nodes.tensors(node, *node.all_input_nodes)
+        if checks._is_explicit_non_target_region(node, self._target, self._off_target):
+            device = next(iter(checks._tensor_devices(node)))
+            yield Reason("device-transfer", f"its result is on {device}, and engines run on {self._target}")
+        if checks._exceeds_max_tensor_rank(node):
+            yield Reason("rank", f"a tensor has {max(len(each.shape) for each in touched)} dimensions; the limit is 8")
+        if checks._has_complex_dtype(node):
+            yield Reason("complex", f"it works on {next(each for each in touched if 'complex' in each.dtype)}")
+        if checks._has_bf16_on_turing(node, settings):
+            yield Reason("converter-refused", "TensorRT-RTX has no bfloat16 on Turing GPUs")
+        if settings.fallback_data_dependent_ops and checks._requires_output_allocator(node):
+            yield Reason("data-dependent", "its output size depends on the data, and fallback_data_dependent_ops is on")
+        excluded = settings.torch_executed_ops
+        if node.target in excluded or converter_registry().ConverterRegistry.qualified_name_or_str(node.target) in excluded:
+            yield Reason("excluded", "the operator is in torch_executed_ops")
+        if upstream("dynamo.partitioning.common").node_in_torch_executed_module(node, settings.torch_executed_modules):
+            yield Reason("excluded", "its module is in torch_executed_modules")
+
+    def _uint8(self, node: Node) -> Iterator[Reason]:
+        if not converter_utils().makes_uint8_tensor(node):
+            return
+        if node.target is uint8_rule.SELECT:
+            yield Reason("uint8-select", f"it indexes {nodes.tensors(node.all_input_nodes[0])[0]}")
+        elif node.target is not uint8_rule.CAST:
+            yield Reason("uint8-math", "its result is uint8, which TensorRT cannot compute inside an engine")
+        elif uint8_rule.is_cast(node):
+            yield Reason("uint8-cast", f"it casts {nodes.dtype_name(nodes.dtype(node.args[0]))} to uint8")
+        elif nodes.value(node).device != nodes.value(node.args[0]).device:
+            devices = f"from {nodes.value(node.args[0]).device} to {nodes.value(node).device}"
+            yield Reason("device-transfer", f"it copies a tensor {devices}")
+        else:
+            source = nodes.dtype_name(nodes.dtype(node.args[0]))
+            note = ", which TensorRT takes as quantized data" if source == "int8" else ""
+            yield Reason("uint8-cast-source", f"it casts to uint8 from {source}{note}")

@@ -1,0 +1,26 @@
+"""Why an antialiased resize was refused."""
+
+import torch
+from torch.fx import Node
+
+from splitcheck import nodes
+from splitcheck.report import Reason
+from splitcheck.toolchain.patches.resize_rule import default_rule_objections
+
+
+def resize_reasons(node: Node, setting: bool | None, truncate_double: bool) -> list[Reason]:
+    call, dtype = nodes.resize_call(node), nodes.value(node).dtype
+    sizes = " → ".join("x".join(map(str, nodes.value(each).shape[-2:])) for each in (node.args[0], node))
+    found = []
+    if setting is None:
+        found += default_rule_objections(node)
+    else:
+        if not setting:
+            found.append(Reason("antialias-off", f"antialiased resize {sizes}, and convert_antialiased_resize is off"))
+        if not dtype.is_floating_point:
+            found.append(Reason("antialias-dtype", f"the input is {nodes.dtype_name(dtype)}; only float types convert"))
+        elif dtype == torch.float64 and not truncate_double:
+            found.append(Reason("antialias-dtype", "the input is float64, which needs truncate_double=True"))
+    if call and not call.static:
+        found.append(Reason("antialias-dynamic", f"height, width and output size must be static, and are {sizes}"))
+    return found

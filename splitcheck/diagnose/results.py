@@ -1,0 +1,86 @@
+"""From a partition to a `Result`."""
+
+import operator
+from collections.abc import Iterator
+
+from torch.fx import Node
+
+from splitcheck import nodes
+from splitcheck.diagnose.cautions import cautions
+from splitcheck.diagnose.explain import Explainer
+from splitcheck.policies import NAMED, STOCK, Policy
+from splitcheck.reasons import CASUALTY
+from splitcheck.report import Fallback, Reason, Result, Segment
+from splitcheck.toolchain.partition import Block, Partitioner, Plan, Scenario
+from splitcheck.toolchain.patches.policy import is_emulated
+
+
+def result_of(partitioner: Partitioner, policy: Policy) -> Result:
+    plan = partitioner.plan(Scenario(policy))
+    emulated = is_emulated(policy, partitioner.lowered.module)
+    segments = tuple(_segments(plan))
+    total = sum(segment.ops for segment in segments)
+    return Result(
+        policy=policy.name,
+        emulated=emulated,
+        engines=plan.counts.engines,
+        torch_segments=plan.counts.torch_segments,
+        segments=segments,
+        fallbacks=tuple(_fallbacks(partitioner, policy, plan)),
+        engine_share=len(plan.ops(engine=True)) / total if total else 0.0,
+        crossing_bytes=sum({each.name: each.bytes or 0 for segment in segments for each in segment.receives}.values()),
+        today=partitioner.plan(Scenario(STOCK)).counts if emulated else None,
+        compile_error=plan.compile_error,
+        cautions=tuple(cautions(plan)),
+    )
+
+
+def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fallback]:
+    left = plan.ops(engine=False)
+    others = [other for other in NAMED.values() if other != policy and not plan.supported.issuperset(left)]
+    supported_by = {other.name: partitioner.supported(Scenario(other)) for other in others}
+    found = []
+    with partitioner.judging(Scenario(policy)) as settings:
+        explainer = Explainer(policy, settings)
+        stranded = Reason(CASUALTY, f"supported, but its block has fewer than {settings.min_block_size} operators")
+        for node in left:
+            is_casualty = node in plan.supported and settings.min_block_size > 1
+            found += (
+                Fallback(
+                    node=node.name + suffix,
+                    op=op,
+                    reasons=(stranded,) if is_casualty else explainer.reasons(node),
+                    source=nodes.source(node),
+                    module=nodes.module_path(node),
+                    inputs=nodes.tensors(*node.all_input_nodes),
+                    outputs=nodes.tensors(node),
+                    cured_by=() if is_casualty else tuple(name for name, each in supported_by.items() if node in each),
+                )
+                for suffix, op in _as_pytorch_runs_it(node).items()
+            )
+    return found
+
+
+def _as_pytorch_runs_it(node: Node) -> dict[str, str]:
+    """Operators by the suffix of their node's name. After partitioning, Torch-TensorRT spells out a reshape."""
+    if node.target is nodes.aten._reshape_copy.default:
+        return {"_clone": "aten.clone.default", "": "aten.view.default"}
+    return {"": nodes.op_name(node)}
+
+
+def _segments(plan: Plan) -> Iterator[Segment]:
+    home = {node: index for index, block in enumerate(plan.blocks) for node in block.ops}
+    for index, block in enumerate(plan.blocks):
+        crossing = [node for node in _inputs(block) if home.get(_producer(node), index) != index]
+        ops = len(block.ops) if block.engine else sum(len(_as_pytorch_runs_it(node)) for node in block.ops)
+        yield Segment("tensorrt" if block.engine else "pytorch", ops, nodes.tensors(*crossing))
+
+
+def _inputs(block: Block) -> list[Node]:
+    return list(dict.fromkeys(each for node in block.ops for each in node.all_input_nodes))
+
+
+def _producer(node: Node) -> Node:
+    while node.target is operator.getitem:
+        node = node.all_input_nodes[0]
+    return node

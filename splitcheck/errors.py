@@ -1,0 +1,34 @@
+"""The errors that users see. Each message gives the cause and the way out."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SplitcheckError(Exception):
+    """splitcheck could not do what was asked."""
+
+    exit_code = 3
+
+
+class UsageError(SplitcheckError):
+    """An option, a setting or a config file is wrong."""
+
+    exit_code = 2
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error: the nearest known word, or all of them where they are few."""
+    known = list(known)
+    if close := difflib.get_close_matches(typed, known, n=1):
+        return f" Did you mean '{close[0]}'?"
+    return f" Choose from: {', '.join(known)}." if len(known) <= 24 else ""
+
+
+def brief(error: BaseException) -> str:
+    """Someone else's exception on one line. Wrappers that only repeat a traceback are skipped."""
+    while error.__cause__ is not None and "Traceback" in str(error):
+        error = error.__cause__
+    if isinstance(error, SplitcheckError):
+        return str(error)
+    first_line = next(iter(str(error).strip().splitlines()), "")
+    return f"{type(error).__name__}: {first_line[:300]}".removesuffix(": ")

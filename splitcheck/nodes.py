@@ -1,0 +1,136 @@
+"""Reading facts off graph nodes: what they are, what they hold and where the user wrote them."""
+
+import math
+import operator
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import _get_qualified_name
+from torch.utils._pytree import tree_leaves
+
+from splitcheck.report import Source, Tensor
+from splitcheck.resize.weights import Axis, Mode
+
+aten = torch.ops.aten
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9}), in .*(?:\n(?!\s*File ")(.*))?', re.MULTILINE)
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
+_TORCH_ITSELF = re.compile(r"(^|[/\\])torch[/\\](nn|_\w+|fx|export|utils|autograd|amp)[/\\.]|^<eval_with_key>")
+_RESIZES: dict[Any, tuple[Mode, bool]] = {
+    aten.upsample_bilinear2d: ("bilinear", False),
+    aten.upsample_bicubic2d: ("bicubic", False),
+    aten._upsample_bilinear2d_aa: ("bilinear", True),
+    aten._upsample_bicubic2d_aa: ("bicubic", True),
+}
+
+
+def is_operator(node: Node) -> bool:
+    return node.op == "call_function" and node.target is not operator.getitem
+
+
+def op_name(node: Node) -> str:
+    name = node.target if isinstance(node.target, str) else _get_qualified_name(node.target)
+    return name.removeprefix("torch.ops.")
+
+
+def packet(node: Node) -> Any:
+    """The operator without its overload, such as `aten.add`."""
+    return getattr(node.target, "overloadpacket", None)
+
+
+def value(node: Any) -> Any:
+    """The fake value that export recorded for a node. Any other argument is its own value."""
+    return node.meta.get("val") if isinstance(node, Node) else node
+
+
+def dtype(node: Any) -> torch.dtype | None:
+    return getattr(value(node), "dtype", None)
+
+
+def dtype_name(of: torch.dtype | None) -> str:
+    return str(of).removeprefix("torch.")
+
+
+def exported_size(size: int | torch.SymInt) -> int | None:
+    """The size that the model was exported with. None for a size that depends on the data."""
+    hint = size if isinstance(size, int) else size.node.hint
+    return None if hint is None else int(hint)
+
+
+def tensors(*nodes: Node) -> tuple[Tensor, ...]:
+    return tuple(
+        _describe(node.name, leaf)
+        for node in nodes
+        for leaf in tree_leaves(value(node))
+        if isinstance(leaf, torch.Tensor)
+    )
+
+
+def _describe(name: str, tensor: torch.Tensor) -> Tensor:
+    sizes = [size for size in map(exported_size, tensor.shape) if size is not None]
+    shape = tuple(size if isinstance(size, int) else str(size) for size in tensor.shape)
+    nbytes = math.prod(sizes) * tensor.element_size() if len(sizes) == tensor.ndim else None
+    return Tensor(name, dtype_name(tensor.dtype), shape, nbytes)
+
+
+def source(node: Node) -> Source | None:
+    """The innermost frame in the user's own code; failing that, in a library; failing that, in torch."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    if not frames:
+        return None
+    file, line, text = min(
+        reversed(frames), key=lambda frame: (bool(_TORCH_ITSELF.search(frame[0])), bool(_INSTALLED.match(frame[0])))
+    )
+    return Source(_INSTALLED.sub("", file), int(line), text.strip())
+
+
+def module_path(node: Node) -> str:
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    return str(stack[-1][0]) if stack else ""
+
+
+def branches(node: Node) -> list[GraphModule]:
+    """The graphs that a node such as `torch.cond` calls."""
+    owner = node.graph.owning_module
+    held = [operator.attrgetter(str(arg.target))(owner) for arg in node.all_input_nodes if arg.op == "get_attr"]
+    return [module for module in held if isinstance(module, GraphModule)]
+
+
+def walk(module: GraphModule) -> Iterator[Node]:
+    """Every node in order, those inside branches too."""
+    for node in module.graph.nodes:
+        yield node
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            for branch in branches(node):
+                yield from walk(branch)
+
+
+@dataclass(frozen=True)
+class ResizeCall:
+    mode: Mode
+    antialias: bool
+    static: bool
+    axes: tuple[Axis, Axis] | None
+    """Height and width at the exported size. None where a size depends on the data."""
+
+
+def resize_call(node: Node) -> ResizeCall | None:
+    """The arguments of a bilinear or bicubic resize, in either overload. None for any other node."""
+    if packet(node) not in _RESIZES:
+        return None
+    names = [argument.name for argument in node.target._schema.arguments]  # type: ignore[union-attr]
+    given: dict[str, Any] = dict(zip(names, node.args, strict=False)) | node.kwargs
+    scales = given.get("scale_factors") or (given.get("scales_h"), given.get("scales_w"))
+    sizes = (*value(given[names[0]]).shape[-2:], *value(node).shape[-2:])
+    known = [size for size in map(exported_size, sizes) if size]
+    axes = None
+    if len(known) == 4:
+        height, width = (
+            Axis(known[i], known[i + 2], given["align_corners"], scales[i] if isinstance(scales[i], float) else None)
+            for i in (0, 1)
+        )
+        axes = (height, width)
+    return ResizeCall(*_RESIZES[packet(node)], all(isinstance(size, int) for size in sizes), axes)

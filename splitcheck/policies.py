@@ -1,0 +1,49 @@
+"""The policies that a model is partitioned under."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from splitcheck.errors import UsageError, suggestion
+
+ANTIALIAS_SETTING: dict[str, bool | None] = {"off": False, "default": None, "all": True}
+"""The value of `convert_antialiased_resize` that each word stands for."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A rule that is None stays as the toolchain has it."""
+
+    name: str
+    antialias: str | None = None
+    uint8: bool | None = None
+
+
+STOCK = Policy("stock")
+NAMED = {
+    policy.name: policy
+    for policy in (STOCK, Policy("off", "off", False), Policy("default", "default", True), Policy("all", "all", True))
+}
+MATRIX = {
+    name: Policy(name, antialias, uint8 == "on")
+    for antialias in ANTIALIAS_SETTING
+    for uint8 in ("off", "on")
+    for name in [f"antialias={antialias},uint8={uint8}"]
+}
+
+
+def parse_policies(names: Iterable[str]) -> tuple[Policy, ...]:
+    """The policies that the names stand for, in order and once each."""
+    return tuple(dict.fromkeys(policy for name in names for policy in _parse(name)))
+
+
+def _parse(typed: str) -> Iterable[Policy]:
+    parts = "".join(typed.lower().split()).split(",")
+    if len(parts) > 1 and all(part in NAMED for part in parts):
+        return [NAMED[part] for part in parts]
+    name, known = ",".join(sorted(parts)), NAMED | MATRIX
+    if name == "matrix":
+        return MATRIX.values()
+    if name not in known:
+        hint = suggestion(name, MATRIX if "=" in name else [*NAMED, "matrix"])
+        raise UsageError(f"Unknown policy '{typed}'.{hint}")
+    return [known[name]]

@@ -1,0 +1,322 @@
+"""What splitcheck found, as frozen plain data. The JSON report is these classes, key for key.
+
+A field added later needs a default, so that stored reports keep loading.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from splitcheck.reasons import CASUALTY
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str
+    line: int
+    text: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+    bytes: int | None = None
+    """At the size that the model was exported with. None where the size depends on the data."""
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Reason:
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """An operator that runs in PyTorch."""
+
+    node: str
+    op: str
+    reasons: tuple[Reason, ...]
+    source: Source | None = None
+    module: str = ""
+    inputs: tuple[Tensor, ...] = ()
+    outputs: tuple[Tensor, ...] = ()
+    cured_by: tuple[str, ...] = ()
+    """The policies under which TensorRT supports this node."""
+
+    @property
+    def causes(self) -> tuple[Reason, ...]:
+        return tuple(reason for reason in self.reasons if reason.code != CASUALTY)
+
+
+@dataclass(frozen=True)
+class Segment:
+    runs_in: Literal["tensorrt", "pytorch"]
+    ops: int
+    receives: tuple[Tensor, ...] = ()
+    """The tensors that cross a cut to reach this segment."""
+
+
+@dataclass(frozen=True)
+class Counts:
+    engines: int
+    torch_segments: int
+
+    @property
+    def cuts(self) -> int:
+        return max(self.engines + self.torch_segments - 1, 0)
+
+
+@dataclass(frozen=True)
+class Caution:
+    """Something to know about a node that is not a fallback."""
+
+    code: str
+    message: str
+    node: str
+    source: Source | None = None
+
+
+@dataclass(frozen=True)
+class Build:
+    ok: bool
+    bytes: int | None = None
+    error: str | None = None
+    builder: str = ""
+    seconds: float = 0.0
+    reused: bool = False
+    """An identical engine was built earlier in the run, and these are its figures."""
+    node: str | None = None
+    source: Source | None = None
+    rtx_only: bool = False
+    """Only TensorRT-RTX's rules refuse the node. Standard TensorRT's accept it."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How the outputs of two runs differ."""
+
+    identical: bool
+    max_error: float | None
+    """None where no number can say it: shapes differ, or only one side is NaN or infinite."""
+    uint8_flips: float | None = None
+    """The share of uint8 values that changed. None where no output is uint8."""
+
+
+@dataclass(frozen=True)
+class Speedup:
+    over: str
+    ratio: float
+    low: float
+    high: float
+    verdict: Literal["faster", "slower", "no clear difference"]
+
+
+@dataclass(frozen=True)
+class Timing:
+    device: str
+    median_ms: float
+    p10_ms: float
+    p90_ms: float
+    peak_bytes: int | None = None
+    activation_bytes: int | None = None
+    cuda_graphs: bool = False
+    speedups: tuple[Speedup, ...] = ()
+    against_eager: Difference | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """One model under one policy."""
+
+    policy: str
+    emulated: bool
+    engines: int
+    torch_segments: int
+    segments: tuple[Segment, ...]
+    fallbacks: tuple[Fallback, ...]
+    engine_share: float = 0.0
+    crossing_bytes: int = 0
+    today: Counts | None = None
+    """For an emulated result, what the unpatched toolchain makes of the model."""
+    compile_error: str | None = None
+    """Why `compile()` raises on this partition, where it does."""
+    cautions: tuple[Caution, ...] = ()
+    builds: tuple[Build, ...] | None = None
+    timing: Timing | None = None
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(self.engines, self.torch_segments)
+
+
+@dataclass(frozen=True)
+class Step:
+    action: str
+    type_this: str
+    cost: str
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Steps to take together, and the partition that they were measured to give."""
+
+    steps: tuple[Step, ...]
+    policy: str
+    """The policy that the steps start from."""
+    engines: int
+    torch_segments: int
+    cuts_removed: int
+    ops_gained: int
+
+
+@dataclass(frozen=True)
+class Spread:
+    max: float
+    mean: float
+    uint8_flips: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A resize done another way, against eager PyTorch."""
+
+    max: float
+    mean: float
+    uint8_flips: float
+    interior: Spread | None = None
+    edge: Spread | None = None
+    causes: tuple[str, ...] = ()
+    match: tuple[str, ...] = ()
+    """Calls that make the two sides agree."""
+    heat: tuple[tuple[int, ...], ...] = ()
+    """A coarse map of the difference, from 0 to 9 where 9 is `max`."""
+    model_outputs: Difference | None = None
+
+
+@dataclass(frozen=True)
+class Resize:
+    node: str
+    op: str
+    input: Tensor
+    output: Tensor
+    mode: str
+    antialias: bool
+    align_corners: bool
+    cubic_coefficient: float | None
+    edges: str
+    taps: tuple[int, int]
+    against: dict[str, Comparison]
+    source: Source | None = None
+
+
+@dataclass(frozen=True)
+class OnnxCheck:
+    file: str
+    mismatches: tuple[Caution, ...]
+    unpaired: tuple[str, ...]
+    corrected: str | None = None
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    node: str
+    op: str
+    applied: bool
+    detail: str
+    source: Source | None = None
+    max_error: float | None = None
+
+
+@dataclass(frozen=True)
+class Fix:
+    output: str | None
+    """None where nothing was written."""
+    before: Counts
+    after: Counts
+    rewrites: tuple[Rewrite, ...]
+    outputs: Difference | None = None
+
+
+@dataclass(frozen=True)
+class Violation:
+    rule: str
+    message: str
+    policy: str | None = None
+    source: Source | None = None
+
+
+@dataclass(frozen=True)
+class WaiverUse:
+    target: str
+    note: str
+    matches: int
+
+
+@dataclass(frozen=True)
+class Gate:
+    passed: bool = True
+    violations: tuple[Violation, ...] = ()
+    policies: tuple[str, ...] = ()
+    """The policies that were judged. Empty where no limit was set."""
+    emulated: bool = False
+    """The gate passes on an emulated policy, and fails on what ships today."""
+    waivers: tuple[WaiverUse, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModelReport:
+    path: str
+    error: str | None = None
+    results: tuple[Result, ...] = ()
+    gate: Gate = Gate()
+    settings: dict[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    advice: tuple[Advice, ...] = ()
+    eager: Timing | None = None
+    resizes: tuple[Resize, ...] | None = None
+    onnx: OnnxCheck | None = None
+    fix: Fix | None = None
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    torch: str
+    torch_tensorrt: str
+    origin: Literal["installed", "fetched"] = "installed"
+
+    def __str__(self) -> str:
+        origin = " (a fetched copy, not an installed one)" if self.origin == "fetched" else ""
+        return f"torch {self.torch}, Torch-TensorRT {self.torch_tensorrt}{origin}"
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    count: int
+    fleet: str
+    """A digest of the whole model list, so that shards of different fleets are not merged."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    schema_version: int = SCHEMA_VERSION
+    toolchain: Toolchain
+    models: tuple[ModelReport, ...]
+    shard: Shard | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if any(model.error is not None for model in self.models):
+            return 3
+        return 0 if all(model.gate.passed for model in self.models) else 1

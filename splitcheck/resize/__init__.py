@@ -1,0 +1,1 @@
+"""Resize arithmetic, in NumPy alone."""

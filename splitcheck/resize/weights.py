@@ -1,0 +1,140 @@
+"""Separable resize weights: for each output pixel of one axis, the input pixels it reads and their shares."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Mode = Literal["bilinear", "bicubic"]
+RADIUS = {"bilinear": 1.0, "bicubic": 2.0}
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of a PyTorch resize, as its node gives it."""
+
+    size_in: int
+    size_out: int
+    align_corners: bool = False
+    scale: float | None = None
+
+    @property
+    def step(self) -> float:
+        """Input pixels per output pixel."""
+        if self.align_corners:
+            return (self.size_in - 1) / (self.size_out - 1) if self.size_out > 1 else 0.0
+        return 1 / self.scale if self.scale else self.size_in / self.size_out
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Where output pixels lie on the input: pixel `i` has its centre at `step * (i + 0.5) + shift`."""
+
+    size_in: int
+    size_out: int
+    step: float
+    shift: float = 0.0
+    stretch: float = 1.0
+    """How much wider than its natural size the filter is. Above 1, it antialiases."""
+
+    @property
+    def centres(self) -> Array:
+        return self.step * (np.arange(self.size_out) + 0.5) + self.shift
+
+
+@dataclass(frozen=True)
+class Filter:
+    mode: Mode
+    coefficient: float = -0.5
+    edges: Literal["cut", "repeat"] = "cut"
+    table: int | None = None
+    """Positions between two pixels are rounded to this many steps, where a library looks its weights up."""
+
+
+class Taps(NamedTuple):
+    """Each array has one row per output pixel. A row is padded to the widest window with zero weights."""
+
+    indices: Array
+    weights: Array
+    in_window: Array
+
+
+def pytorch_sampling(axis: Axis, antialias: bool) -> Sampling:
+    # With antialias=True, align_corners changes the step and leaves the centres at half pixels.
+    shift = (1 - axis.step) / 2 if axis.align_corners and not antialias else 0.0
+    return Sampling(axis.size_in, axis.size_out, axis.step, shift, max(axis.step, 1.0) if antialias else 1.0)
+
+
+def pytorch_filter(mode: Mode, antialias: bool) -> Filter:
+    return Filter(mode) if antialias else Filter(mode, -0.75, "repeat")
+
+
+def tap_count(axis: Axis, mode: Mode, antialias: bool = True) -> int:
+    """The input pixels in the widest window of one output pixel."""
+    return int(taps(pytorch_sampling(axis, antialias), pytorch_filter(mode, antialias)).indices.shape[1])
+
+
+def taps(sampling: Sampling, kernel: Filter) -> Taps:
+    """The weights in float64."""
+    centres = sampling.centres
+    if kernel.table:
+        centres = np.round((centres - 0.5) * kernel.table) / kernel.table + 0.5
+    pixels, in_window = _windows(centres, RADIUS[kernel.mode] * sampling.stretch, sampling.size_in, kernel.edges)
+    x, a = np.abs(pixels + 0.5 - centres[:, None]) / sampling.stretch, kernel.coefficient
+    if kernel.mode == "bilinear":
+        weights = np.maximum(1 - x, 0)
+    else:
+        weights = np.select([x < 1, x < 2], [((a + 2) * x - (a + 3)) * x * x + 1, (((x - 5) * x + 8) * x - 4) * a])
+    return _normalised(pixels, weights, in_window, sampling.size_in)
+
+
+def cuda_taps(axis: Axis, mode: Mode) -> Taps:
+    """The weights of PyTorch's antialiasing CUDA kernel, which rounds to float32 after every step."""
+    f32 = np.float32
+    step = f32(axis.step)
+    stretch = max(step, f32(1))
+    centres = step * (np.arange(axis.size_out, dtype=f32) + f32(0.5))
+    pixels, in_window = _windows(centres, f32(RADIUS[mode]) * stretch, axis.size_in, "cut")
+    first = pixels[:, :1].astype(f32) - centres[:, None]
+    x = np.abs((np.arange(pixels.shape[1], dtype=f32) + first + f32(0.5)) * f32(1 / float(stretch)))
+    if mode == "bilinear":
+        weights = np.maximum(1 - x, 0)
+    else:
+        near = _fused(_fused(x, 1.5, -2.5) * x, x, 1)
+        far = _fused(_fused(x - 5, x, 8), x, -4) * f32(-0.5)
+        weights = np.select([x < 1, x < 2], [near, far], f32(0))
+    return _normalised(pixels, weights, in_window, axis.size_in)
+
+
+def resample(image: Array, rows: Taps, columns: Taps) -> Array:
+    """Resize the last two axes in the image's own float type, width first, summing the taps in order."""
+    for axis, (indices, weights, _) in ((-1, columns), (-2, rows)):
+        shares = weights.astype(image.dtype).T
+        if axis == -2:
+            shares = shares[..., None]
+        total = np.take(image, indices[:, 0], axis) * shares[0]
+        for pixel, share in zip(indices.T[1:], shares[1:], strict=True):
+            total = _fused(np.take(image, pixel, axis), share, total).astype(image.dtype)
+        image = total
+    return image
+
+
+def _fused(a: Array, b: Array | float, c: Array | float) -> Array:
+    """`a * b + c` rounded once. The product of two float32 values is exact in float64."""
+    return np.asarray(a.astype(np.float64) * b + c, dtype=a.dtype)
+
+
+def _windows(centres: Array, support: Any, size_in: int, edges: str) -> tuple[Array, Array]:
+    start, stop = (np.floor(bound + 0.5).astype(np.int64) for bound in (centres - support, centres + support))
+    if edges == "cut":
+        start, stop = np.maximum(start, 0), np.minimum(stop, size_in)
+    pixels = start[:, None] + np.arange(max(int((stop - start).max()), 1))
+    return pixels, pixels < stop[:, None]
+
+
+def _normalised(pixels: Array, weights: Array, in_window: Array, size_in: int) -> Taps:
+    weights = weights * in_window
+    total = np.cumsum(weights, axis=1)[:, -1:]  # in order, as the kernels sum; np.sum goes pairwise
+    return Taps(np.clip(pixels, 0, size_in - 1), weights / np.where(total == 0, 1, total), in_window)

@@ -1,0 +1,1 @@
+"""Everything that touches Torch-TensorRT: finding it, importing it, and asking it to lower, partition and build."""

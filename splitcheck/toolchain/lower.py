@@ -1,0 +1,92 @@
+"""Lowering a program with the toolchain's own `compile()`, stopped where partitioning begins."""
+
+import re
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+from splitcheck import nodes
+from splitcheck.archive.operators import resolve
+from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.toolchain.patches import no_gpu
+from splitcheck.toolchain.patches.capture import Captured, stopping_at
+from splitcheck.toolchain.settings import OPERATOR_LISTS
+from splitcheck.toolchain.upstream import upstream
+
+
+@dataclass(frozen=True)
+class Lowered:
+    module: GraphModule
+    settings: Any
+    """Torch-TensorRT's `CompilationSettings`."""
+
+
+def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
+    compiler = upstream("dynamo._compiler")
+    keywords = compile_keywords(program, settings)
+    try:
+        with no_gpu.lowering(program), stopping_at(compiler, "compile_module"):
+            compiler.compile(copy_program(program), arg_inputs=[], **keywords)
+    except Captured as call:
+        module, _inputs, _keyword_inputs, compilation_settings, *_ = call.args
+        return Lowered(module, compilation_settings)
+    except SplitcheckError:
+        raise
+    except Exception as error:
+        raise _blame(error) from error
+    raise SplitcheckError("Torch-TensorRT's compile() returned without partitioning. Upgrade splitcheck.")
+
+
+def copy_program(program: ExportedProgram) -> ExportedProgram:
+    """A program with its own graph and the same weights. Lowering edits the graph that it is given."""
+    copy: ExportedProgram = upstream("dynamo.lowering.passes._aten_lowering_pass")._copy_program(program)
+    copy._example_inputs = program._example_inputs
+    return copy
+
+
+def compile_keywords(program: ExportedProgram, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Plain settings as the objects that `compile()` takes, aimed at the GPU that the program names."""
+    keywords = {name: set(value) if isinstance(value, list) else value for name, value in settings.items()}
+    if name := keywords.get("engine_capability"):
+        keywords["engine_capability"] = upstream().EngineCapability[name]
+    if name := keywords.get("autocast_low_precision_type"):
+        keywords["autocast_low_precision_type"] = getattr(torch, name)
+    for setting in OPERATOR_LISTS:
+        if keywords.get(setting):
+            keywords[setting] = {overload for op in keywords[setting] for overload in _overloads(op, setting)}
+    return keywords | {"device": upstream().Device(gpu_id=gpu_index(program))}
+
+
+def gpu_index(program: ExportedProgram) -> int:
+    values = (nodes.value(node) for node in program.graph.nodes)
+    return next((v.device.index or 0 for v in values if isinstance(v, torch.Tensor) and v.device.type == "cuda"), 0)
+
+
+def _overloads(op: str, setting: str) -> list[str]:
+    """Torch-TensorRT ignores a misspelt operator, and one without its overload. Here the first is an error."""
+    if not op.startswith(("torch.ops.aten.", "torch.ops.prims.")):
+        return [op]
+    try:
+        found: Any = resolve(op)
+    except (AttributeError, RuntimeError):
+        raise UsageError(f"{setting} names {op}, which does not exist. Spell it like aten.add.Tensor.") from None
+    return [op] if isinstance(found, torch._ops.OpOverload) else [f"{op}.{name}" for name in found.overloads()]
+
+
+def _blame(error: Exception) -> SplitcheckError:
+    frames = traceback.extract_tb(error.__traceback__)
+    names = [frame.name for frame in frames]
+    if isinstance(error, ValueError) and names[-1] in ("compile", "__post_init__"):
+        return UsageError(f"Torch-TensorRT refuses these settings: {error}")
+    after_manager = [frames[i + 1].name for i, frame in enumerate(frames[:-1]) if frame.filename.endswith("pass_manager.py")]
+    stage = after_manager[-1] if after_manager else names[min(names.index("compile") + 1, len(names) - 1)] if "compile" in names else names[-1]
+    node = re.search(r"While executing %(\w+)", str(error))
+    return SplitcheckError(
+        f"Torch-TensorRT's lowering failed in {stage}{f', at node {node[1]}' if node else ''}: {brief(error)}. "
+        "Run with --verbose for the traceback."
+    )

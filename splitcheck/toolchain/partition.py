@@ -1,0 +1,200 @@
+"""Asking Torch-TensorRT's `compile_module` where each node of a lowered graph runs."""
+
+import copy
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
+
+from splitcheck import nodes
+from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.policies import Policy
+from splitcheck.report import Counts
+from splitcheck.toolchain.lower import Lowered
+from splitcheck.toolchain.patches import capture, no_gpu
+from splitcheck.toolchain.patches.policy import applied
+from splitcheck.toolchain.patches.scoped import converters_replaced
+from splitcheck.toolchain.upstream import converter_registry, converters_for, upstream
+
+_POSITION = "splitcheck_position"  # in a node's meta: it survives copying and splitting, and names do not
+_PARTITIONING_SETTINGS = ("min_block_size", "use_fast_partitioner", "require_full_compilation")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A policy, with any changes that need no new lowering."""
+
+    policy: Policy
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    assumed: frozenset[Any] = frozenset()
+    """Operators to treat as if they had a converter that takes everything."""
+
+
+@dataclass(frozen=True)
+class Block:
+    engine: bool
+    ops: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    blocks: tuple[Block, ...]
+    supported: frozenset[Node]
+    compile_error: str | None = None
+
+    @property
+    def counts(self) -> Counts:
+        engines = sum(block.engine for block in self.blocks)
+        return Counts(engines, len(self.blocks) - engines)
+
+    def ops(self, engine: bool) -> list[Node]:
+        return [node for block in self.blocks if block.engine == engine for node in block.ops]
+
+
+class Partitioner:
+    """Partitions one lowered graph many times. Scenarios that support the same nodes share one plan."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered = lowered
+        self._nodes = list(lowered.module.graph.nodes)
+        self._verdicts: dict[Any, frozenset[Node]] = {}
+        self._plans: dict[Any, Plan] = {}
+        for position, node in enumerate(self._nodes):
+            node.meta[_POSITION] = position
+
+    @contextmanager
+    def judging(self, scenario: Scenario) -> Iterator[Any]:
+        """Within the block, Torch-TensorRT's validators answer for this scenario. Yields its settings."""
+        settings = copy.copy(self.lowered.settings)
+        vars(settings).update(scenario.settings, release_weights_after_build=False, offload_module_to_cpu=False)
+        with ExitStack() as stack:
+            stack.enter_context(applied(scenario.policy))
+            stack.enter_context(capture.registry_settings(settings))
+            takes_all = converter_registry().ConverterSupport(None, supports_dynamic_shapes=True)
+            for target in scenario.assumed:
+                stack.enter_context(converters_replaced(target, [*converters_for(target), takes_all]))
+            yield settings
+
+    def supported(self, scenario: Scenario) -> frozenset[Node]:
+        changed = {name: value for name, value in scenario.settings.items() if name not in _PARTITIONING_SETTINGS}
+        key = (scenario.policy, scenario.assumed, frozenset(changed.items()))
+        if key not in self._verdicts:
+            with self.judging(scenario) as settings:
+                self._verdicts[key] = self._supported(settings)
+        return self._verdicts[key]
+
+    def plan(self, scenario: Scenario) -> Plan:
+        supported = self.supported(scenario)
+        with self.judging(scenario) as settings:
+            key = (supported, *(getattr(settings, name) for name in _PARTITIONING_SETTINGS))
+            if key not in self._plans:
+                self._plans[key] = self._plan(settings, supported)
+            return self._plans[key]
+
+    def convert_engines(self, scenario: Scenario, convert: Callable[[capture.Engine], None]) -> None:
+        """Call `convert` with each engine's graph, in the order that the engines run."""
+        with self.judging(scenario) as settings:
+            for engine in _engines(self._compile(settings)):
+                convert(engine)
+
+    def _supported(self, settings: Any) -> frozenset[Node]:
+        support = upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport(
+            torch_executed_ops=settings.torch_executed_ops, torch_executed_modules=settings.torch_executed_modules
+        )
+        supported = set()
+        for node in self._nodes:
+            try:
+                if node.op == "call_function" and support.is_node_supported({}, node):
+                    supported.add(node)
+            except SplitcheckError:
+                raise
+            except Exception as error:
+                where = f" ({source})" if (source := nodes.source(node)) else ""
+                raise SplitcheckError(
+                    f"The validator of {nodes.op_name(node)} failed on node {node.name}{where}: {brief(error)}. "
+                    "compile() fails the same way; torch_executed_ops keeps the operator from it."
+                ) from error
+        return frozenset(supported)
+
+    def _plan(self, settings: Any, supported: frozenset[Node]) -> Plan:
+        try:
+            plan = Plan(self._blocks(settings), supported)
+        except SplitcheckError:
+            raise
+        except Exception as error:
+            if settings.require_full_compilation and isinstance(error, ValueError) and "incompatible" in str(error):
+                raise UsageError(f"Torch-TensorRT refuses these settings: {error}") from error
+            if settings.require_full_compilation and isinstance(error, AssertionError):
+                relaxed = copy.copy(settings)
+                relaxed.require_full_compilation = False
+                refusal = "require_full_compilation is set, and some operators run in PyTorch"
+                return replace(self._plan(relaxed, supported), compile_error=refusal)
+            raise SplitcheckError(f"Torch-TensorRT's partitioner failed: {brief(error)}. Run with --verbose for the traceback.") from error
+        return replace(plan, compile_error=self._stranded_cache_write(plan))
+
+    def _blocks(self, settings: Any) -> tuple[Block, ...]:
+        try:
+            with ExitStack() as stack:
+                if not settings.enable_resource_partitioning:  # the plan is final here; splitting is the slow part
+                    fast = upstream("dynamo.partitioning._adjacency_partitioner").TRTPartitioner
+                    stack.enter_context(capture.stopping_at(fast, "tag"))
+                groups = _groups(self._compile(settings))
+        except capture.Captured as call:
+            groups = [(subgraph.is_acc, subgraph.nodes) for subgraph in call.args[1]]
+        found = [Block(engine, self._originals(group)) for engine, group in groups]
+        blocks: list[Block] = []
+        for engine, run in itertools.groupby((b for b in found if b.engine or b.ops), key=lambda block: block.engine):
+            blocks += run if engine else [Block(False, tuple(node for block in run for node in block.ops))]
+        return tuple(blocks) or (Block(False, ()),)
+
+    def _compile(self, settings: Any) -> torch.nn.Module:
+        module = self.lowered.module
+        clone = _LazyGraphModule(module, copy.deepcopy(module.graph))  # compile_module edits it; weights are shared
+        clone.meta = dict(module.meta)
+        with no_gpu.host_weights_as_recorded(module), capture.engines_unbuilt():
+            compiled: torch.nn.Module = upstream("dynamo._compiler").compile_module(clone, [], {}, settings)
+        return compiled
+
+    def _originals(self, copies: list[Node]) -> tuple[Node, ...]:
+        positions = {node.meta[_POSITION] for node in copies if nodes.is_operator(node) and _POSITION in node.meta}
+        return tuple(node for position in sorted(positions) if nodes.is_operator(node := self._nodes[position]))
+
+    def _stranded_cache_write(self, plan: Plan) -> str | None:
+        """Lowering drops the write-back of a KV cache, counting on an engine to do it. compile() raises if none does."""
+        caches = self.lowered.module.meta.get("_predicted_kv_bindings", ())
+        for node in plan.ops(engine=False):
+            written = node.args[0] if node.args else None
+            if isinstance(written, Node) and written.name in caches and nodes.packet(node) in _CACHE_WRITES:
+                return f"the write to the KV cache {written.name} runs in PyTorch, and must be inside an engine"
+        return None
+
+
+_CACHE_WRITES = (nodes.aten.slice_scatter, nodes.aten.index_copy)
+
+
+def _groups(compiled: torch.nn.Module) -> list[tuple[bool, list[Node]]]:
+    if isinstance(compiled, capture.Engine):
+        return [(True, compiled.nodes)]
+    groups = []
+    for node, callee in _calls(compiled):
+        if isinstance(callee, capture.Engine):
+            groups.append((True, callee.nodes))
+        else:
+            groups.append((False, list(callee.graph.nodes) if isinstance(callee, GraphModule) else [node]))
+    return groups
+
+
+def _engines(compiled: torch.nn.Module) -> list[capture.Engine]:
+    if isinstance(compiled, capture.Engine):
+        return [compiled]
+    return [callee for _, callee in _calls(compiled) if isinstance(callee, capture.Engine)]
+
+
+def _calls(compiled: Any) -> Iterator[tuple[Node, torch.nn.Module | None]]:
+    for node in compiled.graph.nodes:
+        yield node, compiled.get_submodule(node.target) if node.op == "call_module" else None

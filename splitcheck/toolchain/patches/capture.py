@@ -1,0 +1,52 @@
+"""Running Torch-TensorRT's own compile up to a point, and taking what it has there."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NoReturn
+
+import torch
+from torch.fx import GraphModule
+
+from splitcheck.toolchain.patches.scoped import replaced
+from splitcheck.toolchain.upstream import converter_registry, upstream
+
+
+class Captured(BaseException):
+    """Carries the positional arguments of the intercepted call. Upstream's `except Exception` lets it through."""
+
+
+def stopping_at(owner: Any, name: str) -> AbstractContextManager[None]:
+    def stop(*args: Any, **_: Any) -> NoReturn:
+        raise Captured(*args)
+
+    return replaced(owner, name, stop)
+
+
+class Engine(torch.nn.Module):
+    """Takes the place of a built engine, and keeps what it would have been built from."""
+
+    def __init__(self, module: GraphModule, inputs: Any, settings: Any, **_: Any) -> None:
+        super().__init__()
+        self.source, self.inputs, self.settings = module, inputs, settings
+        self.nodes = list(module.graph.nodes)
+
+    def set_output_tensors_as_unowned(self, enabled: bool) -> None:
+        """compile_module calls this and `setup_engine` on what it has built."""
+
+    def setup_engine(self) -> None:
+        pass
+
+
+def engines_unbuilt() -> AbstractContextManager[None]:
+    return replaced(upstream("dynamo._compiler"), "convert_module", Engine)
+
+
+@contextmanager
+def registry_settings(settings: Any) -> Iterator[None]:
+    """The converter registry is global, and keeps the settings of the last compile."""
+    registry = converter_registry().DYNAMO_CONVERTERS
+    with (
+        replaced(registry, "compilation_settings", settings),
+        replaced(registry, "disallowed_targets", settings.torch_executed_ops),
+    ):
+        yield

@@ -1,0 +1,90 @@
+"""`convert_antialiased_resize` under a policy: the `None` rule that 2.15.0 lacks, and float32 filter weights."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from splitcheck import nodes
+from splitcheck.policies import ANTIALIAS_SETTING
+from splitcheck.report import Reason
+from splitcheck.resize.weights import Axis, cuda_taps, tap_count
+from splitcheck.toolchain.patches import probe
+from splitcheck.toolchain.patches.scoped import converters_replaced, original, replaced
+from splitcheck.toolchain.upstream import converters_for, moved, upstream
+
+MAX_TAPS = 6
+TARGETS = (nodes.aten._upsample_bilinear2d_aa.default, nodes.aten._upsample_bicubic2d_aa.default)
+
+
+def toolchain_has_default_rule() -> bool:
+    halving = probe.one_node(TARGETS[0], (1, 3, 8, 8), torch.float32, [4, 4], False)
+    return probe.is_taken(halving, convert_antialiased_resize=None)
+
+
+def default_rule_objections(node: Node) -> list[Reason]:
+    """Why the `None` rule refuses a resize that `True` would take."""
+    call, found = nodes.resize_call(node), []
+    assert call is not None
+    if call.mode == "bicubic":
+        found.append(Reason("antialias-bicubic", "the resize is bicubic; the default rule takes only bilinear"))
+    if (dtype := nodes.dtype(node)) != torch.float32:
+        found.append(Reason("antialias-dtype", f"the input is {nodes.dtype_name(dtype)}; the default rule takes only float32"))
+    for name, axis in zip(("height", "width"), call.axes if call.static and call.axes else (), strict=False):
+        change = f"{name} {axis.size_in} → {axis.size_out}"
+        if axis.size_out > axis.size_in:
+            found.append(Reason("antialias-upscale", f"{change} is an upscale; the default rule takes only downscales"))
+        if (count := tap_count(axis, call.mode)) > MAX_TAPS:
+            found.append(Reason("antialias-taps", f"{change} reads {count} pixels per output pixel; the limit is {MAX_TAPS}"))
+    return found
+
+
+@contextmanager
+def applied(word: str) -> Iterator[None]:
+    """Torch-TensorRT's own validators decide, and are shown the policy's value whatever the settings say."""
+    emulate = word == "default" and not toolchain_has_default_rule()
+    value = True if emulate else ANTIALIAS_SETTING[word]
+
+    def ruled(entry: Any) -> Any:
+        def validator(node: Node, settings: Any = None) -> bool:
+            accepted = entry.capability_validator(node, _Overridden(settings, value))
+            return bool(accepted) and not (emulate and default_rule_objections(node))
+
+        if not getattr(entry.converter_implementation, "__module__", "").startswith(("torch_tensorrt", "splitcheck")):
+            return entry  # the user's own converter keeps its own rules
+        return dataclasses.replace(entry, capability_validator=validator, converter_implementation=_in_float32(entry))
+
+    with ExitStack() as stack:
+        for target in TARGETS:
+            if not converters_for(target):
+                raise moved(f"a converter for {target}")
+            stack.enter_context(converters_replaced(target, [ruled(entry) for entry in converters_for(target)]))
+        yield
+
+
+class _Overridden:
+    def __init__(self, settings: Any, value: bool | None) -> None:
+        self._settings = settings or upstream("dynamo._settings").CompilationSettings()
+        self.convert_antialiased_resize = value
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._settings, name)
+
+
+def _in_float32(entry: Any) -> Any:
+    """The toolchain's converter, with the weights of PyTorch's CUDA kernel. A float64 input keeps float64 weights."""
+
+    def convert(ctx: Any, *args: Any) -> Any:
+        upsample = upstream("dynamo.conversion.impl.upsample")
+        taps = original(upsample, "_antialias_taps") if nodes.dtype(ctx.current_node) == torch.float64 else _kernel_taps
+        with replaced(upsample, "_antialias_taps", taps):
+            return entry.converter_implementation(ctx, *args)
+
+    return convert
+
+
+def _kernel_taps(size_in: int, size_out: int, align_corners: bool, scale: float | None, mode: Any, *_: Any, **__: Any) -> Any:
+    return cuda_taps(Axis(size_in, size_out, align_corners, scale), mode)

@@ -1,0 +1,46 @@
+"""The two ways that a patch is applied."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+from splitcheck.toolchain.upstream import converter_registry, moved
+
+_INHERITED = object()
+
+
+def original(owner: Any, name: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        raise moved(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}") from None
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original(owner, name)
+    own = vars(owner).get(name, _INHERITED)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if own is _INHERITED:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, own)
+
+
+@contextmanager
+def converters_replaced(target: Any, entries: list[Any]) -> Iterator[None]:
+    """Converters that someone else registers during the block are kept."""
+    table = converter_registry().DYNAMO_ATEN_CONVERTERS
+    before = table.get(target, [])
+    table[target] = list(entries)
+    try:
+        yield
+    finally:
+        added = [entry for entry in table.pop(target) if entry not in entries]
+        if before or added:
+            before.extend(added)
+            table[target] = before

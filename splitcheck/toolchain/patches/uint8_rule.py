@@ -1,0 +1,119 @@
+"""The uint8 rules that 2.15.0 lacks: `select` and the cast to uint8 inside an engine.
+
+TensorRT has uint8 only at an engine's edges, so inside one the values are held as int32. Torch-TensorRT already does
+that for slices and reshapes, and casts a uint8 output back.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from splitcheck import nodes
+from splitcheck.toolchain.patches import probe
+from splitcheck.toolchain.patches.scoped import converters_replaced, original, replaced
+from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for
+
+CAST, SELECT = nodes.aten._to_copy.default, nodes.aten.select.int
+CAST_SOURCES = (torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32)
+
+
+def is_select(node: Node) -> bool:
+    return node.target is SELECT and nodes.dtype(node) == torch.uint8
+
+
+def is_cast(node: Node) -> bool:
+    """A cast to uint8 that the rules take."""
+    if node.target is not CAST or nodes.dtype(node) != torch.uint8:
+        return False
+    source = nodes.value(node.args[0])
+    return source.dtype in CAST_SOURCES and source.device == nodes.value(node).device
+
+
+def toolchain_has_cast() -> bool:
+    return probe.is_taken(probe.one_node(CAST, (2, 2), torch.float32, dtype=torch.uint8))
+
+
+def toolchain_has_select() -> bool:
+    return probe.is_taken(probe.one_node(SELECT, (2, 2), torch.uint8, 0, 1))
+
+
+def differs(on: bool, graph: list[Node]) -> bool:
+    """Whether the rules judge any of these nodes otherwise than the toolchain does."""
+    return (any(map(is_cast, graph)) and on != toolchain_has_cast()) or (any(map(is_select, graph)) and on != toolchain_has_select())
+
+
+@contextmanager
+def applied(on: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        if on != toolchain_has_select():
+            stack.enter_context(_select_on() if on else _kept_out(is_select))
+        if on != toolchain_has_cast():
+            stack.enter_context(_cast_on() if on else _kept_out(is_cast))
+        yield
+
+
+@contextmanager
+def _select_on() -> Iterator[None]:
+    """The toolchain's converter serves, once `select` counts as a move, whose input is widened to int32."""
+    moves = original(converter_utils(), "UINT8_DATA_MOVEMENT_OPS")
+    entries = converters_for(SELECT)
+    widened = dataclasses.replace(entries[-1], capability_validator=lambda node, _: is_select(node))
+    with _everywhere("UINT8_DATA_MOVEMENT_OPS", {*moves, SELECT}), converters_replaced(SELECT, [*entries, widened]):
+        yield
+
+
+@contextmanager
+def _cast_on() -> Iterator[None]:
+    makes_uint8, stock = original(converter_utils(), "makes_uint8_tensor"), converters_for(CAST)
+
+    def is_truncated_double(node: Node, settings: Any) -> bool:
+        widens = nodes.dtype(node.args[0]) == torch.uint8 and nodes.dtype(node) == torch.float64
+        return widens and any(entry.capability_validator(node, settings) for entry in stock)
+
+    support = converter_registry().ConverterSupport
+    ours = [
+        support(_convert_cast, lambda node, _: is_cast(node), supports_dynamic_shapes=True),
+        support(_convert_truncated_double, is_truncated_double, supports_dynamic_shapes=True),
+    ]
+    with (
+        _everywhere("makes_uint8_tensor", lambda node: makes_uint8(node) and not is_cast(node)),
+        converters_replaced(CAST, [*ours, *stock]),
+    ):
+        yield
+
+
+def _kept_out(matches: Callable[[Node], bool]) -> Any:
+    """Turns a rule off in a toolchain that has it."""
+    makes_uint8 = original(converter_utils(), "makes_uint8_tensor")
+    return _everywhere("makes_uint8_tensor", lambda node: makes_uint8(node) or matches(node))
+
+
+@contextmanager
+def _everywhere(name: str, value: Any) -> Iterator[None]:
+    """The partitioners, the interpreter and the `torch.cond` validator each import these by name."""
+    current = original(converter_utils(), name)
+    with ExitStack() as stack:
+        for module_name, module in list(sys.modules.items()):
+            if module_name.startswith("torch_tensorrt.") and vars(module).get(name) is current:
+                stack.enter_context(replaced(module, name, value))
+        yield
+
+
+def _convert_cast(ctx: Any, target: Any, args: Any, kwargs: Any, name: str) -> Any:
+    """As PyTorch does it: truncate toward zero to int64, then wrap modulo 256."""
+    utils = converter_utils()
+    value = utils.get_trt_tensor(ctx, args[0], f"{name}_source")
+    if nodes.dtype(ctx.current_node.args[0]) != torch.bool:
+        value = utils.wrap_to_uint8(ctx, target, utils.cast_trt_tensor(ctx, value, torch.int64, f"{name}_truncate"), name)
+    return utils.cast_trt_tensor(ctx, value, torch.int32, f"{name}_hold")
+
+
+def _convert_truncated_double(ctx: Any, target: Any, args: Any, kwargs: Any, name: str) -> Any:
+    """The toolchain's converter would see the int32 that holds the values, and ask TensorRT for float64."""
+    utils = converter_utils()
+    return utils.cast_trt_tensor(ctx, utils.get_trt_tensor(ctx, args[0], f"{name}_source"), torch.float32, name)
