@@ -37,13 +37,20 @@ def tokens(*shape: int) -> torch.Tensor:
     return torch.randint(0, 1000, shape)
 
 
-def preprocess(size: int, crop: int, mode: Any = v2.InterpolationMode.BILINEAR) -> nn.Module:
-    steps = [v2.Resize(size, mode), v2.CenterCrop(crop), v2.ToDtype(torch.float32, scale=True)]
+def preprocess(size: int, crop: int, mode: Any = v2.InterpolationMode.BILINEAR, float_first: bool = True) -> nn.Module:
+    """On the CPU, torchvision resizes uint8 with an integer kernel, unless the frames are made float first."""
+    steps = [v2.Resize(size, mode), v2.CenterCrop(crop)]
+    steps.insert(0 if float_first else 2, v2.ToDtype(torch.float32, scale=True))
     return v2.Compose([*steps, v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])])
 
 
 def resnet() -> ExportedProgram:
     prepare = preprocess(256, 224)
+    return export(torchvision.models.resnet18(), lambda net, x: net(prepare(x)), frames(1, 3, 480, 640))
+
+
+def resnet_uint8_resize() -> ExportedProgram:
+    prepare = preprocess(256, 224, float_first=False)
     return export(torchvision.models.resnet18(), lambda net, x: net(prepare(x)), frames(1, 3, 480, 640))
 
 
@@ -80,19 +87,28 @@ def ssdlite_nms() -> ExportedProgram:
 
 def deeplab_dynamic_batch() -> ExportedProgram:
     net = torchvision.models.segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None)
-    return export(net, lambda net, x: net(x)["out"].argmax(1).to(torch.uint8), torch.rand(2, 3, 256, 256), dynamic=(BATCH,))
+    return export(
+        net, lambda net, x: net(x)["out"].argmax(1).to(torch.uint8), torch.rand(2, 3, 256, 256), dynamic=(BATCH,)
+    )
 
 
 def video_r3d() -> ExportedProgram:
     prepare = preprocess(128, 112)
     return export(
-        torchvision.models.video.r3d_18(), lambda net, clips: net(prepare(clips[0]).transpose(0, 1)[None]), frames(2, 8, 3, 240, 320)
+        torchvision.models.video.r3d_18(),
+        lambda net, clips: net(prepare(clips[0]).transpose(0, 1)[None]),
+        frames(2, 8, 3, 240, 320),
     )
 
 
 def whisper() -> ExportedProgram:
     net = hf.WhisperForConditionalGeneration(hf.WhisperConfig())
-    return export(net, lambda net, mel, ids: net(mel, decoder_input_ids=ids, use_cache=False), torch.rand(1, 80, 3000), tokens(1, 8))
+    return export(
+        net,
+        lambda net, mel, ids: net(mel, decoder_input_ids=ids, use_cache=False),
+        torch.rand(1, 80, 3000),
+        tokens(1, 8),
+    )
 
 
 def bert_float16_dynamic() -> ExportedProgram:
@@ -105,22 +121,47 @@ def gpt2() -> ExportedProgram:
     return export(hf.GPT2LMHeadModel(hf.GPT2Config()), lambda net, ids: net(ids, use_cache=False).logits, tokens(1, 64))
 
 
+class LlamaLayer(nn.Module):
+    """Grouped-query attention with complex rotary embeddings, and a KV cache that each step writes to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList(nn.RMSNorm(256) for _ in range(2))
+        self.qkv, self.out = nn.Linear(256, 384, bias=False), nn.Linear(256, 256, bias=False)
+        self.up, self.down = nn.Linear(256, 1376, bias=False), nn.Linear(688, 256, bias=False)
+        self.register_buffer("keys", torch.zeros(1, 2, 128, 32))
+        self.register_buffer("values", torch.zeros(1, 2, 128, 32))
+        self.register_buffer("turns", torch.polar(torch.ones(128, 16), torch.rand(128, 16)))
+
+    def rotate(self, x: torch.Tensor, at: torch.Tensor) -> torch.Tensor:
+        return torch.view_as_real(torch.view_as_complex(x.reshape(1, -1, 1, 16, 2)) * self.turns[at]).flatten(3)
+
+    def forward(self, x: torch.Tensor, at: torch.Tensor) -> torch.Tensor:
+        query, key, value = self.qkv(self.norms[0](x)).view(1, 1, 12, 32).transpose(1, 2).split([8, 2, 2], 1)
+        self.keys.index_copy_(2, at, self.rotate(key, at))
+        self.values.index_copy_(2, at, value)
+        mask = (torch.arange(128, device=at.device) <= at).view(1, 1, 1, 128)
+        seen = nn.functional.scaled_dot_product_attention(self.rotate(query, at), self.keys, self.values, mask, enable_gqa=True)
+        x = x + self.out(seen.transpose(1, 2).reshape(1, 1, 256))
+        gate, up = self.up(self.norms[1](x)).chunk(2, -1)
+        return x + self.down(nn.functional.silu(gate) * up)
+
+
 def llama_kv_cache() -> ExportedProgram:
-    config = hf.LlamaConfig(
-        vocab_size=4000, hidden_size=256, intermediate_size=688, num_hidden_layers=4, num_attention_heads=8, num_key_value_heads=2
-    )
-    net = hf.LlamaForCausalLM(config).eval()
-    net.generation_config = hf.GenerationConfig(
-        use_cache=True, cache_implementation="static", cache_config={"batch_size": 1, "max_cache_len": 128}
-    )
-    cached = hf.TorchExportableModuleWithStaticCache(net)
-    return export(cached, lambda net, ids, at: net(input_ids=ids, cache_position=at), tokens(1, 1), torch.tensor([3]))
+    def step(net: Any, ids: torch.Tensor, at: torch.Tensor) -> torch.Tensor:
+        x = net[0](ids)
+        for layer in list(net)[1:]:
+            x = layer(x, at)
+        return x @ net[0].weight.T
+
+    net = nn.ModuleList([nn.Embedding(4000, 256), *(LlamaLayer() for _ in range(4))])
+    return export(net, step, tokens(1, 1), torch.tensor([3]))
 
 
 MODELS = {
     make.__name__: make
     for make in (
-        *(resnet, vit_float16, dinov2, detr, ssdlite_nms, deeplab_dynamic_batch, video_r3d),
+        *(resnet, resnet_uint8_resize, vit_float16, dinov2, detr, ssdlite_nms, deeplab_dynamic_batch, video_r3d),
         *(whisper, bert_float16_dynamic, gpt2, llama_kv_cache),
     )
 }

@@ -92,10 +92,14 @@ def module_path(node: Node) -> str:
     return str(stack[-1][0]) if stack else ""
 
 
+def attribute(owner: Any, node: Node) -> Any:
+    """What a `get_attr` node reads."""
+    return operator.attrgetter(str(node.target))(owner)
+
+
 def branches(node: Node) -> list[GraphModule]:
     """The graphs that a node such as `torch.cond` calls."""
-    owner = node.graph.owning_module
-    held = [operator.attrgetter(str(arg.target))(owner) for arg in node.all_input_nodes if arg.op == "get_attr"]
+    held = [attribute(node.graph.owning_module, arg) for arg in node.all_input_nodes if arg.op == "get_attr"]
     return [module for module in held if isinstance(module, GraphModule)]
 
 

@@ -33,7 +33,13 @@ MATRIX = {
 
 def parse_policies(names: Iterable[str]) -> tuple[Policy, ...]:
     """The policies that the names stand for, in order and once each."""
-    return tuple(dict.fromkeys(policy for name in names for policy in _parse(name)))
+    joined: list[str] = []
+    for name in names:  # in a YAML list, the comma of a combination splits it in two
+        if joined and "=" in name and "=" in joined[-1] and "," not in name + joined[-1]:
+            joined[-1] += f",{name}"
+        else:
+            joined.append(name)
+    return tuple(dict.fromkeys(policy for name in joined for policy in _parse(name)))
 
 
 def _parse(typed: str) -> Iterable[Policy]:

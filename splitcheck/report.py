@@ -198,8 +198,8 @@ class Comparison:
     causes: tuple[str, ...] = ()
     match: tuple[str, ...] = ()
     """Calls that make the two sides agree."""
-    heat: tuple[tuple[int, ...], ...] = ()
-    """A coarse map of the difference, from 0 to 9 where 9 is `max`."""
+    heat: tuple[str, ...] = ()
+    """A coarse map of the difference: rows of digits, where 9 is `max`."""
     model_outputs: Difference | None = None
 
 
@@ -239,8 +239,7 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class Fix:
-    output: str | None
-    """None where nothing was written."""
+    output: str
     before: Counts
     after: Counts
     rewrites: tuple[Rewrite, ...]
@@ -269,7 +268,7 @@ class Gate:
     policies: tuple[str, ...] = ()
     """The policies that were judged. Empty where no limit was set."""
     emulated: bool = False
-    """The gate passes on an emulated policy, and fails on what ships today."""
+    """The gate passed on an emulated policy, and did not judge what ships today."""
     waivers: tuple[WaiverUse, ...] = ()
     notes: tuple[str, ...] = ()
 

@@ -40,7 +40,9 @@ class Container:
     @cached_property
     def model(self) -> str:
         """The name of the one program in the archive."""
-        models = [n[len("models/") : -len(".json")] for n in self.members if n.startswith("models/") and n.endswith(".json")]
+        models = [
+            n[len("models/") : -len(".json")] for n in self.members if n.startswith("models/") and n.endswith(".json")
+        ]
         if len(models) == 1:
             return models[0]
         if models:

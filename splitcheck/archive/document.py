@@ -27,10 +27,17 @@ TextRule = Callable[[str], str]
 _KEPT_METADATA = ("stack_trace", "nn_module_stack", "torch_fn", "custom")  # the others name objects to look up
 _TEXT_RULES: dict[str, TextRule] = {
     "expr_str": text_rules.size_expression,
-    **dict.fromkeys(["parameter_name", "buffer_name", "tensor_constant_name", "custom_obj_name", "fqn", "config"], text_rules.attribute_path),
+    **dict.fromkeys(
+        ["parameter_name", "buffer_name", "tensor_constant_name", "custom_obj_name", "fqn", "config"],
+        text_rules.attribute_path,
+    ),
     # Only ever data, or checked by operators.py and specs.py.
-    **dict.fromkeys(["target", "as_operator", "as_string", "as_strings", "in_spec", "out_spec", "metadata", "class_fqn"], str),
-    **dict.fromkeys(["path_name", "torch_version", "guards_code", "range_constraints", "treespec_namedtuple_fields"], str),
+    **dict.fromkeys(
+        ["target", "as_operator", "as_string", "as_strings", "in_spec", "out_spec", "metadata", "class_fqn"], str
+    ),
+    **dict.fromkeys(
+        ["path_name", "torch_version", "guards_code", "range_constraints", "treespec_namedtuple_fields"], str
+    ),
 }
 
 

@@ -47,7 +47,9 @@ class StandIns:
         recorded = self._calls[resolve(target)] = []
         kernel = functools.partial(_outputs, recorded)
         library.impl(name, kernel, "CPU")  # constant folding calls it; zeros serve, as the result is only ever a weight
-        torch.library.register_fake(f"{namespace}::{name}", lambda *args, **kwargs: kernel(*args, **kwargs), lib=library)
+        torch.library.register_fake(
+            f"{namespace}::{name}", lambda *args, **kwargs: kernel(*args, **kwargs), lib=library
+        )
 
 
 @contextmanager
@@ -62,7 +64,9 @@ def stand_ins(missing: Mapping[str, list[Call]]) -> Iterator[StandIns]:
 
 def _signature(calls: list[schema.Node]) -> str:
     kinds: dict[str, set[str]] = {}
-    positional_first = sorted(calls, key=lambda call: -sum(arg.kind != schema.ArgumentKind.KEYWORD for arg in call.inputs))
+    positional_first = sorted(
+        calls, key=lambda call: -sum(arg.kind != schema.ArgumentKind.KEYWORD for arg in call.inputs)
+    )
     for call in positional_first:
         for given in call.inputs:
             seen = kinds.setdefault(given.name, set())
@@ -106,6 +110,8 @@ def _sizes(leaves: list[Any]) -> list[Any]:
 
 def _likeness(then: list[Any], now: list[Any]) -> int:
     def facts(leaves: list[Any]) -> list[str]:
-        return [str(getattr(leaf, "dtype", "")) for leaf in leaves if isinstance(leaf, torch.Tensor)] + list(map(str, _sizes(leaves)))
+        return [str(getattr(leaf, "dtype", "")) for leaf in leaves if isinstance(leaf, torch.Tensor)] + list(
+            map(str, _sizes(leaves))
+        )
 
     return sum(a == b for a, b in zip(facts(then), facts(now), strict=False))

@@ -77,7 +77,9 @@ def _is_small(node: ast.expr) -> bool:
     match node:
         case ast.Constant(value=int(number) | float(number)):
             return abs(number) <= limits.EXPONENT
-        case ast.UnaryOp(op=ast.USub(), operand=inner) | ast.Call(func=ast.Name(id="Integer"), args=[inner], keywords=[]):
+        case (
+            ast.UnaryOp(op=ast.USub(), operand=inner) | ast.Call(func=ast.Name(id="Integer"), args=[inner], keywords=[])
+        ):
             return _is_small(inner)
         case ast.Call(func=ast.Name(id="Float"), args=[ast.Constant(value=str(text))]):
             return _is_size(node) and abs(float(text)) <= limits.EXPONENT

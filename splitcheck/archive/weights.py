@@ -36,7 +36,9 @@ def read_payloads(container: Container, kind: str, allow_pickle: bool) -> dict[s
         meta = payload.tensor_meta
         dtype = deserialize_scalar_type(meta.dtype)
         sizes, strides = ([each.as_int for each in sizes] for sizes in (meta.sizes, meta.strides))
-        last = meta.storage_offset.as_int + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+        last = meta.storage_offset.as_int + sum(
+            (size - 1) * stride for size, stride in zip(sizes, strides, strict=True)
+        )
         needed = (last + 1) * dtype.itemsize if math.prod(sizes) else 0
         if member not in storages:
             # A model exported with fake or meta weights has empty members. Untouched zero pages cost no memory.

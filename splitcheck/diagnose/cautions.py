@@ -12,7 +12,21 @@ from splitcheck.toolchain.partition import Plan
 from splitcheck.toolchain.patches import resize_rule
 
 _ROUNDINGS = (aten.round, aten.floor, aten.ceil, aten.trunc)
-_KEEP_PIXELS = (aten.cat, aten.permute, aten.reshape, aten._reshape_copy, aten.view, aten.slice, aten.select, aten.squeeze, aten.unsqueeze, aten.expand, aten.flip, aten._to_copy, aten.constant_pad_nd)
+_KEEP_PIXELS = (
+    aten.cat,
+    aten.permute,
+    aten.reshape,
+    aten._reshape_copy,
+    aten.view,
+    aten.slice,
+    aten.select,
+    aten.squeeze,
+    aten.unsqueeze,
+    aten.expand,
+    aten.flip,
+    aten._to_copy,
+    aten.constant_pad_nd,
+)
 
 
 def cautions(plan: Plan) -> Iterator[Caution]:
@@ -32,7 +46,9 @@ def _rounding_after(resize: Node) -> Node | None:
     """The first rounding or cast to an integer that the pixels reach through elementwise steps and moves."""
     queue, seen = list(resize.users), set(resize.users)
     for node in queue:
-        if nodes.packet(node) in _ROUNDINGS or (nodes.packet(node) is aten._to_copy and nodes.dtype(node) == torch.uint8):
+        if nodes.packet(node) in _ROUNDINGS or (
+            nodes.packet(node) is aten._to_copy and nodes.dtype(node) == torch.uint8
+        ):
             return node
         if nodes.packet(node) in _KEEP_PIXELS or torch.Tag.pointwise in getattr(node.target, "tags", ()):
             queue += [user for user in node.users if user not in seen]

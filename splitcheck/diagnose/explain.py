@@ -41,7 +41,10 @@ class Explainer:
         if self._settings.fallback_pytorch_plugin_ops:
             entries = [entry for entry in entries if not entry.requires_pytorch_plugin]
             if not entries:
-                return [*found, Reason("excluded", "its converter runs PyTorch in a plugin, and fallback_pytorch_plugin_ops is on")]
+                return [
+                    *found,
+                    Reason("excluded", "its converter runs PyTorch in a plugin, and fallback_pytorch_plugin_ops is on"),
+                ]
         accepting = [entry for entry in entries if self._accepts(entry, node)]
         if not accepting:
             found += self._refused(node, entries, found)
@@ -95,7 +98,10 @@ class Explainer:
         if settings.fallback_data_dependent_ops and checks._requires_output_allocator(node):
             yield Reason("data-dependent", "its output size depends on the data, and fallback_data_dependent_ops is on")
         excluded = settings.torch_executed_ops
-        if node.target in excluded or converter_registry().ConverterRegistry.qualified_name_or_str(node.target) in excluded:
+        if (
+            node.target in excluded
+            or converter_registry().ConverterRegistry.qualified_name_or_str(node.target) in excluded
+        ):
             yield Reason("excluded", "the operator is in torch_executed_ops")
         if upstream("dynamo.partitioning.common").node_in_torch_executed_module(node, settings.torch_executed_modules):
             yield Reason("excluded", "its module is in torch_executed_modules")

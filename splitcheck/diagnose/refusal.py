@@ -17,7 +17,11 @@ from splitcheck import nodes
 from splitcheck.errors import brief
 from splitcheck.toolchain.patches.scoped import replaced
 
-_NOT_THE_VALIDATOR = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parents[1]) + "/", str(Path(logging.__file__).parents[1]) + "/logging")
+_NOT_THE_VALIDATOR = (
+    str(Path(torch.__file__).parent) + "/",
+    str(Path(__file__).parents[1]) + "/",
+    str(Path(logging.__file__).parents[1]) + "/logging",
+)
 
 
 def refusal(entries: list[Any], node: Node, settings: Any) -> str:
@@ -111,7 +115,11 @@ def _names(test: ast.expr) -> list[str]:
 
 def _show(value: Any) -> str | None:
     if isinstance(value, Node):
-        return None if value.op == "call_function" and not nodes.tensors(value) else " ".join(map(str, nodes.tensors(value)))
+        return (
+            None
+            if value.op == "call_function" and not nodes.tensors(value)
+            else " ".join(map(str, nodes.tensors(value)))
+        )
     if isinstance(value, torch.Tensor):
         return f"{nodes.dtype_name(value.dtype)}{list(value.shape)}"
     plain = int | float | str | tuple | list | torch.dtype | torch.SymInt | None
@@ -130,7 +138,9 @@ def _statements(file: str) -> dict[int, tuple[ast.expr, ast.expr | None]]:
     lines: dict[int, tuple[ast.expr, ast.expr | None]] = {}
     for parent in ast.walk(tree):
         for child in ast.iter_child_nodes(parent):
-            returned = child.value if isinstance(child, ast.Return) else child.body if isinstance(child, ast.Lambda) else None
+            returned = (
+                child.value if isinstance(child, ast.Return) else child.body if isinstance(child, ast.Lambda) else None
+            )
             if returned is not None:
                 guard = None
                 if isinstance(parent, ast.If):

@@ -7,6 +7,11 @@ from splitcheck import nodes
 from splitcheck.report import Reason
 from splitcheck.toolchain.patches.resize_rule import default_rule_objections
 
+_UINT8 = (
+    "the input is uint8, which no setting converts. torchvision picks this kernel only for CPU tensors: "
+    "export on the GPU, or convert to float before the resize"
+)
+
 
 def resize_reasons(node: Node, setting: bool | None, truncate_double: bool) -> list[Reason]:
     call, dtype = nodes.resize_call(node), nodes.value(node).dtype
@@ -21,6 +26,9 @@ def resize_reasons(node: Node, setting: bool | None, truncate_double: bool) -> l
             found.append(Reason("antialias-dtype", f"the input is {nodes.dtype_name(dtype)}; only float types convert"))
         elif dtype == torch.float64 and not truncate_double:
             found.append(Reason("antialias-dtype", "the input is float64, which needs truncate_double=True"))
+    if dtype == torch.uint8:
+        found = [reason for reason in found if reason.code != "antialias-dtype"]
+        found.append(Reason("antialias-dtype", _UINT8))
     if call and not call.static:
         found.append(Reason("antialias-dynamic", f"height, width and output size must be static, and are {sizes}"))
     return found

@@ -39,9 +39,9 @@ class Sampling:
     stretch: float = 1.0
     """How much wider than its natural size the filter is. Above 1, it antialiases."""
 
-    @property
-    def centres(self) -> Array:
-        return self.step * (np.arange(self.size_out) + 0.5) + self.shift
+    def centres(self, precision: type = np.float64) -> Array:
+        pixels: Array = np.arange(self.size_out, dtype=precision) + precision(0.5)
+        return np.asarray(precision(self.step) * pixels + precision(self.shift), dtype=np.float64)
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,9 @@ def tap_count(axis: Axis, mode: Mode, antialias: bool = True) -> int:
     return int(taps(pytorch_sampling(axis, antialias), pytorch_filter(mode, antialias)).indices.shape[1])
 
 
-def taps(sampling: Sampling, kernel: Filter) -> Taps:
-    """The weights in float64."""
-    centres = sampling.centres
+def taps(sampling: Sampling, kernel: Filter, precision: type = np.float64) -> Taps:
+    """The weights in float64, from pixel positions that are computed in `precision`."""
+    centres = sampling.centres(precision)
     if kernel.table:
         centres = np.round((centres - 0.5) * kernel.table) / kernel.table + 0.5
     pixels, in_window = _windows(centres, RADIUS[kernel.mode] * sampling.stretch, sampling.size_in, kernel.edges)

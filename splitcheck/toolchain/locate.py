@@ -94,7 +94,9 @@ def locate() -> Location:
 def describe() -> Toolchain:
     torch_version = importlib.metadata.version("torch")
     if not is_at_least(torch_version, OLDEST_TORCH):
-        raise SplitcheckError(f"torch {torch_version} partitions differently from Torch-TensorRT's own. Install torch 2.14 or newer.")
+        raise SplitcheckError(
+            f"torch {torch_version} partitions differently from Torch-TensorRT's own. Install torch 2.14 or newer."
+        )
     location = locate()
     return Toolchain(torch_version, location.version, "fetched" if location.fetched else "installed")
 
@@ -123,7 +125,15 @@ def _fetch(copy: Location) -> None:
 
 
 def _download(folder: Path) -> Path:
-    command = [sys.executable, "-m", *PIP_DOWNLOAD.split(), "--disable-pip-version-check", "--no-input", "--dest", str(folder)]
+    command = [
+        sys.executable,
+        "-m",
+        *PIP_DOWNLOAD.split(),
+        "--disable-pip-version-check",
+        "--no-input",
+        "--dest",
+        str(folder),
+    ]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     wheels = list(folder.glob("*.whl"))
     if done.returncode or not wheels:

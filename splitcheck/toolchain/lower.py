@@ -1,5 +1,6 @@
 """Lowering a program with the toolchain's own `compile()`, stopped where partitioning begins."""
 
+import itertools
 import re
 import traceback
 from collections.abc import Mapping
@@ -58,7 +59,7 @@ def compile_keywords(program: ExportedProgram, settings: Mapping[str, Any]) -> d
         keywords["autocast_low_precision_type"] = getattr(torch, name)
     for setting in OPERATOR_LISTS:
         if keywords.get(setting):
-            keywords[setting] = {overload for op in keywords[setting] for overload in _overloads(op, setting)}
+            keywords[setting] = {overload for op in keywords[setting] for overload in overloads(op, setting)}
     return keywords | {"device": upstream().Device(gpu_id=gpu_index(program))}
 
 
@@ -67,7 +68,7 @@ def gpu_index(program: ExportedProgram) -> int:
     return next((v.device.index or 0 for v in values if isinstance(v, torch.Tensor) and v.device.type == "cuda"), 0)
 
 
-def _overloads(op: str, setting: str) -> list[str]:
+def overloads(op: str, setting: str) -> list[str]:
     """Torch-TensorRT ignores a misspelt operator, and one without its overload. Here the first is an error."""
     if not op.startswith(("torch.ops.aten.", "torch.ops.prims.")):
         return [op]
@@ -83,8 +84,11 @@ def _blame(error: Exception) -> SplitcheckError:
     names = [frame.name for frame in frames]
     if isinstance(error, ValueError) and names[-1] in ("compile", "__post_init__"):
         return UsageError(f"Torch-TensorRT refuses these settings: {error}")
-    after_manager = [frames[i + 1].name for i, frame in enumerate(frames[:-1]) if frame.filename.endswith("pass_manager.py")]
-    stage = after_manager[-1] if after_manager else names[min(names.index("compile") + 1, len(names) - 1)] if "compile" in names else names[-1]
+    passes = [
+        called.name for caller, called in itertools.pairwise(frames) if caller.filename.endswith("pass_manager.py")
+    ]
+    steps = [name for name in names[names.index("lower") + 1 :] if name not in ("compile", "wrapper")]
+    stage = passes[-1] if passes else next(iter(steps), "compile")
     node = re.search(r"While executing %(\w+)", str(error))
     return SplitcheckError(
         f"Torch-TensorRT's lowering failed in {stage}{f', at node {node[1]}' if node else ''}: {brief(error)}. "

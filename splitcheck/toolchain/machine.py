@@ -6,6 +6,8 @@ import importlib
 import sys
 from types import ModuleType
 
+from splitcheck.errors import SplitcheckError
+
 
 def has_driver() -> bool:
     """Whether an NVIDIA driver is present. Unlike asking torch, this does not start CUDA, so a fork stays safe."""
@@ -40,3 +42,10 @@ def missing_to_run_engines() -> str | None:
     if bindings("tensorrt") is None:
         return "TensorRT is not installed (pip install 'splitcheck[gpu]')"
     return None
+
+
+def require_gpu() -> None:
+    if missing := missing_to_run_engines():
+        raise SplitcheckError(
+            f"Cannot time engines: {missing}. `splitcheck build` works here, and checks that they build."
+        )

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -96,11 +96,11 @@ class Partitioner:
                 self._plans[key] = self._plan(settings, supported)
             return self._plans[key]
 
-    def convert_engines(self, scenario: Scenario, convert: Callable[[capture.Engine], None]) -> None:
-        """Call `convert` with each engine's graph, in the order that the engines run."""
+    @contextmanager
+    def engines(self, scenario: Scenario) -> Iterator[list[capture.Engine]]:
+        """What each engine would be built from, in the order that they run. Convert them within the block."""
         with self.judging(scenario) as settings:
-            for engine in _engines(self._compile(settings)):
-                convert(engine)
+            yield _engines(self._compile(settings))
 
     def _supported(self, settings: Any) -> frozenset[Node]:
         support = upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport(
@@ -134,7 +134,9 @@ class Partitioner:
                 relaxed.require_full_compilation = False
                 refusal = "require_full_compilation is set, and some operators run in PyTorch"
                 return replace(self._plan(relaxed, supported), compile_error=refusal)
-            raise SplitcheckError(f"Torch-TensorRT's partitioner failed: {brief(error)}. Run with --verbose for the traceback.") from error
+            raise SplitcheckError(
+                f"Torch-TensorRT's partitioner failed: {brief(error)}. Run with --verbose for the traceback."
+            ) from error
         return replace(plan, compile_error=self._stranded_cache_write(plan))
 
     def _blocks(self, settings: Any) -> tuple[Block, ...]:

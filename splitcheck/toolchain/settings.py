@@ -58,12 +58,14 @@ def check_setting(typed: str, value: Any) -> tuple[str, Any]:
         if name == "min_block_size" and checked < 1:
             raise UsageError(f"min_block_size must be 1 or more, not {checked}.")
         return name, sorted(map(qualified, checked)) if name in OPERATOR_LISTS and checked else checked
-    raise UsageError(f"The setting '{name}' takes {ast.unparse(known[name])}, and {value!r} is not one.{_example(name, kind)}")
+    raise UsageError(
+        f"The setting '{name}' takes {ast.unparse(known[name])}, and {value!r} is not one.{_example(name, kind)}"
+    )
 
 
 def qualified(op: str) -> str:
     """`aten.add.Tensor` as Torch-TensorRT spells it. It silently ignores any other spelling."""
-    return op if op.startswith(("torch.", "_operator.")) else f"torch.ops.{op}"
+    return op if op.startswith(("torch.", "_operator.")) else f"torch.ops.{op}" if "." in op else f"torch.ops.aten.{op}"
 
 
 _BOOLEANS = {"true": True, "false": False}

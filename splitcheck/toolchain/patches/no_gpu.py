@@ -3,7 +3,6 @@
 The graph keeps its devices: relabelling them would hide real `.cpu()` steps and CUDA-only lowering.
 """
 
-import operator
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -61,7 +60,7 @@ def weights_as_recorded(weights: Iterable[tuple[Any, Node]]) -> AbstractContextM
 
 def host_weights_as_recorded(module: GraphModule) -> AbstractContextManager[None]:
     attributes = module.graph.find_nodes(op="get_attr")
-    return weights_as_recorded((operator.attrgetter(node.target)(module), node) for node in attributes)
+    return weights_as_recorded((nodes.attribute(module, node), node) for node in attributes)
 
 
 def _storage(value: Any) -> int | None:
@@ -88,12 +87,18 @@ def complex_pass_on_host() -> AbstractContextManager[None]:
         with host_weights_as_recorded(module):
             yield {}
 
-    return replaced(upstream("dynamo.lowering.passes.complex_decomposition_adapter"), "_offloaded_constants_on_device", lent)
+    return replaced(
+        upstream("dynamo.lowering.passes.complex_decomposition_adapter"), "_offloaded_constants_on_device", lent
+    )
 
 
 def attention_strides_as_recorded(module: GraphModule) -> AbstractContextManager[None]:
     """The layout of attention's output depends on the kernel that the GPU picks, and later views rely on it."""
-    recorded = {_layouts(map(nodes.value, node.args[:3])): nodes.value(node) for node in nodes.walk(module) if node.target is _ATTENTION}
+    recorded = {
+        _layouts(map(nodes.value, node.args[:3])): nodes.value(node)
+        for node in nodes.walk(module)
+        if node.target is _ATTENTION
+    }
     dispatch = original(torch._subclasses.FakeTensorMode, "dispatch")
 
     def dispatch_attention(mode: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -32,13 +32,17 @@ def default_rule_objections(node: Node) -> list[Reason]:
     if call.mode == "bicubic":
         found.append(Reason("antialias-bicubic", "the resize is bicubic; the default rule takes only bilinear"))
     if (dtype := nodes.dtype(node)) != torch.float32:
-        found.append(Reason("antialias-dtype", f"the input is {nodes.dtype_name(dtype)}; the default rule takes only float32"))
+        found.append(
+            Reason("antialias-dtype", f"the input is {nodes.dtype_name(dtype)}; the default rule takes only float32")
+        )
     for name, axis in zip(("height", "width"), call.axes if call.static and call.axes else (), strict=False):
         change = f"{name} {axis.size_in} → {axis.size_out}"
         if axis.size_out > axis.size_in:
             found.append(Reason("antialias-upscale", f"{change} is an upscale; the default rule takes only downscales"))
         if (count := tap_count(axis, call.mode)) > MAX_TAPS:
-            found.append(Reason("antialias-taps", f"{change} reads {count} pixels per output pixel; the limit is {MAX_TAPS}"))
+            found.append(
+                Reason("antialias-taps", f"{change} reads {count} pixels per output pixel; the limit is {MAX_TAPS}")
+            )
     return found
 
 
@@ -86,5 +90,7 @@ def _in_float32(entry: Any) -> Any:
     return convert
 
 
-def _kernel_taps(size_in: int, size_out: int, align_corners: bool, scale: float | None, mode: Any, *_: Any, **__: Any) -> Any:
+def _kernel_taps(
+    size_in: int, size_out: int, align_corners: bool, scale: float | None, mode: Any, *_: Any, **__: Any
+) -> Any:
     return cuda_taps(Axis(size_in, size_out, align_corners, scale), mode)

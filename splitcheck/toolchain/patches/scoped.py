@@ -1,7 +1,8 @@
-"""The two ways that a patch is applied."""
+"""The ways that a patch is applied."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 
@@ -29,6 +30,17 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
             delattr(owner, name)
         else:
             setattr(owner, name, own)
+
+
+@contextmanager
+def replaced_everywhere(home: Any, name: str, value: Any) -> Iterator[None]:
+    """Replace it in its home module, and in every module of Torch-TensorRT that imported it by name."""
+    current = original(home, name)
+    with ExitStack() as stack:
+        for module_name, module in list(sys.modules.items()):
+            if module_name.startswith("torch_tensorrt") and vars(module).get(name) is current:
+                stack.enter_context(replaced(module, name, value))
+        yield
 
 
 @contextmanager

@@ -5,7 +5,6 @@ that for slices and reshapes, and casts a uint8 output back.
 """
 
 import dataclasses
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -15,7 +14,7 @@ from torch.fx import Node
 
 from splitcheck import nodes
 from splitcheck.toolchain.patches import probe
-from splitcheck.toolchain.patches.scoped import converters_replaced, original, replaced
+from splitcheck.toolchain.patches.scoped import converters_replaced, original, replaced_everywhere
 from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for
 
 CAST, SELECT = nodes.aten._to_copy.default, nodes.aten.select.int
@@ -44,7 +43,9 @@ def toolchain_has_select() -> bool:
 
 def differs(on: bool, graph: list[Node]) -> bool:
     """Whether the rules judge any of these nodes otherwise than the toolchain does."""
-    return (any(map(is_cast, graph)) and on != toolchain_has_cast()) or (any(map(is_select, graph)) and on != toolchain_has_select())
+    return (any(map(is_cast, graph)) and on != toolchain_has_cast()) or (
+        any(map(is_select, graph)) and on != toolchain_has_select()
+    )
 
 
 @contextmanager
@@ -63,7 +64,10 @@ def _select_on() -> Iterator[None]:
     moves = original(converter_utils(), "UINT8_DATA_MOVEMENT_OPS")
     entries = converters_for(SELECT)
     widened = dataclasses.replace(entries[-1], capability_validator=lambda node, _: is_select(node))
-    with _everywhere("UINT8_DATA_MOVEMENT_OPS", {*moves, SELECT}), converters_replaced(SELECT, [*entries, widened]):
+    with (
+        replaced_everywhere(converter_utils(), "UINT8_DATA_MOVEMENT_OPS", {*moves, SELECT}),
+        converters_replaced(SELECT, [*entries, widened]),
+    ):
         yield
 
 
@@ -81,7 +85,9 @@ def _cast_on() -> Iterator[None]:
         support(_convert_truncated_double, is_truncated_double, supports_dynamic_shapes=True),
     ]
     with (
-        _everywhere("makes_uint8_tensor", lambda node: makes_uint8(node) and not is_cast(node)),
+        replaced_everywhere(
+            converter_utils(), "makes_uint8_tensor", lambda node: makes_uint8(node) and not is_cast(node)
+        ),
         converters_replaced(CAST, [*ours, *stock]),
     ):
         yield
@@ -90,18 +96,7 @@ def _cast_on() -> Iterator[None]:
 def _kept_out(matches: Callable[[Node], bool]) -> Any:
     """Turns a rule off in a toolchain that has it."""
     makes_uint8 = original(converter_utils(), "makes_uint8_tensor")
-    return _everywhere("makes_uint8_tensor", lambda node: makes_uint8(node) or matches(node))
-
-
-@contextmanager
-def _everywhere(name: str, value: Any) -> Iterator[None]:
-    """The partitioners, the interpreter and the `torch.cond` validator each import these by name."""
-    current = original(converter_utils(), name)
-    with ExitStack() as stack:
-        for module_name, module in list(sys.modules.items()):
-            if module_name.startswith("torch_tensorrt.") and vars(module).get(name) is current:
-                stack.enter_context(replaced(module, name, value))
-        yield
+    return replaced_everywhere(converter_utils(), "makes_uint8_tensor", lambda node: makes_uint8(node) or matches(node))
 
 
 def _convert_cast(ctx: Any, target: Any, args: Any, kwargs: Any, name: str) -> Any:
@@ -109,7 +104,9 @@ def _convert_cast(ctx: Any, target: Any, args: Any, kwargs: Any, name: str) -> A
     utils = converter_utils()
     value = utils.get_trt_tensor(ctx, args[0], f"{name}_source")
     if nodes.dtype(ctx.current_node.args[0]) != torch.bool:
-        value = utils.wrap_to_uint8(ctx, target, utils.cast_trt_tensor(ctx, value, torch.int64, f"{name}_truncate"), name)
+        value = utils.wrap_to_uint8(
+            ctx, target, utils.cast_trt_tensor(ctx, value, torch.int64, f"{name}_truncate"), name
+        )
     return utils.cast_trt_tensor(ctx, value, torch.int32, f"{name}_hold")
 
 

@@ -1,0 +1,146 @@
+"""What to change first. Every figure comes from partitioning again with the change made."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from splitcheck import nodes
+from splitcheck.archive.load import Model
+from splitcheck.jobs import Job
+from splitcheck.policies import NAMED, STOCK, Policy
+from splitcheck.report import Advice, Step
+from splitcheck.rewrite.choose import choose
+from splitcheck.toolchain.lower import lower
+from splitcheck.toolchain.partition import Partitioner, Plan, Scenario
+from splitcheck.toolchain.patches import resize_rule
+
+SHOWN = 4
+_CONVERTERS_TRIED = 3
+_PAIRS_TRIED = 6
+_QUICK_GLOBAL_NODES = 300  # the global partitioner is far slower than the fast one
+_EXACT = "none"
+
+
+@dataclass(frozen=True, eq=False)
+class _Lever:
+    step: Step
+    pull: Callable[[Scenario], Scenario]
+    exists: bool = True
+    """False for a converter that someone would have to write first."""
+
+
+_FIX = _Lever(
+    Step(
+        "rewrite the file",
+        "splitcheck fix MODEL.pt2 --output FIXED.pt2",
+        "uint8 stays exact; resizes keep PyTorch's float32 weights",
+    ),
+    lambda scenario: scenario,
+)
+Levers = tuple[_Lever, ...]
+
+
+def advise(model: Model, partitioner: Partitioner, job: Job) -> tuple[Advice, ...]:
+    policy = STOCK if STOCK in job.policies else job.policies[0]
+    trials = _Trials(model, partitioner, job, policy)
+    if not trials.base.ops(engine=False):
+        return ()
+    levers = tuple(_levers(partitioner, trials.base, policy, deep=job.advice == "deep"))
+    idle = [lever for lever in levers if trials.gain((lever,)) is None]
+    pairs = itertools.islice(itertools.combinations(idle, 2), _PAIRS_TRIED)
+    ready = tuple(lever for lever in levers if lever.exists)
+    tried = [*((lever,) for lever in levers), *pairs, ready, levers]
+    found = dict.fromkeys(trials.fewest(each) for each in tried if each and trials.gain(each))
+    ranked = sorted(found, key=lambda each: (trials.gain(each), -len(each)), reverse=True)
+    return tuple(trials.advice(each) for each in ranked[:SHOWN])
+
+
+class _Trials:
+    def __init__(self, model: Model, partitioner: Partitioner, job: Job, policy: Policy) -> None:
+        self._model, self._partitioner, self._job, self._policy = model, partitioner, job, policy
+        self.base = partitioner.plan(Scenario(policy))
+
+    @cached_property
+    def _fixed(self) -> Partitioner:
+        choice = choose(self._model.program, self._partitioner, self._job.settings)
+        return Partitioner(lower(choice.program, self._job.settings)) if choice.applied else self._partitioner
+
+    def plan(self, levers: Levers) -> Plan:
+        scenario = Scenario(self._policy)
+        for lever in levers:
+            scenario = lever.pull(scenario)
+        return (self._fixed if _FIX in levers else self._partitioner).plan(scenario)
+
+    def gain(self, levers: Levers) -> tuple[int, int] | None:
+        """Cuts removed and operators taken out of PyTorch. None unless it is a gain that sends no work to PyTorch."""
+        plan = self.plan(levers)
+        before, after = (Counter(map(nodes.op_name, each.ops(engine=False))) for each in (self.base, plan))
+        kept = _FIX in levers or set(self.base.ops(engine=True)) <= set(plan.ops(engine=True))
+        gain = (self.base.counts.cuts - plan.counts.cuts, before.total() - after.total())
+        return gain if kept and after <= before and gain > (0, 0) else None
+
+    def fewest(self, levers: Levers) -> Levers:
+        """Drop each step that the gain does not need, the last first."""
+        for lever in reversed(levers):
+            rest = tuple(each for each in levers if each is not lever)
+            if rest and (self.gain(rest) or (0, 0)) >= (self.gain(levers) or (0, 0)):
+                levers = rest
+        return levers
+
+    def advice(self, levers: Levers) -> Advice:
+        counts, gain = self.plan(levers).counts, self.gain(levers) or (0, 0)
+        return Advice(
+            tuple(each.step for each in levers), self._policy.name, counts.engines, counts.torch_segments, *gain
+        )
+
+
+def _levers(partitioner: Partitioner, base: Plan, policy: Policy, deep: bool) -> Iterator[_Lever]:
+    """The changes worth trying, the cheapest to make first."""
+    settings = partitioner.lowered.settings
+    refused = [node for node in base.ops(engine=False) if node not in base.supported]
+    inside = [inner for node in refused for branch in nodes.branches(node) for inner in nodes.walk(branch)]
+    resizes = any(node.target in resize_rule.TARGETS for node in refused + inside)
+    dtypes = {nodes.dtype(each) for node in refused + inside for each in (node, *node.all_input_nodes)}
+    if resizes and policy == STOCK:
+        cost = "float64 weights move pixels by a few thousandths; see `splitcheck drift`"
+        yield _setting("convert_antialiased_resize", True, "fuse antialiased resizes", cost)
+    if settings.min_block_size > 1:
+        yield _setting("min_block_size", 1, "keep small engines", _EXACT)
+    if torch.float64 in dtypes and not settings.truncate_double:
+        yield _setting("truncate_double", True, "run float64 as float32", "about 7 digits remain of 16")
+    if base.counts.cuts > 1 and (deep or len(partitioner.lowered.module.graph.nodes) <= _QUICK_GLOBAL_NODES):
+        yield _setting("use_fast_partitioner", not settings.use_fast_partitioner, "use the other partitioner", _EXACT)
+    if resizes or torch.uint8 in dtypes:
+        if deep:
+            yield _FIX
+        yield _policy("default", "uint8 stays exact; resizes keep PyTorch's float32 weights")
+        by_default, by_all = (partitioner.supported(Scenario(NAMED[name])) for name in ("default", "all"))
+        if by_all != by_default:
+            yield _policy("all", "uint8 stays exact; resizes may differ from PyTorch in the last bits")
+    lacking = Counter(
+        node.target for node in refused if node.target not in resize_rule.TARGETS and nodes.dtype(node) != torch.uint8
+    )
+    for target, _ in lacking.most_common(_CONVERTERS_TRIED):
+        yield _converter(target, next(nodes.op_name(node) for node in refused if node.target is target))
+
+
+def _setting(name: str, value: Any, action: str, cost: str) -> _Lever:
+    step = Step(action, f"{name}={value}", cost)
+    return _Lever(step, lambda scenario: replace(scenario, settings={**scenario.settings, name: value}))
+
+
+def _policy(name: str, cost: str) -> _Lever:
+    step = Step(f"compile under the {name} policy", f'with splitcheck.policy("{name}"):', cost)
+    return _Lever(step, lambda scenario: replace(scenario, policy=NAMED[name]))
+
+
+def _converter(target: Any, op: str) -> _Lever:
+    step = Step(
+        f"write a converter for {op}", f"@dynamo_tensorrt_converter(torch.ops.{op})", "depends on the converter"
+    )
+    return _Lever(step, lambda scenario: replace(scenario, assumed=scenario.assumed | {target}), exists=False)

@@ -1,0 +1,1 @@
+"""Running many models: what is asked for each, worker processes, the gate, and shards."""

@@ -1,0 +1,54 @@
+"""The inside of a worker process: import once, then run jobs until told to stop."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import threading
+from multiprocessing.connection import Connection
+from typing import Any
+
+from splitcheck.errors import SplitcheckError
+from splitcheck.toolchain.quiet import quiet
+
+
+def preload(verbose: bool) -> Any:
+    """Import all that a job needs, and return the pipeline. What is imported lives for good, so it is never collected."""
+    gc.disable()
+    with quiet(verbose):
+        from splitcheck.toolchain.upstream import upstream
+
+        upstream()
+        from splitcheck import pipeline
+    gc.freeze()
+    return pipeline
+
+
+def serve(connection: Connection, verbose: bool, threads: int | None) -> None:
+    """Sends (stage, building) while it works, then a ModelReport, or an error that ends the whole run."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C, and stops its workers
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    if not verbose:  # native code and `print` write past the logging system
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    os.dup2(2, 1)
+    try:
+        pipeline = preload(verbose)
+        if threads:
+            import torch
+
+            torch.set_num_threads(threads)
+        job = connection.recv()
+        while True:
+            connection.send(("starting", False))
+            connection.send(pipeline.run(job, lambda stage, building=False: connection.send((stage, building))))
+            job = connection.recv()
+            gc.collect()
+    except SplitcheckError as error:
+        connection.send(error)
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,61 @@
+"""What is installed, and what can run here."""
+
+import importlib.metadata
+import platform
+
+import splitcheck
+from splitcheck.errors import SplitcheckError
+from splitcheck.render.blocks import Block, Heading, Table
+from splitcheck.toolchain import locate, machine
+from splitcheck.toolchain.quiet import quiet
+
+
+def examine() -> tuple[list[Block], bool]:
+    """The findings, and whether an audit can run."""
+    found = locate.installed()
+    rows = {
+        "splitcheck": splitcheck.__version__,
+        "Python": platform.python_version(),
+        **{name: _version(name) for name in ("torch", "tensorrt", "tensorrt-rtx", "onnx", "pillow")},
+        "torch-tensorrt": found.version if found and not found.fetched else "not installed",
+    }
+    with quiet():
+        try:
+            rows |= _toolchain()
+            problem = None
+        except SplitcheckError as error:
+            problem = f"no: {error}"
+        missing = machine.missing_to_run_engines()
+        builder = (
+            "with TensorRT on the GPU"
+            if not missing
+            else machine.bindings("tensorrt_rtx") and "with TensorRT-RTX on the CPU"
+        )
+    commands = {
+        "audit, batch, drift, fix": problem or "yes",
+        "build": problem or (f"yes, {builder}" if builder else "no: it needs tensorrt-rtx, or a GPU with TensorRT"),
+        "time": problem or (f"no: {missing}" if missing else "yes"),
+        "drift --onnx": problem or ("no: pip install 'splitcheck[onnx]'" if rows["onnx"] == "not installed" else "yes"),
+    }
+    tables = Table(("part", "found"), tuple(rows.items())), Table(("command", "runs here"), tuple(commands.items()))
+    return [Heading("splitcheck doctor", 1), *tables], problem is None
+
+
+def _toolchain() -> dict[str, str]:
+    described = locate.describe()
+    from splitcheck.toolchain.patches import resize_rule, uint8_rule
+
+    rules = {
+        "default resize rule": resize_rule.toolchain_has_default_rule(),
+        "uint8 cast rule": uint8_rule.toolchain_has_cast(),
+        "uint8 select rule": uint8_rule.toolchain_has_select(),
+    }
+    rows = {"toolchain": str(described), "its folder": str(locate.locate().package)}
+    return rows | {name: "the toolchain's own" if own else "emulated by splitcheck" for name, own in rules.items()}
+
+
+def _version(distribution: str) -> str:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"

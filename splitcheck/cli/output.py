@@ -1,0 +1,82 @@
+"""Where each format goes, and sending it there."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from splitcheck import files
+from splitcheck.cli.flags import Output
+from splitcheck.errors import UsageError, suggestion
+from splitcheck.render import terminal
+from splitcheck.render.blocks import Block
+from splitcheck.render.document import document
+from splitcheck.render.formats import SUFFIXES, renderer
+from splitcheck.render.gate_blocks import emulated_pass, rule_of
+from splitcheck.report import Report
+from splitcheck.wording import printable
+
+Destinations = list[tuple[str, Path | None]]
+"""Formats and their files. None is stdout."""
+_WIDEST = 110
+
+
+def destinations(output: Output, reads: Sequence[Path], writes: Sequence[Path] = ()) -> Destinations:
+    """Each --output goes with the next --format that names no file. Checked before the work, which can be long."""
+    paths, found = list(output.output or ()), []
+    by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
+    for typed in output.formats or [by_suffix.get(path.suffix.lower(), "terminal") for path in paths] or ["terminal"]:
+        name, _, file = typed.partition("=")
+        if name.lower() not in SUFFIXES:
+            raise UsageError(f"Unknown format '{name}'.{suggestion(name, SUFFIXES)}")
+        path = Path(file) if file else paths.pop(0) if paths else None
+        found.append((name.lower(), None if path == Path("-") else path))
+    if paths or sum(path is None for _, path in found) > 1:
+        raise UsageError(
+            "Only one format can go to stdout, and each file takes one. Write the others as --format NAME=FILE."
+        )
+    written = [*writes, *(path for _, path in found if path)]
+    for index, path in enumerate(written):
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder. Name a file to write.")
+        if any(files.same_file(path, other) for other in (*reads, *written[:index])):
+            raise UsageError(f"Writing {path} would overwrite an input or another output. Choose another path.")
+    return found
+
+
+def deliver(report: Report, where: Destinations) -> NoReturn:
+    for name, path in where:
+        if path:
+            files.write_text(path, renderer(name)(report))
+        elif name != "terminal":
+            _to_stdout(renderer(name)(report))
+        elif not report.models or any(model.error is None for model in report.models):
+            show(document(report))
+    for model in report.models:
+        lines = [] if model.error is None else [model.error]
+        if not lines and ("terminal", None) not in where:  # so that a CI log says why the step failed
+            lines = [f"{rule_of(each)}: {each.message}" for each in model.gate.violations]
+            lines += (
+                [f"The gate passed only on an emulated policy. {emulated_pass(model)}"] if model.gate.emulated else []
+            )
+        for line in lines:
+            print(printable(f"splitcheck: {model.path}: {line}"), file=sys.stderr)
+    raise typer.Exit(report.exit_code)
+
+
+def show(blocks: Iterable[Block]) -> None:
+    is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    colour = (is_terminal or bool(os.environ.get("FORCE_COLOR"))) and not os.environ.get("NO_COLOR")
+    _to_stdout(terminal.render_blocks(blocks, min(max(shutil.get_terminal_size().columns, 40), _WIDEST), colour))
+
+
+def _to_stdout(text: str) -> None:
+    try:
+        sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))
+        sys.stdout.flush()
+    except BrokenPipeError:  # a reader such as `head` has had enough, which must not change the exit code
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,141 @@
+"""Holding the Resize nodes of an ONNX export against the resizes of the program, and mending them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx.external_data_helper import uses_external_data
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from splitcheck import files, nodes
+from splitcheck.archive.load import user_inputs
+from splitcheck.drift.onnx_resizes import COORDINATES, MODES, OnnxResize, read_resizes, resize_nodes
+from splitcheck.drift.subject import Subject, Subjects
+from splitcheck.errors import SplitcheckError, brief
+from splitcheck.report import Caution, OnnxCheck
+from splitcheck.resize.libraries import Convention, causes
+
+ANTIALIAS_OPSET = 18
+
+
+def check_onnx(
+    program: ExportedProgram, subjects: Subjects, path: Path, corrected: Path | None
+) -> tuple[OnnxCheck, dict[Node, Convention]]:
+    """The verdict, and the convention that the file gives each paired resize."""
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        if not model.graph.node:
+            raise ValueError("it has no graph")
+        theirs = read_resizes(model)
+    except Exception as error:
+        raise SplitcheckError(
+            f"Cannot read {path} as ONNX ({brief(error)}). Check the path, or export it again."
+        ) from error
+    pairs = _pair(subjects, theirs, _folded(program, subjects))
+    conventions = {node: made for node, resize in pairs.items() if (made := resize.convention(subjects[node].axes))}
+    unpaired = [
+        f"{node.name} in the model"
+        for node in subjects
+        if node not in conventions and node not in _folded(program, subjects)
+    ]
+    unpaired += [
+        f"{resize.name} in {path.name}" for resize in theirs if resize not in [pairs[node] for node in conventions]
+    ]
+    mismatches, changes = [], {}
+    for node in conventions:
+        changes[pairs[node].number] = wrong = _wrong_attributes(subjects[node], pairs[node])
+        mismatches += [
+            Caution(code, text, node.name, nodes.source(node))
+            for code, text in _describe(subjects[node], pairs[node], wrong)
+        ]
+    if corrected:
+        _write_corrected(model, changes, path, corrected)
+    return OnnxCheck(str(path), tuple(mismatches), tuple(unpaired), str(corrected) if corrected else None), conventions
+
+
+def _folded(program: ExportedProgram, subjects: Subjects) -> list[Node]:
+    """Resizes of weights alone, which an exporter may have turned into constants."""
+    live = set(user_inputs(program))
+    for node in program.graph.nodes:
+        if not live.isdisjoint(node.all_input_nodes):
+            live.add(node)
+    return [node for node in subjects if node.graph is program.graph and node not in live]
+
+
+def _pair(subjects: Subjects, theirs: list[OnnxResize], folded: list[Node]) -> dict[Node, OnnxResize]:
+    """In order, where that pairs them all. Otherwise by size, and only where the sizes leave no doubt."""
+    for ours in (list(subjects), [node for node in subjects if node not in folded]):
+        if len(ours) == len(theirs) and all(
+            resize.fits(subjects[node].axes) for node, resize in zip(ours, theirs, strict=True)
+        ):
+            return dict(zip(ours, theirs, strict=True))
+    fitting = {node: [resize for resize in theirs if resize.fits(subject.axes)] for node, subject in subjects.items()}
+    return {
+        node: found[0]
+        for node, found in fitting.items()
+        if len(found) == 1 and sum(found[0] in each for each in fitting.values()) == 1
+    }
+
+
+def _wrong_attributes(subject: Subject, resize: OnnxResize) -> dict[str, Any]:
+    """The right value of each attribute that changes the result at these sizes."""
+    kernel = subject.convention.kernel
+    right = {
+        "mode": next(name for name, mode in MODES.items() if mode == kernel.mode),
+        "cubic_coeff_a": kernel.coefficient,
+        "exclude_outside": int(kernel.edges == "cut"),
+        "antialias": int(subject.call.antialias),
+        COORDINATES: "align_corners" if subject.axes[0].align_corners else "half_pixel",
+    }
+    mended = _with(subject, resize, right)
+    alone = {name: _with(subject, resize, right | {name: resize.attributes[name]}) for name in right}
+    return {
+        name: right[name]
+        for name, each in alone.items()
+        if causes(mended, each) or mended.kernel.mode != each.kernel.mode
+    }
+
+
+def _describe(subject: Subject, resize: OnnxResize, wrong: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    def error(attributes: dict[str, Any]) -> str:
+        figures = subject.compare(_with(subject, resize, attributes))
+        return f"an error of {figures.mean:.2g} on average and up to {figures.max:.2g}"
+
+    for name, value in wrong.items():
+        alone = error(wrong | {name: resize.attributes[name]})
+        yield name, f"{resize.name} has {name}={resize.attributes[name]} and needs {value}; this alone gives {alone}"
+    if causes(subject.convention, _with(subject, resize, wrong)):
+        yield (
+            "pixel-positions",
+            f"{resize.name} samples other positions than PyTorch, which no attribute mends; this gives {error(wrong)}",
+        )
+
+
+def _with(subject: Subject, resize: OnnxResize, attributes: dict[str, Any]) -> Convention:
+    convention = resize.convention(subject.axes, **attributes)
+    assert convention is not None  # only nodes with a known coordinate mode get here
+    return convention
+
+
+def _write_corrected(model: onnx.ModelProto, changes: dict[int, dict[str, Any]], source: Path, target: Path) -> None:
+    if any(map(uses_external_data, model.graph.initializer)) and source.resolve().parent != target.resolve().parent:
+        raise SplitcheckError(
+            f"{source.name} keeps its weights in files beside it. Write the corrected copy into the same folder."
+        )
+    opset = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    if opset < ANTIALIAS_OPSET and any("antialias" in each for each in changes.values()):
+        try:
+            model = onnx.version_converter.convert_version(model, ANTIALIAS_OPSET)
+        except Exception as error:
+            raise SplitcheckError(
+                f"Antialiasing needs opset {ANTIALIAS_OPSET}, and {source.name} does not convert ({brief(error)}). Export it with that opset."
+            ) from error
+    for number, node in enumerate(resize_nodes(model)):
+        changed = changes.get(number, {})
+        kept = [each for each in node.attribute if each.name not in changed]
+        del node.attribute[:]
+        node.attribute.extend([*kept, *(onnx.helper.make_attribute(name, value) for name, value in changed.items())])
+    with files.replacing(target) as scratch:
+        scratch.write_bytes(model.SerializeToString())

@@ -1,0 +1,101 @@
+"""Finding a model's resizes, and reporting on each."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from splitcheck import nodes
+from splitcheck.archive.load import Model
+from splitcheck.drift.pictures import MAX_PIXELS, pictures
+from splitcheck.drift.subject import Method, Subject, Subjects
+from splitcheck.errors import SplitcheckError, brief
+from splitcheck.execution.compare import difference
+from splitcheck.execution.inputs import model_inputs
+from splitcheck.execution.on_host import run_on_host
+from splitcheck.jobs import DriftOptions, InputOptions
+from splitcheck.report import Comparison, ModelReport, Resize
+from splitcheck.resize.weights import Axis, tap_count
+
+
+def with_drift(report: ModelReport, model: Model, options: DriftOptions, inputs: InputOptions) -> ModelReport:
+    @functools.cache
+    def subject_of(call: nodes.ResizeCall, axes: tuple[Axis, Axis]) -> Subject:
+        return Subject(call, axes, pictures(options.images, axes[0].size_in, axes[1].size_in, inputs.seed))
+
+    subjects: Subjects = {}
+    for node in nodes.walk(model.program.graph_module):
+        if call := nodes.resize_call(node):
+            if (
+                call.axes is None
+                or max(call.axes[0].size_in, call.axes[0].size_out) * max(call.axes[1].size_in, call.axes[1].size_out)
+                > MAX_PIXELS
+            ):
+                raise SplitcheckError(
+                    f"Cannot simulate the resize {node.name}: its size depends on the data, or is over {MAX_PIXELS:,} pixels."
+                )
+            subjects[node] = subject_of(call, call.axes)
+    methods = {node: dict(subject.methods) for node, subject in subjects.items()}
+    against = {node: dict(subject.against) for node, subject in subjects.items()}
+    if options.onnx:
+        check, exported = _onnx_module().check_onnx(model.program, subjects, options.onnx, options.corrected_onnx)
+        report = replace(report, onnx=check)
+        for node, convention in exported.items():
+            methods[node]["onnx"], against[node]["onnx"] = convention.apply, subjects[node].compare(convention)
+    if options.model_outputs and subjects:
+        _add_model_outputs(model, inputs, methods, against)
+    return replace(report, resizes=tuple(_resize(node, subject, against[node]) for node, subject in subjects.items()))
+
+
+def _onnx_module() -> Any:
+    try:
+        from splitcheck.drift import onnx_check
+    except ModuleNotFoundError as error:
+        raise SplitcheckError(f"--onnx needs the package '{error.name}': pip install 'splitcheck[onnx]'.") from error
+    return onnx_check
+
+
+def _resize(node: Node, subject: Subject, against: dict[str, Comparison]) -> Resize:
+    call, kernel = subject.call, subject.convention.kernel
+    height, width = (tap_count(axis, call.mode, call.antialias) for axis in subject.axes)
+    return Resize(
+        node=node.name,
+        op=nodes.op_name(node),
+        input=nodes.tensors(node.all_input_nodes[0])[0],
+        output=nodes.tensors(node)[0],
+        mode=call.mode,
+        antialias=call.antialias,
+        align_corners=subject.axes[0].align_corners,
+        cubic_coefficient=kernel.coefficient if call.mode == "bicubic" else None,
+        edges=kernel.edges,
+        taps=(height, width),
+        against=against,
+        source=nodes.source(node),
+    )
+
+
+def _add_model_outputs(
+    model: Model,
+    options: InputOptions,
+    methods: dict[Node, dict[str, Method]],
+    against: dict[Node, dict[str, Comparison]],
+) -> None:
+    model.require_real_operators()
+    inputs = model_inputs(model, options)
+    try:
+        expected = run_on_host(model.program, inputs)
+        for node, named in methods.items():
+            for name, method in named.items():
+                swapped = run_on_host(model.program, inputs, {node: functools.partial(_swap, method)})
+                against[node][name] = replace(against[node][name], model_outputs=difference(expected, swapped))
+    except Exception as error:
+        raise SplitcheckError(
+            f"The model does not run on the CPU: {brief(error)}. Give it inputs of the exported size with --inputs."
+        ) from error
+
+
+def _swap(method: Method, result: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
+    resized = torch.from_numpy(method(image.to(torch.promote_types(image.dtype, torch.float32)).numpy()))
+    return result.copy_(resized if result.is_floating_point() else resized.round().clamp(0, 255))

@@ -1,0 +1,111 @@
+"""Inputs for a model, flat and on the host: the user's, the file's samples, or seeded ones made from metadata."""
+
+import io
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves
+
+from splitcheck import nodes
+from splitcheck.archive.load import Model, samples_member, user_inputs
+from splitcheck.errors import UsageError, brief, suggestion
+from splitcheck.jobs import InputOptions
+
+
+def model_inputs(model: Model, options: InputOptions) -> list[Any]:
+    if options.file:
+        return _fitted(read_tensors(options.file), user_inputs(model.program), options.file)
+    if not options.sizes and (found := _samples(model)):
+        return found
+    return seeded_inputs(model.program, options)
+
+
+def read_tensors(path: Path) -> list[torch.Tensor]:
+    """The tensors of a .npy, .npz or torch.save file, in order. No pickled code is run."""
+    try:
+        if path.suffix.lower() in (".npy", ".npz"):
+            loaded = np.load(path)
+            return [
+                torch.from_numpy(each) for each in ([loaded] if isinstance(loaded, np.ndarray) else loaded.values())
+            ]
+        leaves = tree_leaves(torch.load(path, map_location="cpu", weights_only=True))
+    except Exception as error:
+        raise UsageError(
+            f"Cannot read tensors from {path} ({brief(error)}). Save them with torch.save or numpy.save."
+        ) from error
+    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
+def seeded_inputs(program: ExportedProgram, options: InputOptions, floats: tuple[float, float] = (0, 1)) -> list[Any]:
+    """Bytes cover their whole range. Other integers are 0 or 1, which is safe for indices and masks."""
+    generator = torch.Generator().manual_seed(options.seed)
+    chosen = _chosen_sizes(program, options)
+
+    def size(recorded: Any) -> Any:
+        if not isinstance(recorded, torch.SymInt):
+            return recorded
+        sizes = {
+            symbol: chosen.get(symbol, hint)
+            for symbol, hint in recorded.node.shape_env.backed_var_to_val.items()
+            if symbol.is_Symbol
+        }
+        return int(recorded.node.expr.subs(sizes))
+
+    def make(recorded: Any) -> Any:
+        if not isinstance(recorded, torch.Tensor):
+            return size(recorded)
+        shape, dtype = [size(each) for each in recorded.shape], recorded.dtype
+        if dtype.is_floating_point or dtype.is_complex:
+            return (torch.rand(shape, generator=generator) * (floats[1] - floats[0]) + floats[0]).to(dtype)
+        return torch.randint(256 if dtype == torch.uint8 else 2, shape, generator=generator).to(dtype)
+
+    return [make(nodes.value(node)) for node in user_inputs(program)]
+
+
+def _chosen_sizes(program: ExportedProgram, options: InputOptions) -> dict[Any, int]:
+    symbols = {
+        f"{node.name}:{dim}": size.node.expr
+        for node in user_inputs(program)
+        for dim, size in enumerate(getattr(nodes.value(node), "shape", ()))
+        if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol
+    }
+    for name, size in options.sizes.items():
+        if name not in symbols:
+            hint = suggestion(name, symbols) if symbols else " The model has none."
+            raise UsageError(f"'{name}' is not a dynamic dimension of an input.{hint}")
+        bounds = program.range_constraints.get(symbols[name])
+        if bounds is not None and size not in bounds:
+            raise UsageError(f"{name}={size} is outside the exported range, {bounds.lower} to {bounds.upper}.")
+    return {symbols[name]: size for name, size in options.sizes.items()}
+
+
+def _samples(model: Model) -> list[Any] | None:
+    if model.container is None or (member := samples_member(model.container)) is None:
+        return None
+    try:
+        leaves = tree_leaves(
+            torch.load(io.BytesIO(model.container.read(member)), map_location="cpu", weights_only=True)
+        )
+    except (pickle.UnpicklingError, RuntimeError):  # they hold the user's own classes
+        return None
+    return leaves if len(leaves) == len(user_inputs(model.program)) else None
+
+
+def _fitted(given: list[torch.Tensor], expected: list[Node], path: Path) -> list[Any]:
+    wanted = nodes.tensors(*expected)
+    fits = len(given) == len(wanted) and all(
+        nodes.dtype_name(tensor.dtype) == want.dtype
+        and tensor.ndim == len(want.shape)
+        and all(isinstance(size, str) or size == actual for size, actual in zip(want.shape, tensor.shape, strict=True))
+        for tensor, want in zip(given, wanted, strict=True)
+    )
+    if not fits:
+        held = ", ".join(f"{nodes.dtype_name(each.dtype)}{list(each.shape)}" for each in given) or "no tensor"
+        raise UsageError(f"{path} holds {held}, and the model takes {', '.join(map(str, wanted))}.")
+    tensors = iter(given)
+    return [next(tensors) if isinstance(nodes.value(node), torch.Tensor) else nodes.value(node) for node in expected]

@@ -1,0 +1,86 @@
+"""The parts that a report for people is made of. They hold plain text, which each format escapes in its own way."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from splitcheck.report import Segment
+
+Tone = Literal["plain", "quiet", "good", "warn", "bad"]
+STRIP_KEY = "█ TensorRT engine  ░ PyTorch"
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: Literal[1, 2] = 2
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    tone: Tone = "plain"
+    code: bool = False
+
+
+@dataclass(frozen=True)
+class Item:
+    title: Line
+    details: tuple[Line, ...] = ()
+
+
+@dataclass(frozen=True)
+class Items:
+    items: tuple[Item, ...]
+    shown: int | None = None
+    """How many a format that is short of room shows."""
+
+    def shortened(self) -> tuple[Item, ...]:
+        if self.shown is None or len(self.items) <= self.shown:
+            return self.items
+        rest = Line(f"{len(self.items) - self.shown} more are in the html and json formats", "quiet")
+        return (*self.items[: self.shown], Item(rest))
+
+
+@dataclass(frozen=True)
+class Strip:
+    segments: tuple[Segment, ...]
+
+    def cells(self, width: int) -> list[tuple[str, str]]:
+        """Where each segment runs, and its characters: at least one, and more for more operators."""
+        shown = self.segments[: width - 1] if len(self.segments) > width else self.segments
+        spare, total = width - len(self.segments), sum(each.ops for each in shown) or 1
+        cells, done, drawn = [], 0, 0
+        for index, segment in enumerate(shown):
+            done += segment.ops
+            extra = max(round(spare * done / total) - drawn, 0)
+            drawn += extra
+            joins = segment.runs_in == "tensorrt" and index > 0 and shown[index - 1].runs_in == "tensorrt"
+            mark = "░" if segment.runs_in == "pytorch" else "█"
+            cells.append((segment.runs_in, ("▐" if joins else mark) + mark * extra))
+        return cells + [("", "…")] * (len(shown) < len(self.segments))
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column names the row. A header that starts with > is over numbers, which are set to the right."""
+
+    headers: tuple[str, ...]
+    rows: tuple[tuple[str | Strip, ...], ...]
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A policy's segments, with the tensors that cross between them. Only HTML draws it."""
+
+    policy: str
+    segments: tuple[Segment, ...]
+
+
+@dataclass(frozen=True)
+class HeatMaps:
+    """Rows of digits, by caption. Only HTML draws them."""
+
+    maps: dict[str, tuple[str, ...]]
+
+
+Block = Heading | Line | Items | Table | Flow | HeatMaps

@@ -1,0 +1,39 @@
+"""Fallbacks grouped by reason and source line, so that twenty repeats of one cause are one entry."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from splitcheck.report import Fallback, ModelReport, Source
+
+
+@dataclass
+class Cause:
+    code: str
+    source: Source | None
+    first: Fallback
+    cured_by: list[str]
+    """The policies that cure every node of the group."""
+    messages: dict[str, None] = field(default_factory=dict)
+    ops: dict[str, None] = field(default_factory=dict)
+    nodes: Counter[str] = field(default_factory=Counter)
+    """How many nodes have this cause, by policy."""
+
+    @property
+    def repeats(self) -> int:
+        return max(self.nodes.values())
+
+
+def causes(model: ModelReport) -> list[Cause]:
+    found: dict[tuple[str, Source | str], Cause] = {}
+    for result in model.results:
+        for fallback in result.fallbacks:
+            for code in dict.fromkeys(reason.code for reason in fallback.causes):
+                cause = found.setdefault(
+                    (code, fallback.source or fallback.op),
+                    Cause(code, fallback.source, fallback, list(fallback.cured_by)),
+                )
+                cause.messages |= dict.fromkeys(reason.message for reason in fallback.causes if reason.code == code)
+                cause.ops[fallback.op] = None
+                cause.nodes[result.policy] += 1
+                cause.cured_by = [name for name in cause.cured_by if name in fallback.cured_by]
+    return sorted(found.values(), key=lambda cause: -cause.repeats)

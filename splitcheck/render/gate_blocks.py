@@ -1,0 +1,60 @@
+"""The gate's verdict."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line
+from splitcheck.render.partition_blocks import emulation, quoted, titled
+from splitcheck.report import ModelReport, Report, Violation
+
+
+def blocks(model: ModelReport) -> Iterator[Block]:
+    gate = model.gate
+    if gate.violations:
+        yield Heading("Gate: FAILED")
+        yield Items(
+            tuple(
+                Item(Line(titled(rule_of(each), each.source), "bad"), (Line(each.message), *quoted(each.source)))
+                for each in gate.violations
+            ),
+            shown=30,
+        )
+    elif gate.emulated:
+        yield Heading("Gate: passed ONLY ON AN EMULATED POLICY")
+        yield Line(emulated_pass(model), "warn")
+    elif gate.policies:
+        yield Heading(f"Gate: passed under {', '.join(gate.policies)}")
+    yield from (Line(note) for note in gate.notes)
+    yield from (
+        Line(f"Waived {each.target} ×{each.matches}: {each.note}", "quiet") for each in gate.waivers if each.matches
+    )
+
+
+def status(model: ModelReport) -> str:
+    if model.error is not None:
+        return "ERROR"
+    if not model.gate.passed:
+        return "FAILED"
+    return "passed, emulated" if model.gate.emulated else "passed" if model.gate.policies else "no gate"
+
+
+def rule_of(violation: Violation) -> str:
+    return f"{violation.rule} under {violation.policy}" if violation.policy else violation.rule
+
+
+def emulated_pass(model: ModelReport) -> str:
+    return emulation(next(result for result in model.results if result.emulated))
+
+
+def unused_waivers(report: Report) -> list[str]:
+    """A waiver in `defaults` is in use if any model needs it."""
+    matches: Counter[tuple[str, str]] = Counter()
+    for model in report.models:
+        for waiver in model.gate.waivers:
+            matches[waiver.target, waiver.note] += waiver.matches
+    where = " in this shard" if report.shard else ". Remove it"
+    return [
+        f"The waiver for {target} ({note}) matches nothing{where}."
+        for (target, note), found in matches.items()
+        if not found
+    ]

@@ -1,0 +1,74 @@
+"""Workflow commands that GitHub Actions shows as annotations. It shows ten of each level per step."""
+
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from splitcheck import files, wording
+from splitcheck.render.causes import causes
+from splitcheck.render.engine_blocks import conclusions
+from splitcheck.render.gate_blocks import emulated_pass, rule_of, unused_waivers
+from splitcheck.report import ModelReport, Report, Source
+
+SHOWN = 10
+Annotation = tuple[str, str, str, Source | None]
+"""Level, title, message and place."""
+
+
+def render(report: Report) -> str:
+    found = [each for model in report.models for each in _verdicts(model)]
+    found += [("warning", "unused waiver", text, None) for text in unused_waivers(report)]
+    found.append(("notice", "toolchain", str(report.toolchain), None))
+    found += [each for model in report.models for each in _details(model)]
+    lines = []
+    for level in ("error", "warning", "notice"):
+        mine = [each for each in found if each[0] == level]
+        if len(mine) > SHOWN:  # the rest go into the last one that will show
+            rest = "\n".join(f"{title}: {message}" for _, title, message, _ in mine[SHOWN - 1 :])
+            mine[SHOWN - 1 :] = [(level, f"{len(mine) - SHOWN + 1} more", rest[:60_000], None)]
+        lines += [_command(*each) for each in mine]
+    return "".join(lines)
+
+
+def _verdicts(model: ModelReport) -> Iterator[Annotation]:
+    if model.error is not None:
+        yield "error", "not audited", f"{model.path}: {model.error}", None
+        return
+    for each in model.gate.violations:
+        yield "error", rule_of(each), f"{model.path}: {each.message}", each.source
+    if model.gate.emulated:
+        yield "warning", "passed only on an emulated policy", f"{model.path}: {emulated_pass(model)}", None
+
+
+def _details(model: ModelReport) -> Iterator[Annotation]:
+    for cause in causes(model):
+        yield (
+            "warning",
+            cause.code,
+            f"{model.path}, under {', '.join(cause.nodes)}: {next(iter(cause.messages))}",
+            cause.source,
+        )
+    lines = [*model.notes, *model.gate.notes]
+    for result in model.results:
+        lines.append(f"{result.policy}{' (emulated)' * result.emulated}: {wording.partition(result.counts)}")
+        if result.timing:
+            lines += [
+                f"{result.timing.median_ms:.3f} ms on {result.timing.device}",
+                *(each.text for each in conclusions(result.timing)),
+            ]
+    if lines:
+        yield "notice", model.path, "\n".join(lines), None
+
+
+def _command(level: str, title: str, message: str, source: Source | None) -> str:
+    properties = {"title": f"splitcheck: {title}"}
+    if source:
+        inside = PurePath(source.file).is_absolute() and not (path := files.relative(source.file)).startswith("..")
+        properties |= {"file": path if inside else source.file, "line": str(source.line)}
+    listed = ",".join(
+        f"{key}={_escape(value).replace(':', '%3A').replace(',', '%2C')}" for key, value in properties.items()
+    )
+    return f"::{level} {listed}::{_escape(message)}\n"
+
+
+def _escape(text: str) -> str:
+    return wording.printable(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))

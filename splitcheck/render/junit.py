@@ -1,0 +1,53 @@
+"""One suite per model and one case per policy. GitLab drops repeated case names, so each name is unique."""
+
+from collections import Counter
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from splitcheck.render.document import footer, model_blocks
+from splitcheck.render.gate_blocks import rule_of
+from splitcheck.render.partition_blocks import titled
+from splitcheck.render.terminal import render_blocks
+from splitcheck.report import ModelReport, Report
+from splitcheck.wording import printable
+
+
+def render(report: Report) -> str:
+    root = Element("testsuites", name="splitcheck")
+    seen: Counter[str] = Counter()
+    for model in report.models:
+        seen[model.path] += 1
+        name = printable(model.path) + f" ({seen[model.path]})" * (seen[model.path] > 1)
+        suite = SubElement(root, "testsuite", name=name)
+        _cases(suite, name, model)
+        SubElement(suite, "system-out").text = render_blocks([*model_blocks(model), *footer(report)], width=120)
+        _count(suite)
+    _count(root)
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"
+
+
+def _cases(suite: Element, name: str, model: ModelReport) -> None:
+    def case(label: str) -> Element:
+        return SubElement(suite, "testcase", classname=name, name=f"{name} [{printable(label)}]")
+
+    if model.error is not None:
+        SubElement(case("audit"), "error", message=printable(model.error)).text = printable(model.error)
+        return
+    labels: dict[str | None, str] = {each.policy: each.policy + ", emulated" * each.emulated for each in model.results}
+    for policy, label in (labels | ({None: "onnx"} if model.onnx else {})).items():
+        element = case(label)
+        found = [
+            printable(f"{titled(rule_of(each), each.source)}: {each.message}")
+            for each in model.gate.violations
+            if each.policy == policy
+        ]
+        if found:
+            SubElement(element, "failure", message=found[0]).text = "\n".join(found)
+        elif policy and model.gate.policies and policy not in model.gate.policies:
+            SubElement(element, "skipped", message="the gate does not cover this policy")
+
+
+def _count(element: Element) -> None:
+    for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        element.set(attribute, str(len(element.findall(f".//{tag}"))))

@@ -1,0 +1,63 @@
+import itertools
+import re
+from collections.abc import Iterable
+
+from splitcheck.render.blocks import Block, Heading, Items, Line, Strip, Table
+from splitcheck.render.document import document, footer, summary
+from splitcheck.report import Report
+from splitcheck.wording import printable
+
+MAX_BYTES = 1_000_000  # a GitHub step summary over 1 MiB fails
+_STRIP_WIDTH = 24
+_CUT = Line("The details do not fit here. They are in the html and json formats.", "warn")
+
+
+def render(report: Report) -> str:
+    text = render_blocks(document(report))
+    if len(text.encode()) > MAX_BYTES:
+        text = render_blocks(itertools.chain([_CUT], footer(report), summary(report)))
+    return text if len(text.encode()) <= MAX_BYTES else text.encode()[:MAX_BYTES].rpartition(b"\n")[0].decode() + "\n"
+
+
+def render_blocks(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(filter(None, map(_draw, blocks))) + "\n"
+
+
+def _draw(block: Block) -> str:
+    match block:
+        case Heading():
+            return f"{'#' * (block.level + 1)} {_text(block.text)}"
+        case Line():
+            return _line(block)
+        case Items():
+            return "\n".join(
+                f"- **{_line(item.title)}**" + "".join(f"\\\n  {_line(each)}" for each in item.details)
+                for item in block.shortened()
+            )
+        case Table():
+            rule = ["--:" if header.startswith(">") else "---" for header in block.headers]
+            rows = [
+                [_text(header.lstrip(">")) for header in block.headers],
+                rule,
+                *(map(_cell, row) for row in block.rows),
+            ]
+            return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return ""
+
+
+def _cell(cell: str | Strip) -> str:
+    return f"`{''.join(marks for _, marks in cell.cells(_STRIP_WIDTH))}`" if isinstance(cell, Strip) else _text(cell)
+
+
+def _line(line: Line) -> str:
+    if not line.code:
+        return _text(line.text)
+    fence = "`" * (max(map(len, re.findall("`+", line.text)), default=0) + 1)
+    return f"{fence} {printable(line.text)} {fence}"
+
+
+def _text(text: str) -> str:
+    """Escapes markup, and breaks what GitHub would make a link or a mention of."""
+    text = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", r"\\\g<0>", printable(text).strip())
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"@|:(?=//)|www(?=\.)", r"\g<0>&#8203;", re.sub(r"^(\d+)([.)])", r"\1\\\2", text))

@@ -1,0 +1,111 @@
+"""The audit itself: the policies, the causes and the advice."""
+
+from collections.abc import Iterator
+
+from splitcheck import wording
+from splitcheck.reasons import CATALOGUE
+from splitcheck.render.blocks import STRIP_KEY, Block, Flow, Heading, Item, Items, Line, Strip, Table
+from splitcheck.render.causes import Cause, causes
+from splitcheck.report import Advice, Counts, ModelReport, Result, Source
+
+
+def blocks(model: ModelReport) -> Iterator[Block]:
+    yield Table(
+        ("policy", ">engines", ">PyTorch", ">in engines", ">crossing", "segments"), tuple(map(_row, model.results))
+    )
+    yield Line(STRIP_KEY, "quiet")
+    if emulated := [result for result in model.results if result.emulated]:
+        yield Line(f"* {_emulation(emulated[0])} To get it, compile inside", "warn")
+        yield Line(_scope(emulated[0]), code=True)
+    for result in model.results:
+        yield Flow(result.policy + " (emulated)" * result.emulated, result.segments)
+        if result.compile_error:
+            yield Line(f"Under {result.policy}, compile() raises: {result.compile_error}.", "bad")
+    found, casualties = causes(model), _casualties(model)
+    if found or casualties:
+        yield Heading("Causes")
+        yield Items((*map(_cause, found), *casualties), shown=12)
+    if cautions := dict.fromkeys(
+        (each.code, each.message, each.source) for result in model.results for each in result.cautions
+    ):
+        yield Items(
+            tuple(Item(Line(titled(code, source), "warn"), (Line(text),)) for code, text, source in cautions), shown=3
+        )
+    if model.advice:
+        yield Heading(f"What to change, from {model.advice[0].policy}")
+        yield Items(tuple(_advice(number, advice) for number, advice in enumerate(model.advice, 1)))
+
+
+def emulation(result: Result) -> str:
+    return f"{_emulation(result)} To get it, compile inside `{_scope(result)}`"
+
+
+def _emulation(result: Result) -> str:
+    today = f" Today you get {wording.partition(result.today)}." if result.today else ""
+    return f"Emulated: this Torch-TensorRT lacks the rules behind that result.{today}"
+
+
+def _scope(result: Result) -> str:
+    return f'with splitcheck.policy("{result.policy}"):'
+
+
+def titled(title: str, source: Source | None) -> str:
+    return f"{title} at {source}" if source else title
+
+
+def quoted(source: Source | None) -> list[Line]:
+    return [Line(source.text[:300], code=True)] if source and source.text else []
+
+
+def _row(result: Result) -> tuple[str | Strip, ...]:
+    share = f"{int(result.engine_share * 100 + 1e-9)}%"  # rounded down, so that 100% means all
+    name = result.policy + "*" * result.emulated
+    return (
+        name,
+        str(result.engines),
+        str(result.torch_segments),
+        share,
+        wording.size(result.crossing_bytes),
+        Strip(result.segments),
+    )
+
+
+def _cause(cause: Cause) -> Item:
+    first, messages = cause.first, list(cause.messages)
+    shapes = (
+        f"{', '.join(map(str, first.inputs[:3]))} → {', '.join(map(str, first.outputs[:3]))}" if first.outputs else ""
+    )
+    module = f" in {first.module}" if first.module else ""
+    cure = f"Cured by {', '.join(cause.cured_by)}." if cause.cured_by else CATALOGUE[cause.code].remedy
+    details = [
+        *quoted(cause.source),
+        *(
+            Line(message[0].upper() + message[1:] if message.split()[0].isalpha() else message)
+            for message in messages[:2]
+        ),
+        Line(f"{', '.join(cause.ops)}{module} {shapes}".rstrip(), "quiet"),
+        Line(f"Under {', '.join(cause.nodes)}. {cure}", "good" if cause.cured_by else "plain"),
+    ]
+    return Item(
+        Line(titled(cause.code, cause.source) + f" ×{cause.repeats}" * (cause.repeats > 1), "bad"), tuple(details)
+    )
+
+
+def _casualties(model: ModelReport) -> list[Item]:
+    stranded = {result.policy: [each for each in result.fallbacks if not each.causes] for result in model.results}
+    counts = [f"{len(each)} under {policy}" for policy, each in stranded.items() if each]
+    line = Line(f"Supported operators left out by min_block_size: {', '.join(counts)}.", "quiet")
+    return [Item(Line("small-block: casualties, not causes", "warn"), (line,))] if counts else []
+
+
+def _advice(number: int, advice: Advice) -> Item:
+    gain = (
+        f"removes {wording.count(advice.cuts_removed, 'cut')}"
+        if advice.cuts_removed
+        else f"moves {wording.count(advice.ops_gained, 'operator')} into engines"
+    )
+    actions = ", and ".join(step.action for step in advice.steps)
+    result = wording.partition(Counts(advice.engines, advice.torch_segments))
+    costs = "; ".join(dict.fromkeys(step.cost for step in advice.steps if step.cost != "none")) or "none of its own"
+    details = (*(Line(step.type_this, code=True) for step in advice.steps), Line(f"Numerical cost: {costs}.", "quiet"))
+    return Item(Line(f"{number}. {actions[0].upper()}{actions[1:]}: {gain}, giving {result}", "good"), details)

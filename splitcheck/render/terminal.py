@@ -1,0 +1,99 @@
+import io
+import re
+from collections.abc import Iterable
+
+import rich.table
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from splitcheck.render.blocks import Block, Heading, Items, Line, Strip, Table
+from splitcheck.render.document import document
+from splitcheck.report import Report
+from splitcheck.wording import printable
+
+_STYLES = {
+    "plain": "",
+    "quiet": "dim",
+    "good": "green",
+    "warn": "yellow",
+    "bad": "red",
+    "tensorrt": "green",
+    "pytorch": "red",
+    "": "",
+}
+_WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(#)(?=#\[)", re.MULTILINE)  # CI runners obey these in a log
+
+
+def render(report: Report, width: int = 80, colour: bool = False) -> str:
+    return render_blocks(document(report), width, colour)
+
+
+def render_blocks(blocks: Iterable[Block], width: int = 80, colour: bool = False) -> str:
+    text = io.StringIO()
+    console = Console(
+        file=text,
+        width=width,
+        height=25,
+        force_terminal=colour,
+        color_system="standard" if colour else None,
+        legacy_windows=False,
+    )
+    previous: Block | None = None
+    for block in blocks:
+        if parts := _draw(block, width):
+            follows_on = isinstance(previous, Heading) or (
+                isinstance(block, Line) and isinstance(previous, Line | Table)
+            )
+            if previous and (isinstance(block, Heading) or not follows_on):
+                console.print()
+            console.print(*parts)
+            previous = block
+    lines = "".join(line.rstrip() + "\n" for line in text.getvalue().splitlines())
+    return _WORKFLOW_COMMAND.sub(lambda found: found[0] + " ", lines)
+
+
+def _draw(block: Block, width: int) -> list[RenderableType]:
+    match block:
+        case Heading():
+            return [Text(printable(block.text), "bold underline" if block.level == 1 else "bold")]
+        case Line():
+            return [_line(block)]
+        case Items():
+            return [
+                Padding(_line(line), (0, 0, 0, 4 if index else 2), expand=False)
+                for item in block.shortened()
+                for index, line in enumerate((item.title, *item.details))
+            ]
+        case Table():
+            return [_table(block, width)]
+    return []
+
+
+def _line(line: Line) -> Text:
+    return Text(f"│ {printable(line.text)}", "cyan") if line.code else Text(printable(line.text), _STYLES[line.tone])
+
+
+def _table(table: Table, width: int) -> rich.table.Table:
+    drawn = rich.table.Table(box=None, pad_edge=False, header_style="dim")
+    for header in table.headers:
+        drawn.add_column(
+            Text(header.lstrip(">")), justify="right" if header.startswith(">") else "left", overflow="fold"
+        )
+    columns = zip(table.headers, *table.rows, strict=True)
+    used = sum(
+        max(len(cell.lstrip(">")) for cell in column) + 2
+        for column in columns
+        if all(isinstance(cell, str) for cell in column)
+    )  # type: ignore[union-attr]
+    room = min(max(width - used, 8), 40)
+    for row in table.rows:
+        drawn.add_row(
+            *(
+                Text.assemble(*((marks, _STYLES[kind]) for kind, marks in cell.cells(room)))
+                if isinstance(cell, Strip)
+                else Text(printable(cell))
+                for cell in row
+            )
+        )
+    return drawn

@@ -1,0 +1,190 @@
+"""uint8 values held as int32, with the wrap at 256 spelt out.
+
+Each connected run of uint8 nodes gets an int32 twin. A consumer that gives the same answer on int32 reads the twin;
+any other, the model's outputs among them, gets it cast back.
+"""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_aggregate, map_arg
+from torch.utils._pytree import tree_leaves
+
+from splitcheck import nodes
+from splitcheck.nodes import aten
+from splitcheck.rewrite.editor import Editor, Site
+from splitcheck.toolchain.patches.uint8_rule import CAST_SOURCES
+
+
+def _packets(names: str) -> set[Any]:
+    return {getattr(aten, name) for name in names.split()}
+
+
+_CASTS = _packets("to _to_copy type_as")
+_MOVES = _packets(
+    "slice narrow permute transpose t movedim reshape view _unsafe_view flatten unflatten squeeze unsqueeze expand "
+    "repeat flip roll cat concat stack split split_with_sizes chunk contiguous clone alias detach index_select"
+)
+_PICKS = _packets("select unbind index gather amax amin")  # only the first argument holds pixels
+_WRAPPING = _packets("add sub rsub mul neg")
+_IN_RANGE = _packets("floor_divide div remainder clamp clamp_min clamp_max minimum maximum abs pad constant_pad_nd")
+_PROMOTING = _packets("add sub rsub mul div true_divide")
+_COMPARING = _packets("eq ne lt le gt ge")
+
+
+def sites(module: GraphModule) -> Iterator[Site]:
+    graph = list(nodes.walk(module))
+    mutated = any(_is_uint8(node) and _writes_in_place(node) for node in graph)
+    runs: dict[Node, list[Node]] = {}
+    for node in filter(_is_uint8, graph):
+        if _can_rewrite(node):
+            joined = {id(runs[each]): runs[each] for each in node.all_input_nodes if each in runs}
+            run, *others = sorted(joined.values(), key=len, reverse=True) or [[]]
+            for each in (*(member for other in others for member in other), node):
+                run.append(each)
+                runs[each] = run
+        elif nodes.is_operator(node):
+            yield Site((node,), _why_left(node))
+    order = {node: index for index, node in enumerate(graph)}
+    for run in {id(run): run for run in runs.values()}.values():
+        ordered = sorted(run, key=order.__getitem__)
+        if culprits := [node for node in ordered if nodes.is_operator(node) and nodes.packet(node) not in _MOVES]:
+            members = (culprits[0], *(node for node in ordered if node is not culprits[0]))
+            if mutated:
+                yield Site(members, "the model changes a uint8 tensor in place, which an int32 copy would not follow")
+            else:
+                yield Site(
+                    members, f"int32 with an exact wrap, for {len(run)} uint8 node{'s' * (len(run) > 1)}", _apply
+                )
+
+
+def _is_uint8(node: Any) -> bool:
+    leaves = tree_leaves(nodes.value(node)) if isinstance(node, Node) and node.op != "output" else []
+    return bool(leaves) and all(getattr(leaf, "dtype", None) == torch.uint8 for leaf in leaves)
+
+
+def _writes_in_place(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def _scalars(node: Node) -> list[Any]:
+    """The arguments that take part in the arithmetic as numbers."""
+    given = (*node.args[3 if nodes.packet(node) is aten.pad else 1 :], *node.kwargs.values())
+    return [each for each in map(nodes.value, given) if isinstance(each, int | float | torch.SymInt | torch.SymFloat)]
+
+
+def _can_rewrite(node: Node) -> bool:
+    packet = nodes.packet(node)
+    if node.target is operator.getitem:
+        return _can_rewrite(node.all_input_nodes[0])
+    if not _is_uint8(node) or node.target is aten.view.dtype:
+        return False
+    if packet in _CASTS:
+        return _stays_on_device(node) and nodes.dtype(node.args[0]) in (*CAST_SOURCES, torch.uint8)
+    if packet in _WRAPPING | _IN_RANGE:
+        operands = [nodes.dtype(each) for each in node.all_input_nodes]
+        scalars_fit = all(
+            isinstance(each, int | float) and (packet in _WRAPPING or each in range(256)) for each in _scalars(node)
+        )
+        return scalars_fit and all(each == torch.uint8 for each in operands)
+    return packet in _MOVES | _PICKS and all(nodes.dtype(each) == torch.uint8 for each in tree_leaves(node.args[0]))
+
+
+def _stays_on_device(cast: Node) -> bool:
+    return bool(nodes.value(cast).device == nodes.value(cast.args[0]).device)
+
+
+def _why_left(node: Node) -> str:
+    if nodes.packet(node) not in _CASTS:
+        return "there is no exact int32 form of this operator here"
+    if nodes.dtype(node.args[0]) == torch.int8:
+        return (
+            "standard TensorRT takes int8 as quantized data and fails to build this cast, though TensorRT-RTX may not"
+        )
+    return (
+        f"TensorRT lacks {nodes.dtype_name(nodes.dtype(node.args[0]))}"
+        if _stays_on_device(node)
+        else "it changes device"
+    )
+
+
+def _apply(editor: Editor, site: list[Node]) -> None:
+    members = set(site)
+    run = [node for node in site[0].graph.nodes if node in members]
+    twins: dict[Node, Node] = {}
+    for node in run:
+        twins[node] = _twin(editor, node, twins)
+    for node in reversed(run):
+        for user in list(node.users):
+            _read_twin(editor, user, node, twins[node])
+        if node.users:
+            editor.replace(node, editor.call(node, aten._to_copy.default, twins[node], dtype=torch.uint8))
+        else:
+            node.graph.erase_node(node)
+
+
+def _twin(editor: Editor, node: Node, twins: dict[Node, Node]) -> Node:
+    def wide(each: Node) -> Node:
+        if each not in twins and _is_uint8(each):
+            twins[each] = editor.call(node, aten._to_copy.default, each, dtype=torch.int32)
+        return twins.get(each, each)
+
+    packet, first = nodes.packet(node), node.args[0]
+    if packet in _CASTS:
+        assert isinstance(first, Node)
+        if _is_uint8(first):
+            return _with_layout(editor, node, wide(first))
+        if nodes.dtype(first) != torch.bool:  # truncate toward zero, then wrap
+            first = _wrap(editor, node, editor.call(node, aten._to_copy.default, first, dtype=torch.int64))
+        return _with_layout(editor, node, editor.call(node, aten._to_copy.default, first, dtype=torch.int32))
+    if packet in _PICKS:
+        return editor.call(node, node.target, map_arg(first, wide), *node.args[1:], **node.kwargs)
+    args, kwargs = map_arg(node.args, wide), map_arg(node.kwargs, wide)
+    if packet not in _WRAPPING:
+        return editor.call(node, node.target, *args, **kwargs)
+    args, kwargs = map_aggregate((args, kwargs), lambda each: each % 256 if isinstance(each, int) else each)
+    return _wrap(editor, node, editor.call(node, node.target, *args, **kwargs))
+
+
+def _wrap(editor: Editor, before: Node, value: Node) -> Node:
+    turns = editor.call(before, aten.floor_divide.default, value, 256)
+    return editor.call(before, aten.sub.Tensor, value, editor.call(before, aten.mul.Tensor, turns, 256))
+
+
+def _with_layout(editor: Editor, cast: Node, twin: Node) -> Node:
+    layout = cast.kwargs.get("memory_format")
+    return (
+        twin
+        if layout in (None, torch.preserve_format)
+        else editor.call(cast, aten.clone.default, twin, memory_format=layout)
+    )
+
+
+def _read_twin(editor: Editor, user: Node, node: Node, twin: Node) -> None:
+    """Point a consumer at the twin where its answer stays the same."""
+    packet = nodes.packet(user)
+    if packet is aten._assert_tensor_metadata:
+        user.graph.erase_node(user)
+    elif packet in _CASTS and user.args[0] is node and not _is_uint8(user) and _stays_on_device(user):
+        # Through float32, which holds every byte: truncate_double takes no int32 source.
+        source = (
+            editor.call(user, aten._to_copy.default, twin, dtype=torch.float32)
+            if nodes.dtype(user) == torch.float64
+            else twin
+        )
+        editor.replace(
+            user, _with_layout(editor, user, editor.call(user, aten._to_copy.default, source, dtype=nodes.dtype(user)))
+        )
+    elif (
+        packet is aten.sym_size
+        or (packet in _PROMOTING and nodes.value(user).dtype.is_floating_point)
+        or (
+            packet in _COMPARING
+            and user.all_input_nodes == [node]
+            and all(isinstance(each, float) or each in range(256) for each in _scalars(user))
+        )
+    ):
+        user.replace_input_with(node, twin)

@@ -1,0 +1,1 @@
+"""Timing eager against split against fused. The device itself is behind `execution.bench.Bench`."""

@@ -1,0 +1,100 @@
+"""Building one engine: with TensorRT on a GPU, or else with TensorRT-RTX on the CPU."""
+
+import copy
+import time
+from contextlib import ExitStack
+from typing import Any
+
+from torch.fx import Node
+
+from splitcheck import nodes
+from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.report import Build
+from splitcheck.toolchain import machine
+from splitcheck.toolchain.patches import capture
+from splitcheck.toolchain.patches.rtx import rtx_mode
+from splitcheck.toolchain.upstream import converter_registry, converter_utils, upstream
+
+
+class Builder:
+    def __init__(self, compute_capability: str) -> None:
+        self._target: tuple[int, ...] | None = None
+        self.notes: tuple[str, ...] = ()
+        if not machine.missing_to_run_engines():
+            self.name = f"TensorRT {getattr(machine.bindings('tensorrt'), '__version__', '')} on the GPU"
+            return
+        rtx = machine.bindings("tensorrt_rtx")
+        if rtx is None:
+            raise SplitcheckError(
+                "Building needs a GPU with TensorRT, or tensorrt-rtx, which exists for x86-64 Linux and Windows. "
+                "Run `pip install tensorrt-rtx` there."
+            )
+        known = [f"{name[2:-1]}.{name[-1]}" for name in rtx.ComputeCapability.__members__ if name.startswith("SM")]
+        if compute_capability not in known:
+            raise UsageError(
+                f"TensorRT-RTX builds for compute capability {', '.join(known)}, and not {compute_capability}."
+            )
+        self._target = tuple(map(int, compute_capability.split(".")))
+        self.name = f"TensorRT-RTX {rtx.__version__} on the CPU, for compute capability {compute_capability}"
+        self.notes = (
+            f"Built by {self.name}. That is evidence, not proof, that standard TensorRT builds the same engines.",
+        )
+
+    def build(self, engine: capture.Engine) -> Build:
+        settings = copy.copy(engine.settings)
+        with ExitStack() as stack:
+            if self._target:
+                stack.enter_context(rtx_mode())
+                settings.target_compute_capabilities = [self._target]
+            stack.enter_context(capture.registry_settings(settings))
+            if self._target and (node := _refused(engine, settings)):
+                return self._failure(
+                    f"only TensorRT-RTX refuses {nodes.op_name(node)}; standard TensorRT has a converter for it",
+                    node,
+                    True,
+                )
+            return self._build(engine, settings)
+
+    def _build(self, engine: capture.Engine, settings: Any) -> Build:
+        started, interpreter, plan = time.perf_counter(), None, None
+        with upstream("logging").TRT_LOGGER.capture_errors() as said:
+            try:
+                interpreter = network_of(engine, settings)
+                interpreter._construct_trt_network_def()
+                interpreter._cur_node = None
+                plan = interpreter.builder.build_serialized_network(
+                    interpreter.ctx.net, interpreter._populate_trt_builder_config()
+                )
+            except Exception as error:
+                said.append(brief(error))
+        if plan is not None:
+            return Build(True, plan.nbytes, builder=self.name, seconds=time.perf_counter() - started)
+        message = " | ".join(dict.fromkeys(said)) or "TensorRT gave no message"
+        return self._failure(message[:2000], getattr(interpreter, "_cur_node", None) or _named_in(message, engine))
+
+    def _failure(self, message: str, node: Node | None, rtx_only: bool = False) -> Build:
+        name, source = (node.name, nodes.source(node)) if node else (None, None)
+        return Build(False, error=message, builder=self.name, node=name, source=source, rtx_only=rtx_only)
+
+
+def network_of(engine: capture.Engine, settings: Any) -> Any:
+    """Torch-TensorRT's interpreter for the engine. Its `run` is no use here: it loads what it builds, on a GPU."""
+    conversion = upstream("dynamo.conversion._conversion")
+    dtypes = conversion.infer_module_output_dtypes(engine.source, truncate_double=settings.truncate_double)
+    return conversion.TRTInterpreter(engine.source, engine.inputs, output_dtypes=dtypes, compilation_settings=settings)
+
+
+def _refused(engine: capture.Engine, settings: Any) -> Node | None:
+    checks = upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport
+    converters = converter_registry().DYNAMO_CONVERTERS
+    operators = filter(nodes.is_operator, engine.nodes)
+    return next(
+        (node for node in operators if node not in converters or checks._has_bf16_on_turing(node, settings)), None
+    )
+
+
+def _named_in(message: str, engine: capture.Engine) -> Node | None:
+    """TensorRT's messages name layers, and each layer's name starts with its node's."""
+    named = {converter_utils().get_node_name(node): node for node in engine.nodes if nodes.is_operator(node)}
+    found = [name for name in named if f"[{name}" in message]
+    return named[max(found, key=len)] if found else None

@@ -1,0 +1,100 @@
+"""The only code that needs a GPU: compiling through the public API, and CUDA's clocks and counters."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.passes import move_to_device_pass
+
+from splitcheck import nodes
+from splitcheck.archive.load import Model, as_call, user_inputs
+from splitcheck.errors import SplitcheckError
+from splitcheck.execution.bench import Variant
+from splitcheck.execution.inputs import model_inputs
+from splitcheck.jobs import Job
+from splitcheck.policies import Policy
+from splitcheck.toolchain import machine
+from splitcheck.toolchain.lower import compile_keywords, copy_program, gpu_index
+from splitcheck.toolchain.patches.policy import applied
+from splitcheck.toolchain.upstream import upstream
+
+
+class GpuBench:
+    def __init__(self, model: Model, job: Job) -> None:
+        machine.require_gpu()
+        model.require_real_operators()
+        index = gpu_index(model.program)
+        if index >= torch.cuda.device_count():
+            raise SplitcheckError(
+                f"The model was exported on cuda:{index}, which this machine lacks. Export it on cuda:0."
+            )
+        torch.cuda.set_device(index)
+        self.device = torch.cuda.get_device_name()
+        self._model, self._job, self._inputs = model, job, model_inputs(model, job.inputs)
+
+    def prepare(self, policy: Policy | None) -> Variant:
+        program = placed(self._model.program, f"cuda:{torch.cuda.current_device()}")
+        inputs = [_on_device_of(node, given) for node, given in zip(user_inputs(program), self._inputs, strict=True)]
+        args, kwargs = as_call(program, inputs)
+        if policy is None:
+            eager = functools.partial(program.module(check_guards=False), *args, **kwargs)
+            return Variant(lambda: nullcontext(eager))
+        with applied(policy):
+            module = upstream("dynamo").compile(program, arg_inputs=[], **compile_keywords(program, self._job.settings))
+        graphs = bool(self._job.time and self._job.time.cuda_graphs)
+
+        @contextmanager
+        def ready() -> Iterator[Callable[[], Any]]:
+            # The CUDA graphs mode is global, so each variant holds it only while it runs.
+            with upstream("runtime").enable_cudagraphs(module) if graphs else nullcontext(module) as runnable:
+                yield functools.partial(runnable, *args, **kwargs)
+
+        return Variant(ready, _activation_bytes(module), graphs)
+
+    def clock(self, call: Callable[[], Any], repeats: int) -> float:
+        # Engines run on a stream of their own, and make the caller's stream wait for them, so these events enclose them.
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        torch.cuda.synchronize()
+        start.record()
+        for _ in range(repeats):
+            call()
+        end.record()
+        torch.cuda.synchronize()
+        return float(start.elapsed_time(end)) / repeats
+
+    def peak_bytes(self, call: Callable[[], Any]) -> int:
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        call()
+        torch.cuda.synchronize()
+        return torch.cuda.max_memory_allocated() - before
+
+
+def placed(original: ExportedProgram, device: str) -> ExportedProgram:
+    """A copy with weights of its own. A CPU export moves to `device` whole; a CUDA export keeps its `.cpu()` steps."""
+    program = copy_program(original)
+    program._state_dict, program._constants = dict(program.state_dict), dict(program.constants)
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True):
+        held: Any = program.state_dict if spec.target in program.state_dict else program.constants
+        if isinstance(weight := held.get(spec.target), torch.Tensor):
+            moved = _on_device_of(node, weight.detach())
+            held[spec.target] = torch.nn.Parameter(moved, False) if isinstance(weight, torch.nn.Parameter) else moved
+    on_cuda = any(getattr(nodes.value(node), "is_cuda", False) for node in placeholders)
+    return program if on_cuda else move_to_device_pass(program, device)
+
+
+def _on_device_of(node: torch.fx.Node, value: Any) -> Any:
+    return value.to(nodes.value(node).device, copy=True) if isinstance(value, torch.Tensor) else value
+
+
+def _activation_bytes(module: torch.nn.Module) -> int:
+    runtime = machine.bindings("tensorrt").Runtime(upstream("logging").TRT_LOGGER)  # type: ignore[union-attr]
+    plans = [
+        each.serialized_engine for each in module.modules() if isinstance(each, upstream("runtime").TorchTensorRTModule)
+    ]
+    return sum(runtime.deserialize_cuda_engine(plan).device_memory_size_v2 for plan in plans)
