@@ -63,7 +63,7 @@ def libraries(axes: tuple[Axis, Axis], mode: Mode) -> dict[str, list[Convention]
 def causes(ours: Convention, theirs: Convention) -> tuple[str, ...]:
     """What makes two conventions differ at these sizes. Empty where they agree."""
     pairs = ((ours.rows, theirs.rows), (ours.columns, theirs.columns))
-    stretched = any(each.stretch > 1 for pair in pairs for each in pair)
+    stretched = any(a.stretch > 1 and b.stretch > 1 for a, b in pairs)
     is_cubic = ours.kernel.mode == "bicubic"
     differing = {
         "antialiasing": any((a.stretch > 1) != (b.stretch > 1) for a, b in pairs),

@@ -1,0 +1,47 @@
+"""Torch-TensorRT's own `compile()` with only the engine build replaced: the answer that an audit must give."""
+
+import operator
+from collections import Counter
+from unittest import mock
+
+import torch
+from torch.fx.node import _get_qualified_name
+
+import splitcheck
+from splitcheck.toolchain.quiet import quiet
+from splitcheck.toolchain.upstream import upstream
+
+
+class Unbuilt(torch.nn.Module):
+    def __init__(self, module, *args, **kwargs):
+        super().__init__()
+        caches = module.graph.find_nodes(op="placeholder")
+        writes = (torch.ops.aten.index_copy.default, torch.ops.aten.slice_scatter.default)
+        written = [each for each in caches if any(user.target in writes and user.args[0] is each for user in each.users)]
+        self.aliased_io = {each.name: (each.target, "kv_cache_update") for each in written}  # as a built engine reports
+
+    def set_output_tensors_as_unowned(self, enabled):
+        pass
+
+
+def compiled_partition(path, policy="stock", **settings):
+    """The number of engines, and the operators left in PyTorch."""
+    with quiet():
+        compiler = upstream("dynamo._compiler")
+        program = torch.export.load(path)
+        args, kwargs = program.example_inputs or ((), {})
+        with (
+            splitcheck.policy(policy),
+            mock.patch.object(compiler, "convert_module", Unbuilt),
+            mock.patch("torch.cuda.mem_get_info", lambda: (1, 1)),
+        ):
+            device = upstream().Device(gpu_id=0)
+            compiled = compiler.compile(program, arg_inputs=args, kwarg_inputs=kwargs, device=device, **settings)
+    graphs = [each for name, each in compiled.named_modules() if name == "" or name.startswith("_run_on_gpu") and "." not in name]
+    calls = [node.target for each in graphs if hasattr(each, "graph") for node in each.graph.nodes if node.op == "call_function"]
+    left = Counter(_get_qualified_name(each).removeprefix("torch.ops.") for each in calls if each is not operator.getitem)
+    return sum(isinstance(each, Unbuilt) for each in compiled.modules()), left
+
+
+def audited_partition(result):
+    return result.engines, Counter(fallback.op for fallback in result.fallbacks)
