@@ -13,4 +13,6 @@ torch_tensorrt = upstream()
 torch.cuda.mem_get_info = lambda: (1, 1)
 program = torch.export.load(sys.argv[1])
 args, kwargs = program.example_inputs
-torch_tensorrt.dynamo.compile(program, arg_inputs=args, kwarg_inputs=kwargs, device=torch_tensorrt.Device(gpu_id=0), dryrun=True)
+torch_tensorrt.dynamo.compile(
+    program, arg_inputs=args, kwarg_inputs=kwargs, device=torch_tensorrt.Device(gpu_id=0), dryrun=True
+)

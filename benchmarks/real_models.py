@@ -18,11 +18,23 @@ from tests.support.archives import labelled_cuda
 from tests.support.reference import compiled_partition
 
 POLICIES = ("stock", "default", "all")
-HEADER = ("model", "operators", *POLICIES, "causes under stock", "compile()", "CUDA file", "builds", "drift", "after fix")
+HEADER = (
+    "model",
+    "operators",
+    *POLICIES,
+    "causes under stock",
+    "compile()",
+    "CUDA file",
+    "builds",
+    "drift",
+    "after fix",
+)
 
 
 def run(*arguments: object) -> dict[str, Any]:
-    done = subprocess.run([sys.executable, "-m", "splitcheck", *map(str, arguments), "--format", "json"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "splitcheck", *map(str, arguments), "--format", "json"], capture_output=True, text=True
+    )
     if done.returncode > 1:
         raise SystemExit(done.stderr)
     print(done.stderr, end="", file=sys.stderr)
@@ -43,9 +55,14 @@ def row(name: str, folder: Path) -> list[str]:
     cuda, policies = labelled_cuda(cpu, folder / "cuda.pt2"), ("--policy", ",".join(POLICIES))
     audit, built = run("drift", cpu, *policies), run("build", cuda, *policies)
     stock = audit["results"][0]
-    codes = [{reason["code"] for fallback in each["fallbacks"] for reason in fallback["reasons"]} for each in audit["results"]]
+    codes = [
+        {reason["code"] for fallback in each["fallbacks"] for reason in fallback["reasons"]}
+        for each in audit["results"]
+    ]
     builds = [build for each in built["results"] for build in each["builds"] if not build["reused"]]
-    flips = [each["against"]["tensorrt-float64-weights"]["uint8_flips"] for each in audit["resizes"] if each["antialias"]]
+    flips = [
+        each["against"]["tensorrt-float64-weights"]["uint8_flips"] for each in audit["resizes"] if each["antialias"]
+    ]
     return [
         name,
         str(sum(segment["ops"] for segment in stock["segments"])),

@@ -19,9 +19,10 @@ MEASURE = """import resource, subprocess, sys, time
 started = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"""
-AFTER_IMPORTS = """import sys, time
+AFTER_IMPORTS = """import gc, sys, time
 from splitcheck.batch.worker import preload
 from splitcheck.jobs import Job
+gc.disable()  # as in a worker
 pipeline = preload(False)
 pipeline.run(Job(sys.argv[2]))  # the first run imports more
 started = time.perf_counter()
@@ -57,7 +58,9 @@ def peer(folder: Path) -> str:
 
 def memory(folder: Path) -> str:
     paths = [
-        saved(nn.Sequential(*(nn.Linear(width, width) for _ in range(10))), torch.rand(1, width), folder / f"{width}.pt2")
+        saved(
+            nn.Sequential(*(nn.Linear(width, width) for _ in range(10))), torch.rand(1, width), folder / f"{width}.pt2"
+        )
         for width in (1000, 8216)
     ]
     small, large = medians(*((*SPLITCHECK, path) for path in paths), rounds=1)

@@ -141,7 +141,9 @@ class LlamaLayer(nn.Module):
         self.keys.index_copy_(2, at, self.rotate(key, at))
         self.values.index_copy_(2, at, value)
         mask = (torch.arange(128, device=at.device) <= at).view(1, 1, 1, 128)
-        seen = nn.functional.scaled_dot_product_attention(self.rotate(query, at), self.keys, self.values, mask, enable_gqa=True)
+        seen = nn.functional.scaled_dot_product_attention(
+            self.rotate(query, at), self.keys, self.values, mask, enable_gqa=True
+        )
         x = x + self.out(seen.transpose(1, 2).reshape(1, 1, 256))
         gate, up = self.up(self.norms[1](x)).chunk(2, -1)
         return x + self.down(nn.functional.silu(gate) * up)

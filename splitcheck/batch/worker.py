@@ -9,18 +9,19 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from splitcheck.errors import SplitcheckError
+from splitcheck.toolchain.patches.speed import collector_paused
 from splitcheck.toolchain.quiet import quiet
 
 
 def preload(verbose: bool) -> Any:
     """Import all that a job needs, and return the pipeline. What is imported lives for good, so it is never collected."""
-    gc.disable()
-    with quiet(verbose):
+    with collector_paused(), quiet(verbose):
         from splitcheck.toolchain.upstream import upstream
 
         upstream()
         from splitcheck import pipeline
-    gc.freeze()
+
+        gc.freeze()
     return pipeline
 
 
@@ -31,6 +32,7 @@ def serve(connection: Connection, verbose: bool, threads: int | None) -> None:
     if not verbose:  # native code and `print` write past the logging system
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     os.dup2(2, 1)
+    gc.disable()  # once between jobs is enough, and the last job's garbage goes with the process
     try:
         pipeline = preload(verbose)
         if threads:

@@ -25,6 +25,8 @@ def run_on_host(program: ExportedProgram, inputs: list[Any], hooks: Mapping[Node
             node.update_arg(0, "cpu")
         if node.target is nodes.aten.view.default:  # CPU kernels may lay a result out otherwise than CUDA's did
             node.target = nodes.aten.reshape.default
+        if nodes.resize_call(node) and nodes.dtype(node) in (torch.float16, torch.bfloat16):
+            node.target = _in_float32(node.target)
         if hooks and original in hooks:
             _attach(hooks[original], node)
     for each in module.modules():
@@ -38,6 +40,16 @@ def run_on_host(program: ExportedProgram, inputs: list[Any], hooks: Mapping[Node
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # two runs of a model that draws random numbers must draw the same
         return tree_leaves(module(*values))
+
+
+def _in_float32(resize: Any) -> Callable[..., torch.Tensor]:
+    """The CPU has no half-precision antialiasing. CUDA's kernel sums in float32 too."""
+
+    def widened(image: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        result: torch.Tensor = resize(image.float(), *args, **kwargs)
+        return result.to(image.dtype)
+
+    return widened
 
 
 def _attach(hook: Hook, node: Node) -> None:

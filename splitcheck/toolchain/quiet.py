@@ -7,19 +7,14 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def logging_disabled_to(level: int) -> Iterator[None]:
-    before = logging.root.manager.disable
-    logging.disable(level)
-    try:
-        yield
-    finally:
-        logging.disable(before)
-
-
-@contextmanager
 def quiet(verbose: bool = False) -> Iterator[None]:
     if verbose:
         yield
         return
-    with warnings.catch_warnings(action="ignore"), logging_disabled_to(logging.CRITICAL):
-        yield
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

@@ -17,7 +17,9 @@ class Unbuilt(torch.nn.Module):
         super().__init__()
         caches = module.graph.find_nodes(op="placeholder")
         writes = (torch.ops.aten.index_copy.default, torch.ops.aten.slice_scatter.default)
-        written = [each for each in caches if any(user.target in writes and user.args[0] is each for user in each.users)]
+        written = [
+            each for each in caches if any(user.target in writes and user.args[0] is each for user in each.users)
+        ]
         self.aliased_io = {each.name: (each.target, "kv_cache_update") for each in written}  # as a built engine reports
 
     def set_output_tensors_as_unowned(self, enabled):
@@ -37,9 +39,21 @@ def compiled_partition(path, policy="stock", **settings):
         ):
             device = upstream().Device(gpu_id=0)
             compiled = compiler.compile(program, arg_inputs=args, kwarg_inputs=kwargs, device=device, **settings)
-    graphs = [each for name, each in compiled.named_modules() if name == "" or name.startswith("_run_on_gpu") and "." not in name]
-    calls = [node.target for each in graphs if hasattr(each, "graph") for node in each.graph.nodes if node.op == "call_function"]
-    left = Counter(_get_qualified_name(each).removeprefix("torch.ops.") for each in calls if each is not operator.getitem)
+    graphs = [
+        each
+        for name, each in compiled.named_modules()
+        if name == "" or name.startswith("_run_on_gpu") and "." not in name
+    ]
+    calls = [
+        node.target
+        for each in graphs
+        if hasattr(each, "graph")
+        for node in each.graph.nodes
+        if node.op == "call_function"
+    ]
+    left = Counter(
+        _get_qualified_name(each).removeprefix("torch.ops.") for each in calls if each is not operator.getitem
+    )
     return sum(isinstance(each, Unbuilt) for each in compiled.modules()), left
 
 

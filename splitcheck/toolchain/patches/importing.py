@@ -66,17 +66,34 @@ def _alias(real: ModuleType | None, version: str) -> ModuleType:
             raise AttributeError(name)
         return getattr(real or _Names, name)
 
-    vars(alias)["__getattr__"] = lookup
+    vars(alias).update(__getattr__=lookup, get_plugin_registry=lambda: _Plugins((real or _Names).get_plugin_registry()))
     return alias
 
 
+class _Plugins:
+    """Validators ask for two plugins that every standard install has, in native libraries that are not loaded here."""
+
+    def __init__(self, registry: Any) -> None:
+        self._registry = registry
+
+    def get_creator(self, name: str, *args: Any) -> Any:
+        return _Names.Creator if name in ("ScatterAdd", "ScatterElements") else self._registry.get_creator(name, *args)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._registry, name)
+
+
+def _of_class(instance: object, name: str) -> Any:
+    return getattr(type(instance), name)
+
+
 class _AnyName(type):
-    """A class on which every public name exists, as another such class."""
+    """A class on which every public name exists, as another such class. Its instances have the same names."""
 
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        setattr(cls, name, made := _AnyName(name, (), {"__init__": lambda *_, **__: None}))
+        setattr(cls, name, made := _AnyName(name, (), {"__init__": lambda *_, **__: None, "__getattr__": _of_class}))
         return made
 
 

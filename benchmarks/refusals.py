@@ -1,0 +1,24 @@
+"""Which of Torch-TensorRT's validators a test model gets a refusal from, and what we say: python -m benchmarks.refusals"""
+
+import splitcheck
+from splitcheck.toolchain.upstream import converter_registry
+from tests.support.refusals import REFUSALS
+
+registry = converter_registry()
+always = registry.ConverterSupport(None).capability_validator
+validated = [
+    registry.ConverterRegistry.qualified_name_or_str(target).removeprefix("torch.ops.")
+    for target, entries in registry.DYNAMO_ATEN_CONVERTERS.items()
+    for entry in entries
+    if entry.capability_validator is not always
+]
+refused = set()
+for name, case in REFUSALS.items():
+    report = splitcheck.audit(case.program(), "stock", min_block_size=1, settings=case.settings)
+    print(name)
+    for fallback in report.models[0].results[0].fallbacks:
+        refused.add(fallback.op)
+        for reason in fallback.reasons:
+            print(f"    {fallback.op}: {reason.code}: {reason.message}")
+print(f"\n{sum(op in refused for op in validated)} of {len(validated)} registrations with a validator are covered.")
+print("Not covered:", ", ".join(sorted(set(validated) - refused)))

@@ -1,0 +1,90 @@
+import functools
+import json
+import sys
+from dataclasses import dataclass
+
+import hypothesis
+import pytest
+import torch
+
+import splitcheck
+from splitcheck.cli.main import main
+from splitcheck.toolchain import machine
+from splitcheck.toolchain.quiet import quiet
+from splitcheck.toolchain.upstream import upstream
+from tests.support.models import MODELS
+
+torch.set_num_threads(1)  # the command line forks this process, and a thread pool does not survive that
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+with quiet():
+    upstream()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (missing := machine.missing_to_run_engines()):
+        pytest.skip(missing)
+
+
+@pytest.fixture(scope="session")
+def pt2(tmp_path_factory):
+    """The file of a model in support/models.py, exported once."""
+    folder = tmp_path_factory.mktemp("models")
+
+    @functools.cache
+    def path(name):
+        torch.manual_seed(0)
+        torch.export.save(MODELS[name](), folder / f"{name}.pt2")
+        return folder / f"{name}.pt2"
+
+    return path
+
+
+@pytest.fixture(scope="session")
+def audited(pt2):
+    """A model's report under the four named policies, at block size 1."""
+    return functools.cache(lambda name: splitcheck.audit(pt2(name), min_block_size=1))
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def model(self):
+        return self.json["models"][0]
+
+    @property
+    def words(self):
+        """Both streams, with no line breaks to get in the way of a search."""
+        return " ".join(f"{self.out} {self.err}".split())
+
+
+@pytest.fixture
+def cli(monkeypatch, capfd, tmp_path):
+    """The command line, in an empty working folder. It runs in this process, so that torch is imported once."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["splitcheck", *map(str, arguments)])
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Run(stop.value.code, *capfd.readouterr())
+
+    return run

@@ -1,0 +1,95 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+JSON = ("--format", "json")
+
+
+@pytest.fixture
+def fleet(pt2, cli):
+    for index, name in enumerate(["thumbnailer", "whole", "six_taps", "whole", "rank_9"]):
+        shutil.copy(pt2(name), f"{index}.pt2")
+    Path("fleet.yaml").write_text(
+        "defaults: {settings: {min_block_size: 1}, gate: {max_engines: 2}}\nmodels: ['*.pt2']"
+    )
+    return "fleet.yaml"
+
+
+def test_the_order_is_stable_and_shards_merge_to_the_whole(fleet, cli):
+    whole = cli("batch", fleet, "--jobs", 3, *JSON)
+    assert [each["path"] for each in whole.json["models"]] == [f"{index}.pt2" for index in range(5)]
+    assert "[5/5]" in whole.err
+    assert [cli("batch", fleet, "--shard", f"{index}/2", "--output", f"{index}.json").code for index in (1, 2)] == [
+        1,
+        0,
+    ]
+    merged = cli("merge", "2.json", "1.json", *JSON)
+    assert (merged.code, merged.out) == (whole.code, whole.out)
+    assert "<testsuites" in cli("merge", "1.json", "2.json", "--format", "junit").out
+    missing = cli("merge", "2.json")
+    assert (missing.code, missing.out, "1/2 is missing" in missing.err) == (3, "", True)
+    assert cli("merge", "1.json", "2.json", "2.json").code == 3
+    Path("4.pt2").unlink()
+    cli("batch", fleet, "--shard", "2/2", "--output", "2.json")
+    assert "different lists" in cli("merge", "1.json", "2.json").err
+
+
+def test_a_shard_may_be_empty(fleet, cli):
+    run = cli("batch", fleet, "--shard", "7/7", *JSON)
+    assert (run.code, run.json["models"], run.json["shard"]["index"]) == (0, [], 7)
+
+
+def test_a_crash_a_kill_and_a_hang_each_cost_one_model(pt2, cli):
+    troubles = {
+        "crash": "import os; os.abort()",
+        "kill": "import os; os.kill(os.getpid(), 9)",
+        "hang": "import time; time.sleep(600)",
+    }
+    entries = []
+    for name, code in troubles.items():
+        Path(f"{name}.py").write_text(code)
+        entries += [{"path": str(pt2("whole")), "imports": name}, {"path": str(pt2("whole"))}]
+    Path("audits.yaml").write_text(json.dumps({"models": entries}))
+    run = cli("batch", "audits.yaml", "--timeout", 8, *JSON)
+    errors = [each["error"] for each in run.json["models"]]
+    assert (run.code, errors[1::2]) == (3, [None] * 3)
+    assert ["SIGABRT" in errors[0], "memory" in errors[2], "Timed out" in errors[4]] == [True] * 3
+
+
+def test_one_models_imports_do_not_reach_the_next(pt2, cli):
+    Path("lgamma.py").write_text(
+        "import torch\nfrom torch_tensorrt.dynamo.conversion import dynamo_tensorrt_converter\n"
+        "dynamo_tensorrt_converter(torch.ops.aten.lgamma.default)(print)\n"
+    )
+    path = str(pt2("many_cuts"))
+    Path("audits.yaml").write_text(json.dumps({"models": [{"path": path, "imports": "lgamma.py"}, path]}))
+    models = cli("batch", "audits.yaml", "--jobs", 1, "--min-block-size", 1, *JSON).json["models"]
+    assert [each["results"][0]["engines"] for each in models] == [1, 21]
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_no_worker_outlives_the_command(stop, code, pt2, tmp_path):
+    (tmp_path / "hang.py").write_text("import os, time\nopen(f'{os.getpid()}.started', 'w').close()\ntime.sleep(600)")
+    command = [sys.executable, "-m", "splitcheck", pt2("whole"), pt2("whole"), "--import", "hang", "--jobs", "2"]
+    with subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        while len(started := list(tmp_path.glob("*.started"))) < 2:
+            assert process.poll() is None
+            time.sleep(0.1)
+        workers = [psutil.Process(int(each.stem)) for each in started]
+        os.kill(process.pid, stop)
+        assert b"Traceback" not in process.communicate(timeout=60)[1]
+    assert process.returncode == code
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(workers, 3)[1])

@@ -1,0 +1,85 @@
+"""Real engines, built by TensorRT-RTX on the CPU."""
+
+import pytest
+import torch
+
+from splitcheck.toolchain import machine
+from tests.support.archives import labelled_cuda
+from tests.support.models import export
+
+pytestmark = pytest.mark.skipif(
+    not machine.bindings("tensorrt_rtx") or not machine.missing_to_run_engines(),
+    reason="TensorRT-RTX is not the builder here",
+)
+JSON = ("--min-block-size", 1, "--format", "json")
+SABOTAGE = """
+import os, signal, torch
+from torch_tensorrt.dynamo.conversion import ConverterPriority, dynamo_tensorrt_converter
+
+@dynamo_tensorrt_converter(torch.ops.aten.round.default, priority=ConverterPriority.HIGH)
+def convert(ctx, target, args, kwargs, name):
+    {}
+"""
+
+
+@pytest.mark.parametrize(
+    "name", ["thumbnailer", "seven_taps", "dynamic_batch", "cast_in_branch", "uint8_out", "attention_float16", "cache"]
+)
+def test_as_many_engines_build_as_were_predicted(name, pt2, cli, tmp_path):
+    run = cli("build", labelled_cuda(pt2(name), tmp_path / "cuda.pt2"), *JSON)
+    assert run.code == 0
+    for result in run.model["results"]:
+        assert [(each["ok"], each["bytes"] > 0, each["error"]) for each in result["builds"]] == [
+            (True, True, None)
+        ] * result["engines"]
+    assert "evidence, not proof" in run.model["notes"][0]
+
+
+def test_an_identical_engine_is_built_once(pt2, cli):
+    stock, off, default, all_ = (
+        [each["reused"] for each in result["builds"]]
+        for result in cli("build", pt2("thumbnailer"), *JSON).model["results"]
+    )
+    assert (stock, off, default, all_) == ([False] * 3, [True] * 3, [False], [True])
+    repeated = cli("build", pt2("many_cuts"), "--policy", "stock", *JSON).model["results"][0]["builds"]
+    assert [each["reused"] for each in repeated] == [False] + [True] * 19 + [False]
+
+
+def test_a_node_that_only_rtx_refuses(pt2, cli):
+    run = cli("build", pt2("nonzero"), "--policy", "stock", *JSON)
+    (build,) = run.model["results"][0]["builds"]
+    assert (run.code, build["ok"], build["rtx_only"], build["node"]) == (1, False, True, "nonzero")
+
+
+def test_the_compute_capability_is_the_users_choice(cli):
+    torch.export.save(export(lambda x: x @ x, torch.rand(4, 4)), "product.pt2")
+    assert "capability 12.0" in cli("build", "product.pt2", "--compute-capability", "sm_120", *JSON).model["notes"][0]
+    assert cli("build", "product.pt2", "--compute-capability", "7.5", *JSON).model["results"][0]["builds"][0][
+        "rtx_only"
+    ]
+    assert cli("build", "product.pt2", "--compute-capability", "6.1").code == 2
+
+
+@pytest.mark.parametrize(
+    ("statement", "says", "node"),
+    [
+        ("raise ValueError('cannot do it')", "cannot do it", "round_1"),
+        ("os.kill(os.getpid(), signal.SIGABRT)", "crashed its process (SIGABRT)", None),
+    ],
+)
+def test_a_failure_costs_one_engine(statement, says, node, pt2, cli, tmp_path):
+    (tmp_path / "sabotage.py").write_text(SABOTAGE.format(statement))
+    run = cli(pt2("thumbnailer"), "--require-build", "--policy", "stock", "--import", "sabotage.py", *JSON)
+    first, second, third = run.model["results"][0]["builds"]
+    assert (run.code, first["ok"], second["ok"], third["ok"], second["node"]) == (1, True, False, True, node)
+    assert says in second["error"]
+    assert "engine 2 does not build" in run.err
+    assert node is None or "small.round()" in second["source"]["text"]
+
+
+def test_tensorrts_own_message_is_passed_on(cli):
+    torch.export.save(
+        export(lambda x: torch.cumsum(x.sin() > 0, 0).to(torch.int8).flip(0).sin(), torch.rand(4)), "int8.pt2"
+    )
+    run = cli("build", "int8.pt2", "--policy", "stock", *JSON)
+    assert run.model["results"][0]["builds"][0]["error"] == "?"

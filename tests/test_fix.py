@@ -1,0 +1,207 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import splitcheck
+from splitcheck.execution.on_host import run_on_host
+from splitcheck.report import Counts
+from splitcheck.rewrite import resize, uint8
+from splitcheck.rewrite.editor import Editor
+from tests.support import archives
+from tests.support.layers import run_engine
+from tests.support.models import export, pixels
+
+FIX = ("--output", "fixed.pt2", "--min-block-size", 1, "--format", "json")
+
+
+def rewritten(program, kind):
+    editor = Editor(program)
+    for site in kind.sites(program.graph_module):
+        if site.apply:
+            site.apply(editor, [editor.copy_of[node] for node in site.nodes])
+    return editor.finish()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "thumbnailer",
+        "no_samples",
+        "seven_taps",
+        "scaled",
+        "corners",
+        "upscale",
+        "bicubic",
+        "half",
+        "dynamic_batch",
+        "uint8_sum",
+        "cast_in_branch",
+    ],
+)
+def test_a_cuda_export_becomes_one_engine_that_builds(name, pt2, cli):
+    run = cli("fix", archives.labelled_cuda(pt2(name), Path("cuda.pt2"), index=1), *FIX)
+    assert (run.code, run.model["fix"]["after"]) == (0, {"engines": 1, "torch_segments": 0})
+    (result,) = cli("build", "fixed.pt2", "--policy", "stock", *FIX[2:]).model["results"]
+    assert (result["torch_segments"], [each["ok"] for each in result["builds"]]) == (0, [True])
+    assert not any(b'"cpu"' in data for name, data in archives.members("fixed.pt2").items() if name.endswith(".json"))
+
+
+def test_the_result_is_the_same_program_to_plain_torch(pt2, cli):
+    before = pt2("dynamic_batch").read_bytes()
+    assert "splitcheck time" in cli("fix", pt2("dynamic_batch"), "--output", "fixed.pt2").words
+    assert pt2("dynamic_batch").read_bytes() == before
+    script = """import sys, torch
+old, new = map(torch.export.load, sys.argv[1:])
+x = torch.rand(5, 3, 16, 16) * 255
+torch.testing.assert_close(new.module()(x), old.module()(x))
+assert new.call_spec == old.call_spec and str(new.range_constraints) == str(old.range_constraints)
+assert new.graph_signature.user_inputs == old.graph_signature.user_inputs
+traces = lambda program: {node.meta.get("stack_trace") for node in program.graph.nodes}
+assert traces(new) == traces(old) and "splitcheck" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", script, pt2("dynamic_batch"), "fixed.pt2"], check=True)
+
+
+def test_weights_are_kept_and_fixing_again_changes_nothing(pt2, cli):
+    cli("fix", pt2("thumbnailer"), *FIX)
+    old, new = archives.members(pt2("thumbnailer")), archives.members("fixed.pt2")
+    assert all(new[name] == data for name, data in old.items() if name.startswith(("data/weights", "data/sample")))
+    assert cli("fix", "fixed.pt2", "--output", "twice.pt2").code == 0
+    assert archives.members("twice.pt2")[archives.PROGRAM] == new[archives.PROGRAM]
+
+
+@pytest.mark.parametrize(
+    ("name", "why"),
+    [
+        ("from_int8", "standard TensorRT"),
+        ("dynamic_width", "dynamic"),
+        ("double", "float64"),
+        ("uint8_out", "does not improve"),
+    ],
+)
+def test_what_is_left_and_why(name, why, pt2, cli):
+    fix = cli("fix", pt2(name), *FIX).model["fix"]
+    assert [(each["applied"], why in each["detail"]) for each in fix["rewrites"]] == [(False, True)]
+    assert fix["before"] == fix["after"]
+
+
+def test_only_the_rewrites_that_help_are_applied(cli):
+    def body(x):
+        small = F.interpolate(x + 1, (4, 4), mode="bilinear", antialias=True)
+        return (small * 2).to(torch.uint8)
+
+    torch.export.save(export(body, torch.rand(1, 1, 8, 8)), "model.pt2")
+    assert [each["applied"] for each in cli("fix", "model.pt2", *FIX).model["fix"]["rewrites"]] == [True, False]
+    assert torch.export.load("fixed.pt2").module()(torch.rand(1, 1, 8, 8)).dtype == torch.uint8
+
+
+def test_a_resize_in_a_no_grad_region_with_a_channels_last_layout(cli):
+    def body(x):
+        with torch.no_grad():
+            small = F.interpolate(x.permute(0, 3, 1, 2), (4, 4), mode="bilinear", antialias=True)
+        return small.permute(0, 2, 3, 1).view(-1) + 1
+
+    torch.export.save(export(body, x := torch.rand(2, 8, 8, 3)), "model.pt2")
+    assert cli("fix", "model.pt2", *FIX).model["fix"]["after"] == {"engines": 1, "torch_segments": 0}
+    torch.testing.assert_close(torch.export.load("fixed.pt2").module()(x), body(x))
+
+
+def test_uint8_that_is_changed_in_place_is_left():
+    def body(x):
+        levels = x.to(torch.uint8)
+        levels[0] += 9
+        return levels.float()
+
+    assert all(site.apply is None for site in uint8.sites(export(body, torch.rand(2, 2)).graph_module))
+
+
+def test_the_input_is_never_overwritten(pt2, cli):
+    Path("link.pt2").symlink_to(pt2("thumbnailer"))
+    assert [cli("fix", pt2("thumbnailer"), "--output", target).code for target in (pt2("thumbnailer"), "link.pt2")] == [
+        2,
+        2,
+    ]
+
+
+def test_nothing_is_written_where_a_check_fails(pt2, cli, monkeypatch):
+    Path("fixed.pt2").write_text("earlier")
+    with monkeypatch.context() as patch:
+        patch.setattr(uint8, "_wrap", lambda editor, before, value: value)  # the sample inputs alone would not show it
+        run = cli("fix", pt2("uint8_sum"), *FIX)
+        assert (run.code, "must be exact" in run.err) == (3, True)
+    taps = resize.cuda_taps
+    monkeypatch.setattr(
+        resize, "cuda_taps", lambda *args: taps(*args)._replace(weights=taps(*args).weights * np.float32(1.001))
+    )
+    run = cli("fix", pt2("six_taps"), *FIX)
+    assert (run.code, "is allowed" in run.err) == (3, True)
+    assert [(each.name, each.read_text()) for each in Path().iterdir()] == [("fixed.pt2", "earlier")]
+
+
+STEPS = [
+    lambda x, y, n: x + n,
+    lambda x, y, n: n - x,
+    lambda x, y, n: x * n,
+    lambda x, y, n: x * y,
+    lambda x, y, n: torch.sub(x, y, alpha=n % 9),
+    lambda x, y, n: -x,
+    lambda x, y, n: x // (n % 255 + 1),
+    lambda x, y, n: x % (n % 255 + 1),
+    lambda x, y, n: x.clamp(n % 99, 200),
+    lambda x, y, n: torch.maximum(x, y),
+    lambda x, y, n: torch.stack([y, x]).flip(0)[0],
+    lambda x, y, n: torch.cat(x.t().contiguous().split(2)[::-1]),
+    lambda x, y, n: F.pad(x, (1, 0), value=n % 256)[:, :4],
+    lambda x, y, n: x ^ y,
+    lambda x, y, n: (x > n).to(torch.uint8) + x,
+    lambda x, y, n: (x / 2 - 70).to(torch.uint8),
+    lambda x, y, n: (x.to(torch.int8) * 1).to(torch.uint8),
+    lambda x, y, n: x.long().mul_(n).byte() + x,
+]
+SOURCES = [torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64, torch.bool, torch.uint8]
+
+
+@settings(max_examples=120)
+@given(
+    st.lists(st.tuples(st.sampled_from(STEPS), st.integers(-255, 255)), max_size=4),
+    st.sampled_from(SOURCES),
+    st.sampled_from([torch.uint8, torch.float32, torch.int64, torch.float64]),
+    st.integers(0, 99),
+)
+def test_the_uint8_rewrite_equals_pytorch(steps, source, result, seed):
+    def body(values, other):
+        levels = values.to(torch.uint8)
+        for step, number in steps:
+            levels = step(levels, other, number)
+        return levels.to(result)
+
+    values = torch.randn(4, 4, generator=torch.Generator().manual_seed(seed)) * 900
+    inputs = [values.long().to(source) if source == torch.uint8 else values.to(source), pixels(4, 4)]
+    (found,) = run_on_host(rewritten(export(body, *inputs), uint8), inputs)
+    assert found.dtype == result
+    assert torch.equal(found, body(*inputs))
+
+
+def test_the_wrap_is_exact_in_stock_tensorrts_layers():
+    def body(x):
+        return (x.to(torch.uint8)[1] * 3 - 200).float()
+
+    x = torch.tensor([[0.0] * 5, [255.9, 256.7, -1.5, 3e9, 77.0]])
+    np.testing.assert_array_equal(run_engine(rewritten(export(body, x), uint8), "stock", x)[0], body(x))
+
+
+def test_the_resize_has_no_matrix_product_in_stock_tensorrts_layers():
+    """The evaluator knows no such layer."""
+
+    def body(x):
+        return F.interpolate(x, (7, 9), mode="bicubic", antialias=True)
+
+    program = rewritten(export(body, x := pixels(1, 2, 90, 40).float()), resize)
+    np.testing.assert_allclose(run_engine(program, "stock", x)[0], body(x), atol=1e-4)
+    assert splitcheck.audit(program, "stock").models[0].results[0].counts == Counts(1, 0)

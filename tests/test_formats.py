@@ -1,0 +1,159 @@
+import dataclasses
+import html.parser
+import json
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from splitcheck.batch.shards import merge
+from splitcheck.gate.judge import judge
+from splitcheck.gate.limits import Limits
+from splitcheck.render import github, junit, markdown, terminal
+from splitcheck.render import html as html_format
+from splitcheck.render.blocks import Strip
+from splitcheck.render.formats import SUFFIXES, renderer
+from splitcheck.report import ModelReport, Segment, Source
+
+HOSTILE = "[red]<script>x</script>|`a`**b** [l](http://h) @team 100%,\x1b[2J\x00\ud800\n::error::made up ##[error]"
+
+
+def gated(report, **limits):
+    return dataclasses.replace(
+        report,
+        models=tuple(
+            dataclasses.replace(each, gate=judge(each, Limits(**limits), ["stock"])) for each in report.models
+        ),
+    )
+
+
+@pytest.fixture(scope="module")
+def hostile(audited):
+    report = audited("thumbnailer")
+    model, source = report.models[0], Source(HOSTILE, 3, HOSTILE)
+    stock = dataclasses.replace(
+        model.results[0],
+        fallbacks=tuple(
+            dataclasses.replace(each, source=source, module=HOSTILE) for each in model.results[0].fallbacks
+        ),
+    )
+    model = dataclasses.replace(
+        model, path=HOSTILE, results=(stock,), notes=(HOSTILE, "::error::made up", "# no heading")
+    )
+    return gated(dataclasses.replace(report, models=(model, model, ModelReport(HOSTILE, HOSTILE))), max_engines=1)
+
+
+class Tags(html.parser.HTMLParser):
+    def __init__(self, page):
+        super().__init__()
+        self.names, self.attributes, self.text = set(), set(), ""
+        self.feed(page)
+
+    def handle_starttag(self, tag, attributes):
+        self.names.add(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.parametrize("name", SUFFIXES)
+def test_no_format_passes_a_control_character_on(name, hostile):
+    assert not re.search(rb"[\x00-\x09\x0b-\x1f]", renderer(name)(hostile).encode())
+
+
+def test_text_stays_text_in_the_terminal(hostile):
+    text = terminal.render(hostile, width=200)
+    assert "[red]<script>x</script>|`a`**b**" in text
+    assert not re.search(r"^\s*::|##\[", text, re.MULTILINE)
+
+
+def test_text_stays_text_in_markdown(hostile):
+    page = Tags(MarkdownIt("commonmark").enable("table").render(markdown.render(hostile)))
+    assert page.names <= {
+        "h2",
+        "h3",
+        "p",
+        "ul",
+        "li",
+        "strong",
+        "br",
+        "code",
+        "table",
+        "thead",
+        "tbody",
+        "tr",
+        "th",
+        "td",
+    }
+    assert "[red]<script>x</script>|`a`**b** [l](http" in page.text
+    assert "# no heading" in page.text
+
+
+def test_text_stays_text_in_a_self_contained_page(hostile):
+    page = Tags(html_format.render(hostile))
+    assert not page.names & {"script", "link", "img", "a"}
+    assert not page.attributes & {"src", "href"}
+    assert "<script>x</script>" in page.text
+    assert "float32[1, 3, 20, 26], 6.2 kB" in page.text  # a tensor that crosses a cut
+
+
+def test_junit_is_valid_and_its_names_are_unique(hostile):
+    root = ElementTree.fromstring(junit.render(hostile))
+    names = [case.get("name") for case in root.iter("testcase")]
+    assert (len(set(names)), root.get("tests"), root.get("failures"), root.get("errors")) == (3, "3", "2", "1")
+    assert "found 3 engines; the limit is 1" in root.find(".//failure").text
+
+
+def test_annotations_are_escaped_and_none_is_lost_past_the_tenth(hostile):
+    lines = github.render(dataclasses.replace(hostile, models=hostile.models * 5)).splitlines()
+    assert all(
+        re.fullmatch(r"::(error|warning|notice) title=[^:,]*(,file=[^:,]*,line=\d+)?::.*", line) for line in lines
+    )
+    errors = [line for line in lines if line.startswith("::error")]
+    assert (len(errors), "6 more" in errors[-1], "100%25%2C" in errors[0]) == (10, True, True)
+
+
+def test_a_json_report_reads_back_whole(hostile, tmp_path):
+    (tmp_path / "report.json").write_text(renderer("json")(hostile))
+    assert merge([tmp_path / "report.json"]) == hostile
+
+
+def test_markdown_fits_a_job_summary(audited):
+    report = audited("thumbnailer")
+    text = markdown.render(dataclasses.replace(report, models=report.models * 900))
+    assert len(text.encode()) < 2**20
+    assert "Summary" in text
+
+
+def test_twenty_repeats_are_one_cause_at_80_columns(audited):
+    text = terminal.render(audited("many_cuts"))
+    assert (text.count("no-converter at"), "×20" in text) == (1, True)
+    assert max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 30, 31])
+def test_a_strip_has_its_width_and_hides_no_segment_that_fits(count):
+    cells = Strip(
+        tuple(Segment(("tensorrt", "pytorch")[index % 2], 1 + 500 * (index == 0)) for index in range(count))
+    ).cells(30)
+    assert (sum(len(marks) for _, marks in cells), len(cells)) == (30, min(count, 30))
+
+
+def test_one_run_writes_several_formats_with_one_exit_code(pt2, cli):
+    common = (pt2("thumbnailer"), "--max-torch-segments", 0)
+    assert {cli(*common, "--format", name).code for name in SUFFIXES} == {1}
+    run = cli(*common, "--format", "junit=out/a.xml", "--format", "json", "--output", "b", "--format", "markdown")
+    assert (run.code, run.out[:2], "max-torch-segments under stock" in run.err) == (1, "##", True)
+    assert ElementTree.parse("out/a.xml").getroot().get("failures") == "1"
+    assert not json.loads(Path("b").read_text())["models"][0]["gate"]["passed"]
+
+
+def test_colour(pt2, cli, monkeypatch):
+    assert "\x1b" not in cli(pt2("whole")).out
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    assert "\x1b[32m█" in cli(pt2("whole")).out
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b" not in cli(pt2("whole")).out

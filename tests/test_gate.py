@@ -1,0 +1,163 @@
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import splitcheck
+from splitcheck import files
+from splitcheck.gate.judge import judge
+from splitcheck.gate.limits import Limits
+from tests.support.models import export
+
+BLOCK_1 = ("--min-block-size", 1)
+BASELINE = (*BLOCK_1, "--baseline", "ci/baseline.json")
+
+
+@pytest.mark.parametrize(
+    ("limits", "rules"),
+    [
+        ({}, []),
+        (
+            {
+                "max_engines": 3,
+                "max_torch_segments": 3,
+                "min_engine_share": 0.7,
+                "deny": "rank",
+                "deny_ops": "aten.sel",
+            },
+            [],
+        ),
+        ({"max_engines": 2}, ["max-engines"]),
+        ({"max_torch_segments": 0}, ["max-torch-segments"]),
+        ({"min_engine_share": 0.71}, ["min-engine-share"]),
+        ({"deny": ["uint8-cast", "ANTIALIAS_OFF"]}, ["deny", "deny"]),
+        ({"deny_ops": ["select", "torch.ops.aten._to_copy.default"]}, ["deny-op", "deny-op"]),
+        ({"deny": "uint8-cast", "deny_ops": "aten._to_copy", "waivers": {"reason": "uint8-cast", "note": "known"}}, []),
+        (
+            {"deny": "uint8-cast", "waivers": {"reason": "uint8-cast", "op": "aten.select", "note": "another node"}},
+            ["deny"],
+        ),
+        ({"max_engines": 1, "waivers": {"op": "aten.select", "note": "a waiver leaves the counts"}}, ["max-engines"]),
+    ],
+)
+def test_limits(limits, rules, audited):
+    gate = judge(audited("thumbnailer").models[0], Limits(**limits), ["stock"])
+    assert ([each.rule for each in gate.violations], gate.passed) == (rules, not rules)
+    assert all(each.source.file.endswith("models.py") and each.message.startswith("found") for each in gate.violations)
+
+
+def test_a_gated_model_with_no_engine_fails(pt2):
+    model = splitcheck.audit(pt2("six_taps")).models[0]
+    assert judge(model, Limits(), ["stock"]).passed
+    assert [each.rule for each in judge(model, Limits(max_engines=1), ["stock"]).violations] == ["no-engine"]
+    assert not judge(dataclasses.replace(model, error="no", results=()), Limits(), ["stock"]).passed
+
+
+def test_the_gate_covers_stock_unless_policies_are_named(pt2, cli):
+    assert cli(pt2("thumbnailer"), *BLOCK_1, "--max-engines", 1).code == 1
+    run = cli(pt2("thumbnailer"), *BLOCK_1, "--max-engines", 1, "--policy", "default")
+    assert run.code == 0
+    assert "ONLY ON AN EMULATED POLICY" in run.out
+    assert "Today you get 3 engines" in run.words
+    assert "EMULATED" not in cli(pt2("whole"), "--max-engines", 1, "--policy", "default").out
+
+
+def test_a_waiver_that_matches_nothing_is_reported(pt2, cli):
+    run = cli(
+        pt2("many_cuts"),
+        *BLOCK_1,
+        "--deny",
+        "no-converter",
+        "--waive",
+        "aten.lgamma=no kernel yet",
+        "--waive",
+        "rank=old",
+    )
+    assert run.code == 0
+    assert "Waived aten.lgamma ×20: no kernel yet" in run.words
+    assert "The waiver for rank (old) matches nothing" in run.words
+
+
+def save(body, path="model.pt2"):
+    torch.export.save(export(body, torch.rand(4)), path)
+
+
+@pytest.fixture
+def recorded(cli):
+    save(lambda x: (x.sin().lgamma() + 1).cos())
+    assert cli("model.pt2", *BASELINE, "--update-baseline").code == 0
+    return Path("ci/baseline.json")
+
+
+def test_the_baseline_is_small_sorted_and_versioned(recorded, cli):
+    text = recorded.read_text()
+    stored = json.loads(text)
+    entry = stored["models"]["../model.pt2"]["stock"]
+    assert (stored["baseline_version"], entry["engines"], entry["causes"]) == (
+        1,
+        2,
+        ["no-converter on aten.lgamma.default"],
+    )
+    assert text == json.dumps(stored, indent=1, sort_keys=True) + "\n"
+    cli("model.pt2", *BASELINE, "--update-baseline")
+    assert recorded.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "says"),
+    [
+        (lambda x: (x.tanh().exp().lgamma() + 1).relu(), 0, "Gate: passed"),
+        (lambda x: (x.sin().lgamma() + 1).lgamma().cos(), 1, "found 3 engines; the baseline has 2"),
+        (lambda x: (x.sin().digamma() + 1).cos(), 1, "new cause, no-converter on aten.digamma.default"),
+        (lambda x: (x.sin().lgamma().lgamma() + 1).cos(), 1, "aten.lgamma.default 1 → 2"),
+        (
+            lambda x: (x.sin() + 1).cos(),
+            0,
+            "Record that with: splitcheck model.pt2 --min-block-size 1 --baseline ci/baseline.json --update-baseline",
+        ),
+    ],
+)
+def test_a_change_against_the_baseline(body, code, says, recorded, cli):
+    save(body)
+    run = cli("model.pt2", *BASELINE)
+    assert (run.code, says in run.words) == (code, True)
+
+
+def test_fewer_engines_by_way_of_more_pytorch_is_no_improvement(recorded, cli):
+    run = cli("model.pt2", *BASELINE, "--min-block-size", 2)
+    assert (run.code, "aten.sin.default 0 → 1" in run.words, "settings changed" in run.words) == (1, True, True)
+
+
+def test_a_changed_toolchain_is_shown(recorded, cli):
+    recorded.write_text(recorded.read_text().replace('"torch ', '"torch 1.'))
+    run = cli("model.pt2", *BASELINE)
+    assert (run.code, "toolchain changed" in run.words) == (0, True)
+
+
+def test_updating_one_model_keeps_the_others(recorded, cli):
+    shutil.copy("model.pt2", "other.pt2")
+    assert "has no entry" in cli("other.pt2", *BASELINE).words
+    Path("model.pt2").write_text("broken")
+    assert cli("model.pt2", "other.pt2", *BASELINE, "--update-baseline").code == 3
+    assert list(json.loads(recorded.read_text())["models"]) == ["../model.pt2", "../other.pt2"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["<<<<<<< HEAD", "[]", '{"baseline_version": 2, "models": {}}', '{"baseline_version": 1, "models": {"a": 1}}'],
+)
+def test_a_baseline_that_cannot_be_read_is_not_overwritten(text, pt2, cli):
+    Path("baseline.json").write_text(text)
+    assert cli(pt2("whole"), "--baseline", "baseline.json", "--update-baseline").code == 2
+    assert Path("baseline.json").read_text() == text
+
+
+def test_an_interrupted_write_leaves_the_old_file(tmp_path):
+    (target := tmp_path / "report").write_text("old")
+    with pytest.raises(KeyboardInterrupt), files.replacing(target) as scratch:
+        scratch.write_text("half")
+        raise KeyboardInterrupt
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
