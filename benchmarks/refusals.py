@@ -1,4 +1,4 @@
-"""Which of Torch-TensorRT's validators a test model gets a refusal from, and what we say: python -m benchmarks.refusals"""
+"""Which validators the test models get a refusal from, and what splitcheck says: python -m benchmarks.refusals"""
 
 import splitcheck
 from splitcheck.toolchain.upstream import converter_registry

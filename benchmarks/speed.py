@@ -51,7 +51,8 @@ def peer(folder: Path) -> str:
     torch.export.save(zoo.gpt2(), path := folder / "gpt2.pt2")
     ours, theirs = medians((*SPLITCHECK, path), (sys.executable, Path(__file__).with_name("peer.py"), path), rounds=5)
     return (
-        f"GPT-2, four policies against one dry run: {ours[0] / theirs[0]:.2f} of the time ({ours[0]:.1f} s, {theirs[0]:.1f} s), "
+        f"GPT-2, four policies against one dry run: {ours[0] / theirs[0]:.2f} of the time "
+        f"({ours[0]:.1f} s, {theirs[0]:.1f} s), "
         f"{ours[1] / theirs[1]:.2f} of the memory ({ours[1]:.0f} MB, {theirs[1]:.0f} MB)"
     )
 
@@ -64,7 +65,10 @@ def memory(folder: Path) -> str:
         for width in (1000, 8216)
     ]
     small, large = medians(*((*SPLITCHECK, path) for path in paths), rounds=1)
-    return f"2.7 GB of weights against 40 MB: {large[1] / small[1]:.2f} of the memory ({large[1]:.0f} MB, {small[1]:.0f} MB)"
+    return (
+        f"2.7 GB of weights against 40 MB: {large[1] / small[1]:.2f} of the memory "
+        f"({large[1]:.0f} MB, {small[1]:.0f} MB)"
+    )
 
 
 class Chain(nn.Module):
@@ -96,7 +100,10 @@ def batch(folder: Path) -> str:
     (config := folder / "audits.yaml").write_text("models: [small_*.pt2]\n")
     (together, _), *apart = medians((*SPLITCHECK, "batch", config), *((*SPLITCHECK, path) for path in paths), rounds=1)
     total = sum(seconds for seconds, _ in apart)
-    return f"30 small models, one batch against 30 runs: {together / total:.2f} of the time ({together:.1f} s, {total:.0f} s)"
+    return (
+        f"30 small models, one batch against 30 runs: {together / total:.2f} of the time "
+        f"({together:.1f} s, {total:.0f} s)"
+    )
 
 
 def help_time(folder: Path) -> str:

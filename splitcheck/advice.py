@@ -11,6 +11,7 @@ import torch
 
 from splitcheck import nodes
 from splitcheck.archive.load import Model
+from splitcheck.errors import SplitcheckError
 from splitcheck.jobs import Job
 from splitcheck.policies import NAMED, STOCK, Policy
 from splitcheck.report import Advice, Step
@@ -30,8 +31,8 @@ _EXACT = "none"
 class _Lever:
     step: Step
     pull: Callable[[Scenario], Scenario]
-    exists: bool = True
-    """False for a converter that someone would have to write first."""
+    effort: int = 0
+    """0 for a setting, 1 for something of splitcheck's, 2 for a converter that has to be written."""
 
 
 _FIX = _Lever(
@@ -41,6 +42,7 @@ _FIX = _Lever(
         "uint8 stays exact; resizes keep PyTorch's float32 weights",
     ),
     lambda scenario: scenario,
+    effort=1,
 )
 Levers = tuple[_Lever, ...]
 
@@ -53,10 +55,12 @@ def advise(model: Model, partitioner: Partitioner, job: Job) -> tuple[Advice, ..
     levers = tuple(_levers(partitioner, trials.base, policy, deep=job.advice == "deep"))
     idle = [lever for lever in levers if trials.gain((lever,)) is None]
     pairs = itertools.islice(itertools.combinations(idle, 2), _PAIRS_TRIED)
-    ready = tuple(lever for lever in levers if lever.exists)
-    tried = [*((lever,) for lever in levers), *pairs, ready, levers]
+    together = (tuple(lever for lever in levers if lever.effort <= effort) for effort in range(3))
+    tried = [*((lever,) for lever in levers), *pairs, *together]
     found = dict.fromkeys(trials.fewest(each) for each in tried if each and trials.gain(each))
-    ranked = sorted(found, key=lambda each: (trials.gain(each), -len(each)), reverse=True)
+    ranked = sorted(
+        found, key=lambda each: (trials.gain(each), -max(lever.effort for lever in each), -len(each)), reverse=True
+    )
     return tuple(trials.advice(each) for each in ranked[:SHOWN])
 
 
@@ -78,16 +82,23 @@ class _Trials:
 
     def gain(self, levers: Levers) -> tuple[int, int] | None:
         """Cuts removed and operators taken out of PyTorch. None unless it is a gain that sends no work to PyTorch."""
-        plan = self.plan(levers)
+        try:
+            plan = self.plan(levers)
+        except SplitcheckError:  # the toolchain fails with this change, so it is no remedy
+            return None
         before, after = (Counter(map(nodes.op_name, each.ops(engine=False))) for each in (self.base, plan))
         kept = _FIX in levers or set(self.base.ops(engine=True)) <= set(plan.ops(engine=True))
         gain = (self.base.counts.cuts - plan.counts.cuts, before.total() - after.total())
-        return gain if kept and after <= before and gain > (0, 0) else None
+        return (
+            gain
+            if kept and after <= before and gain > (0, 0) and plan.compile_error in (None, self.base.compile_error)
+            else None
+        )
 
     def fewest(self, levers: Levers) -> Levers:
-        """Drop each step that the gain does not need, the last first."""
-        for lever in reversed(levers):
-            rest = tuple(each for each in levers if each is not lever)
+        """Drop each step that the gain does not need, the last first, and take the milder policy where it serves."""
+        for lever, milder in [(_ALL, (_DEFAULT,)), *((each, ()) for each in reversed(levers))]:
+            rest = tuple(dict.fromkeys(kept for each in levers for kept in (milder if each is lever else (each,))))
             if rest and (self.gain(rest) or (0, 0)) >= (self.gain(levers) or (0, 0)):
                 levers = rest
         return levers
@@ -118,10 +129,9 @@ def _levers(partitioner: Partitioner, base: Plan, policy: Policy, deep: bool) ->
     if resizes or torch.uint8 in dtypes:
         if deep:
             yield _FIX
-        yield _policy("default", "uint8 stays exact; resizes keep PyTorch's float32 weights")
-        by_default, by_all = (partitioner.supported(Scenario(NAMED[name])) for name in ("default", "all"))
-        if by_all != by_default:
-            yield _policy("all", "uint8 stays exact; resizes may differ from PyTorch in the last bits")
+        yield _DEFAULT
+        if resizes:
+            yield _ALL
     lacking = Counter(
         node.target for node in refused if node.target not in resize_rule.TARGETS and nodes.dtype(node) != torch.uint8
     )
@@ -136,11 +146,15 @@ def _setting(name: str, value: Any, action: str, cost: str) -> _Lever:
 
 def _policy(name: str, cost: str) -> _Lever:
     step = Step(f"compile under the {name} policy", f'with splitcheck.policy("{name}"):', cost)
-    return _Lever(step, lambda scenario: replace(scenario, policy=NAMED[name]))
+    return _Lever(step, lambda scenario: replace(scenario, policy=NAMED[name]), effort=1)
 
 
 def _converter(target: Any, op: str) -> _Lever:
     step = Step(
         f"write a converter for {op}", f"@dynamo_tensorrt_converter(torch.ops.{op})", "depends on the converter"
     )
-    return _Lever(step, lambda scenario: replace(scenario, assumed=scenario.assumed | {target}), exists=False)
+    return _Lever(step, lambda scenario: replace(scenario, assumed=scenario.assumed | {target}), effort=2)
+
+
+_DEFAULT = _policy("default", "uint8 stays exact; resizes keep PyTorch's float32 weights")
+_ALL = _policy("all", "uint8 stays exact; resizes may differ from PyTorch in the last bits")

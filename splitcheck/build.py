@@ -1,6 +1,7 @@
 """Building every engine of every policy, and an identical engine only once."""
 
 import gc
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +10,10 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from splitcheck import nodes
+from splitcheck.errors import brief
 from splitcheck.jobs import BuildOptions, Progress
 from splitcheck.policies import Policy
-from splitcheck.report import Build, ModelReport
+from splitcheck.report import Build, ModelReport, Result
 from splitcheck.toolchain.builder import Builder
 from splitcheck.toolchain.partition import Partitioner, Scenario
 from splitcheck.toolchain.patches import resize_rule
@@ -27,29 +29,35 @@ def with_builds(
 ) -> ModelReport:
     builder = Builder(options.compute_capability)
     built: dict[Any, Build] = {}
-    results = []
-    for policy, result in zip(policies, report.results, strict=True):
-        builds = []
-        with partitioner.engines(
-            Scenario(policy, {"require_full_compilation": False} if result.compile_error else {})
-        ) as engines:
-            for number, engine in enumerate(engines, 1):
-                key, stage = (
-                    _identity(engine, policy),
-                    f"building engine {number} of {len(engines)} under {policy.name}",
-                )
-                if key in built:
-                    builds.append(replace(built[key], reused=True))
-                    continue
-                if stage in options.crashed:
-                    built[key] = Build(False, error=options.crashed[stage], builder=builder.name)
-                else:
-                    progress(stage, building=True)
-                    built[key] = builder.build(engine)
-                    gc.collect()  # the network holds copies of the weights, in reference cycles
-                    progress("partitioning")
-                builds.append(built[key])
-        results.append(replace(result, builds=tuple(builds)))
+
+    def build(engine: Engine, policy: Policy, stage: str) -> Build:
+        if (key := _identity(engine, policy)) in built:
+            return replace(built[key], reused=True)
+        if stage in options.crashed:
+            built[key] = Build(False, error=options.crashed[stage], builder=builder.name)
+        else:
+            progress(stage, building=True)
+            built[key] = builder.build(engine)
+            gc.collect()  # the network holds copies of the weights, in reference cycles
+            progress("partitioning")
+        return built[key]
+
+    def builds(policy: Policy, result: Result) -> list[Build]:
+        scenario = Scenario(policy, {"require_full_compilation": False} if result.compile_error else {})
+        with ExitStack() as stack:
+            try:
+                engines = stack.enter_context(partitioner.engines(scenario))
+            except Exception as error:  # compile() fails here too, before it reaches the builder
+                return [Build(False, error=brief(error), builder=builder.name)] * result.engines
+            return [
+                build(engine, policy, f"building engine {number} of {len(engines)} under {policy.name}")
+                for number, engine in enumerate(engines, 1)
+            ]
+
+    results = (
+        replace(result, builds=tuple(builds(policy, result)))
+        for policy, result in zip(policies, report.results, strict=True)
+    )
     return replace(report, results=tuple(results), notes=(*report.notes, *builder.notes))
 
 

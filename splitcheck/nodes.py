@@ -76,6 +76,11 @@ def _describe(name: str, tensor: torch.Tensor) -> Tensor:
     return Tensor(name, dtype_name(tensor.dtype), shape, nbytes)
 
 
+def cuda_device(module: GraphModule) -> torch.device | None:
+    """The GPU that the graph was exported on. None for a CPU export."""
+    return next((each.device for each in map(value, module.graph.nodes) if getattr(each, "is_cuda", False)), None)
+
+
 def source(node: Node) -> Source | None:
     """The innermost frame in the user's own code; failing that, in a library; failing that, in torch."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")

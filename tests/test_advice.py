@@ -36,20 +36,14 @@ def test_a_missing_converter(audited):
 
 
 def test_the_other_partitioner_is_offered_where_it_is_better():
-    def body(x):
-        return x.lgamma().sin().lgamma() + x.cos().lgamma().sin()
-
-    for fast in (True, False):
-        model = splitcheck.audit(
-            export(body, torch.rand(4)), "stock", min_block_size=1, settings={"use_fast_partitioner": fast}
-        ).models[0]
-        other = splitcheck.audit(
-            export(body, torch.rand(4)), "stock", min_block_size=1, settings={"use_fast_partitioner": not fast}
-        ).models[0]
-        saved = model.results[0].counts.cuts - other.results[0].counts.cuts
-        offered = [each.cuts_removed for each in model.advice if typed(each) == [f"use_fast_partitioner={not fast}"]]
-        assert offered == ([saved] if saved > 0 else [])
-        assert saved != 0
+    program = export(lambda x: (x.sin().lgamma().sin(), x.lgamma().sin()), torch.rand(4))
+    fast, other = (
+        splitcheck.audit(program, "stock", min_block_size=1, settings={"use_fast_partitioner": each}).models[0]
+        for each in (True, False)
+    )
+    saved = fast.results[0].counts.cuts - other.results[0].counts.cuts
+    assert [each.cuts_removed for each in fast.advice if typed(each) == ["use_fast_partitioner=False"]] == [saved]
+    assert ["use_fast_partitioner=True"] not in map(typed, other.advice)
 
 
 @pytest.mark.parametrize("name", ["whole", "from_int8"])

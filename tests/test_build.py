@@ -78,8 +78,12 @@ def test_a_failure_costs_one_engine(statement, says, node, pt2, cli, tmp_path):
 
 
 def test_tensorrts_own_message_is_passed_on(cli):
-    torch.export.save(
-        export(lambda x: torch.cumsum(x.sin() > 0, 0).to(torch.int8).flip(0).sin(), torch.rand(4)), "int8.pt2"
-    )
-    run = cli("build", "int8.pt2", "--policy", "stock", *JSON)
-    assert run.model["results"][0]["builds"][0]["error"] == "?"
+    torch.export.save(export(lambda x: x @ x, torch.ones(4, 4, dtype=torch.int32)), "integers.pt2")
+    (build,) = cli("build", "integers.pt2", "--policy", "stock", *JSON).model["results"][0]["builds"]
+    assert (build["node"], "has type Int32" in build["error"], "driver" in build["error"]) == ("matmul", True, False)
+
+
+def test_a_type_that_tensorrt_lacks_fails_the_build_and_the_gate(cli):
+    torch.export.save(export(lambda x: x + x, torch.ones(4, dtype=torch.int16)), "short.pt2")
+    for run in (cli("build", "short.pt2", *JSON), cli("short.pt2", "--max-engines", 1, *JSON)):
+        assert (run.code, "int16" in run.err) == (1, True)

@@ -23,7 +23,10 @@ def only(report):
 @pytest.mark.parametrize("name", MODELS)
 def test_stock_matches_compile(name, pt2, audited):
     if name == "keywords":
-        pytest.skip("compile() takes no string among its sample inputs")
+        assert "<class 'str'>" in audited(name).models[0].results[0].compile_error
+        with pytest.raises(ValueError, match="<class 'str'>"):
+            compiled_partition(pt2(name))
+        return
     assert audited_partition(audited(name).models[0].results[0]) == compiled_partition(pt2(name), min_block_size=1)
 
 

@@ -40,7 +40,15 @@ def test_transformer_parts_are_one_engine(name, audited):
     assert audited(name).models[0].results[0].counts == Counts(1, 0)
 
 
-def test_keyword_and_non_tensor_inputs(audited):
+def test_the_legacy_complex_pass_on_a_cuda_export(pt2, tmp_path):
+    paths = (pt2("rotary"), archives.labelled_cuda(pt2("rotary"), tmp_path / "twin.pt2"))
+    cpu, cuda = (splitcheck.audit(path, "stock", settings={"use_complex_decomposition": False}) for path in paths)
+    assert summary(cpu) == summary(cuda)
+
+
+def test_keyword_and_non_tensor_inputs(audited, pt2, cli):
+    """Torch-TensorRT's compile() raises on the string, so the model is audited and passes no gate."""
+    assert [cli(pt2("keywords"), "--min-block-size", 1, *gate).code for gate in ([], ["--max-engines", 9])] == [0, 1]
     assert [each.op for each in audited("keywords").models[0].results[0].fallbacks] == ["aten.lgamma.default"]
 
 
@@ -87,7 +95,10 @@ def blur(x: torch.Tensor, radius: int, kind: str = "box") -> torch.Tensor:
     return x.clone()
 
 blur.register_fake(lambda x, radius, kind="box": torch.empty_like(x))
-dynamo_tensorrt_converter(torch.ops.shop.blur.default, supports_dynamic_shapes=True)(lambda ctx, target, args, kwargs, name: args[0])
+
+@dynamo_tensorrt_converter(torch.ops.shop.blur.default, supports_dynamic_shapes=True)
+def convert(ctx, target, args, kwargs, name):
+    return args[0]
 """
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import splitcheck
-from splitcheck.archive import limits
+from splitcheck.archive import limits, text_rules
 from splitcheck.archive.load import open_model
 from tests.support import archives
 from tests.support.models import export
@@ -53,7 +53,7 @@ def torch_pickle(value):
     [
         ("dynamic_batch", "Symbol(", f"{TOUCH} or Symbol("),
         ("dynamic_batch", "Symbol(", f'Add("{TOUCH}", 1) + Symbol('),
-        ("dynamic_batch", "Integer(256)", "Pow(Integer(9), Pow(Integer(9), Integer(60)))"),
+        ("dynamic_batch", "Symbol(", "Pow(Integer(9), Pow(Integer(9), Integer(60))) + Symbol("),
         ("whole", "torch.ops.aten.sin.default", "torch.os.system"),
         ("whole", "torch.ops.aten.sin.default", "torch.hub.load"),
         ("whole", "torch.ops.aten.sin.default", "_operator.methodcaller"),
@@ -84,7 +84,7 @@ def signature(document):
     [
         lambda d: signature(d).update(in_spec=signature(d)["in_spec"].replace("left", f"a'] or {TOUCH} or L['")),
         lambda d: signature(d).update(
-            in_spec=signature(d)["in_spec"].replace("scale", "a=exit()"), forward_arg_names=None
+            in_spec=signature(d)["in_spec"].replace("mode", "a=exit()"), forward_arg_names=None
         ),
         lambda d: signature(d).update(forward_arg_names=[f"a={TOUCH}", "b", "c"]),
         lambda d: next(each for each in d["graph_module"]["graph"]["inputs"] if "as_string" in each).update(
@@ -167,13 +167,14 @@ def test_a_pickled_weight_needs_the_flag(pt2, marker, cli):
         ("DIRECTORY_BYTES", 100),
         ("JSON_BYTES", 1000),
         ("NESTING", 4),
-        ("NODES", 3),
+        ("NODES", 2),
         ("EXPRESSION_CHARS", 10),
     ],
 )
 def test_each_limit_refuses(limit, value, pt2, monkeypatch):
     path = pt2("dynamic_width")
-    monkeypatch.setattr(limits, limit, value - (limit == "NODES"))
+    monkeypatch.setattr(limits, limit, value)
+    text_rules.size_expression.cache_clear()
     with pytest.raises(splitcheck.SplitcheckError, match="over the limit"):
         splitcheck.audit(path)
 

@@ -157,7 +157,10 @@ def _check_start(start: bytes) -> None:
 def _other_zip(names: list[str]) -> str:
     last_parts = {name.rsplit("/", 1)[-1] for name in names}
     if "serialized_exported_program.json" in last_parts:
-        return "The file was saved by torch 2.7 or older, in a layout that is no longer read. Export it with a newer torch."
+        return (
+            "The file was saved by torch 2.7 or older, in a layout that is no longer read. "
+            "Export it with a newer torch."
+        )
     if "constants.pkl" in last_parts:
         return f"This is a TorchScript file, not an exported program. {limits.SAVE_AGAIN}"
     if "data.pkl" in last_parts:

@@ -65,7 +65,7 @@ def read_program(data: Any) -> schema.ExportedProgram:
 
 
 def read(cls: type[T], data: Any) -> T:
-    return typing.cast(T, _reader(cls, text_rules.identifier)(data, 0))
+    return typing.cast(T, _read_object(cls, data, 0))
 
 
 class _Mismatch(SplitcheckError):

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch._export.serde import schema
@@ -106,5 +107,5 @@ def _is_available(target: str, program: schema.ExportedProgram) -> bool:
     return True
 
 
-def resolve(target: str) -> torch._ops.OpOverload:
-    return functools.reduce(getattr, target.split(".")[2:], torch.ops)  # type: ignore[return-value]
+def resolve(target: str) -> Any:
+    return functools.reduce(getattr, target.split(".")[2:], torch.ops)

@@ -52,7 +52,8 @@ def _check_complete(shards: list[Shard], reports: int) -> None:
     indices, total = [shard.index for shard in shards], shards[0].count
     if missing := [f"{index}/{total}" for index in range(1, min(total, 10**6) + 1) if index not in indices]:
         raise SplitcheckError(
-            f"Shard {', '.join(missing[:20])} is missing, so some models are unchecked. Run it, and pass its report too."
+            f"Shard {', '.join(missing[:20])} is missing, so some models are unchecked. "
+            "Run it, and pass its report too."
         )
     if len(indices) > total:
         raise SplitcheckError("A shard is given twice. Pass each shard's report once.")

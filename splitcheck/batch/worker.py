@@ -14,7 +14,7 @@ from splitcheck.toolchain.quiet import quiet
 
 
 def preload(verbose: bool) -> Any:
-    """Import all that a job needs, and return the pipeline. What is imported lives for good, so it is never collected."""
+    """Import all that a job needs, and return the pipeline. The imports are exempted from garbage collection."""
     with collector_paused(), quiet(verbose):
         from splitcheck.toolchain.upstream import upstream
 

@@ -1,1 +1,1 @@
-"""The command line: the only code that exits, and that prints reports. Its imports stay light, so that --help is quick."""
+"""The command line: the only code that prints reports or exits. It imports late, so that --help is quick."""

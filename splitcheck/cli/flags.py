@@ -51,7 +51,8 @@ class Gating:
         _many(
             "--policy",
             "POLICY",
-            "stock, off, default, all, matrix, or antialias=off|default|all,uint8=off|on. The gate covers those named, or else stock.",
+            "stock, off, default, all, matrix, or antialias=off|default|all,uint8=off|on. "
+            "The gate covers those named, or else stock.",
         ),
     ] = None
     jobs: Annotated[int | None, Option("--jobs", "-j", metavar="N", min=1, help="Models to work on at once.")] = None
@@ -87,16 +88,18 @@ class Values:
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Shows typer the fields of each group that the command takes, and hands the command the groups."""
     parameters = inspect.signature(command).parameters
-    groups = {name: each.annotation for name, each in parameters.items() if dataclasses.is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in parameters.items() if dataclasses.is_dataclass(each.annotation)
+    }
     flat = [each for name, each in parameters.items() if name not in groups]
-    flat += [each for group in groups.values() for each in inspect.signature(group).parameters.values()]  # type: ignore[arg-type]
+    flat += [each for group in groups.values() for each in inspect.signature(group).parameters.values()]
 
     @functools.wraps(command)
     def wrapper(**given: Any) -> None:
         made = {
             name: group(**{each.name: given.pop(each.name) for each in dataclasses.fields(group)})
             for name, group in groups.items()
-        }  # type: ignore[operator]
+        }
         command(**given, **made)
 
     wrapper.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]

@@ -24,7 +24,7 @@ from splitcheck.toolchain.settings import check_settings
 
 
 def options(
-    compile: Compile, gating: Gating, values: Values = Values(), limits: Mapping[str, Any] = {}, **others: Any
+    compile: Compile, gating: Gating, values: Values | None = None, limits: Mapping[str, Any] = {}, **others: Any
 ) -> Options:
     gate = {name: value for name, value in vars(gating).items() if name in Limits.model_fields} | dict(limits)
     waivers = [
@@ -37,7 +37,7 @@ def options(
         "imports": compile.imports,
         "settings": check_settings(settings | _given({"min_block_size": compile.min_block_size})),
         "gate": _given(gate | {"waivers": waivers or None}),
-        **vars(values) | {"sizes": _pairs(values.sizes, "--size", "INPUT:DIM=N")},
+        **(vars(values) | {"sizes": _pairs(values.sizes, "--size", "INPUT:DIM=N")} if values else {}),
         **others,
     }
     try:
@@ -47,7 +47,7 @@ def options(
 
 
 def models(paths: list[str], asked: Options, compile: Compile, gating: Gating, output: Output, **how: Any) -> None:
-    how = {"advice": "none", "allow_pickle": compile.allow_pickle, "verbose": compile.verbose} | how
+    how = {"advice": "none", "allow_pickle": compile.allow_pickle, "verbose": compile.verbose, **how}
     requests = [asked.request(path, **how) for typed in paths for path in _expanded(typed)]
     writes = [how[name] for name in ("fix_output", "corrected_onnx") if how.get(name)]
     _run(requests, compile, gating, output, writes=writes)

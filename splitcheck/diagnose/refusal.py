@@ -15,7 +15,9 @@ from splitcheck.toolchain.patches.scoped import replaced
 # Plain words for conditions that do not explain themselves, by a pattern in the condition. They decide nothing, and
 # a condition that matches none is shown alone.
 _PLAIN_WORDS = {
-    r"^one_user_validator": "only its first result may be used, not indices or statistics; use amax, or argmax on its own",
+    r"^one_user_validator": (
+        "only its first result may be used, not indices or statistics; use amax, or argmax on its own"
+    ),
     r"_has_dynamic_shapes\(": "its size arguments must be static",
     r"isinstance\((k|size|split_dim_size), int\)": "the dimension that it works along must be static",
     r"_is_absorbing_bitwise_scalar\(": "its result is a constant, as in `x & False`; remove the step",

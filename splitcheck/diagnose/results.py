@@ -39,7 +39,7 @@ def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fal
     left = plan.ops(engine=False)
     others = [other for other in NAMED.values() if other != policy and not plan.supported.issuperset(left)]
     supported_by = {other.name: partitioner.supported(Scenario(other)) for other in others}
-    found = []
+    found: list[Fallback] = []
     with partitioner.judging(Scenario(policy)) as settings:
         explainer = Explainer(policy, settings)
         stranded = Reason(CASUALTY, f"supported, but its block has fewer than {settings.min_block_size} operators")

@@ -130,7 +130,8 @@ def _write_corrected(model: onnx.ModelProto, changes: dict[int, dict[str, Any]],
             model = onnx.version_converter.convert_version(model, ANTIALIAS_OPSET)
         except Exception as error:
             raise SplitcheckError(
-                f"Antialiasing needs opset {ANTIALIAS_OPSET}, and {source.name} does not convert ({brief(error)}). Export it with that opset."
+                f"Antialiasing needs opset {ANTIALIAS_OPSET}, and {source.name} does not convert ({brief(error)}). "
+                "Export it with that opset."
             ) from error
     for number, node in enumerate(resize_nodes(model)):
         changed = changes.get(number, {})

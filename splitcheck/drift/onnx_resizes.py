@@ -59,7 +59,8 @@ def resize_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 def read_resizes(model: onnx.ModelProto) -> list[OnnxResize]:
     """The linear and cubic ones, in the file's order."""
-    shapes, constants = {}, {}
+    shapes: dict[str, list[int | None]] = {}
+    constants: dict[str, onnx.TensorProto] = {}
     for graph in _graphs(onnx.shape_inference.infer_shapes(model, data_prop=True)):
         for value in (
             *graph.value_info,

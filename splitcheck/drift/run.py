@@ -34,7 +34,8 @@ def with_drift(report: ModelReport, model: Model, options: DriftOptions, inputs:
                 > MAX_PIXELS
             ):
                 raise SplitcheckError(
-                    f"Cannot simulate the resize {node.name}: its size depends on the data, or is over {MAX_PIXELS:,} pixels."
+                    f"Cannot simulate the resize {node.name}: "
+                    f"its size depends on the data, or is over {MAX_PIXELS:,} pixels."
                 )
             subjects[node] = subject_of(call, call.axes)
     methods = {node: dict(subject.methods) for node, subject in subjects.items()}

@@ -49,12 +49,10 @@ def seeded_inputs(program: ExportedProgram, options: InputOptions, floats: tuple
     def size(recorded: Any) -> Any:
         if not isinstance(recorded, torch.SymInt):
             return recorded
-        sizes = {
-            symbol: chosen.get(symbol, hint)
-            for symbol, hint in recorded.node.shape_env.backed_var_to_val.items()
-            if symbol.is_Symbol
-        }
-        return int(recorded.node.expr.subs(sizes))
+        expression = recorded.node.expr
+        if expression.free_symbols.isdisjoint(chosen):
+            return nodes.exported_size(recorded)
+        return int(expression.subs(chosen).subs(getattr(recorded.node.shape_env, "backed_var_to_val", {})))
 
     def make(recorded: Any) -> Any:
         if not isinstance(recorded, torch.Tensor):

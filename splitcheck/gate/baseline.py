@@ -81,7 +81,8 @@ class Baseline:
                 )
             if not worse and _size(now) < _size(then):
                 notes.append(
-                    f"{result.policy} is better than the baseline: it had {_summary(then)}, and has {_summary(now)}. Record that with: {command}"
+                    f"{result.policy} is better than the baseline: it had {_summary(then)}, "
+                    f"and has {_summary(now)}. Record that with: {command}"
                 )
         return violations, list(dict.fromkeys(notes))
 
@@ -110,7 +111,8 @@ def _regressions(then: Partition, now: Partition, result: Result, limits: Limits
             yield Violation(
                 "baseline", f"found {count(after, noun)}; the baseline has {before}{cause}", result.policy, source
             )
-    found, new_ops = {}, set()
+    found: dict[str, Violation] = {}
+    new_ops = set()
     unwaived = [each for each in result.fallbacks if limits.unwaived(each)]
     for fallback in unwaived:
         for reason in fallback.causes:

@@ -18,7 +18,12 @@ def judge(
     if model.error is not None:
         return Gate(False, (Violation("audit", "the model could not be audited"),))
     results = [result for result in model.results if result.policy in covered]
-    violations = [*_failures(model, results), *regressions]
+    violations = [*_failures(model), *regressions]
+    for result in results if limits.is_set or model.settings.get("require_full_compilation") else ():
+        if result.compile_error:
+            violations.append(
+                Violation("compile", f"compile() raises: {result.compile_error}", result.policy, first_cause(result)[1])
+            )
     for result in results if limits.is_set else ():
         for check in (_counts, _denied, _timing):
             violations += check(result, limits)
@@ -51,13 +56,8 @@ def first_cause(result: Result) -> tuple[str, Source | None]:
     return ("; too few operators for min_block_size", result.fallbacks[0].source) if result.fallbacks else ("", None)
 
 
-def _failures(model: ModelReport, covered: list[Result]) -> Iterator[Violation]:
+def _failures(model: ModelReport) -> Iterator[Violation]:
     """What fails with no limit set."""
-    for result in covered:
-        if result.compile_error:
-            yield Violation(
-                "compile", f"compile() raises: {result.compile_error}", result.policy, first_cause(result)[1]
-            )
     for result in model.results:
         for number, build in enumerate(result.builds or (), 1):
             if not build.ok:
@@ -129,5 +129,8 @@ def _flips(model: ModelReport, result: Result, limits: Limits) -> Iterator[Viola
     for resize in model.resizes or ():
         share = resize.against[weights].uint8_flips
         if limits.max_uint8_flips is not None and share > limits.max_uint8_flips:
-            message = f"found {share:.4%} of pixels changed by {resize.node} with {weights}; the limit is {limits.max_uint8_flips:.4%}"
+            message = (
+                f"found {share:.4%} of pixels changed by {resize.node} with {weights}; "
+                f"the limit is {limits.max_uint8_flips:.4%}"
+            )
             yield Violation("max-uint8-flips", message, result.policy, resize.source)

@@ -21,7 +21,8 @@ def blocks(fix: Fix) -> Iterator[Block]:
         return
     yield Line(f"Run on the CPU, the model's outputs are {difference(fix.outputs)}.")
     yield Line(
-        f"Wrote {fix.output}. Confirm the gain with `splitcheck time` on both files: a resize alone can be slower in an engine.",
+        f"Wrote {fix.output}. Confirm the gain with `splitcheck time` on both files: "
+        "a resize alone can be slower in an engine.",
         "good",
     )
 

@@ -80,20 +80,15 @@ def _table(table: Table, width: int) -> rich.table.Table:
         drawn.add_column(
             Text(header.lstrip(">")), justify="right" if header.startswith(">") else "left", overflow="fold"
         )
-    columns = zip(table.headers, *table.rows, strict=True)
-    used = sum(
-        max(len(cell.lstrip(">")) for cell in column) + 2
-        for column in columns
-        if all(isinstance(cell, str) for cell in column)
-    )  # type: ignore[union-attr]
+    columns = zip((header.lstrip(">") for header in table.headers), *table.rows, strict=True)
+    used = sum(max(map(len, map(str, column))) + 2 for column in columns if not isinstance(column[-1], Strip))
     room = min(max(width - used, 8), 40)
     for row in table.rows:
-        drawn.add_row(
-            *(
-                Text.assemble(*((marks, _STYLES[kind]) for kind, marks in cell.cells(room)))
-                if isinstance(cell, Strip)
-                else Text(printable(cell))
-                for cell in row
-            )
-        )
+        drawn.add_row(*(_cell(cell, room) for cell in row))
     return drawn
+
+
+def _cell(cell: str | Strip, room: int) -> Text:
+    if isinstance(cell, str):
+        return Text(printable(cell))
+    return Text.assemble(*((marks, _STYLES[kind]) for kind, marks in cell.cells(room)))

@@ -30,7 +30,8 @@ def check(model: Model, choice: Choice, options: InputOptions) -> tuple[dict[Sit
         expected, recorded = _run_original(model, choice, inputs)
     except Exception as error:
         raise SplitcheckError(
-            f"Nothing was written: the original does not run on the CPU ({brief(error)}). Give it valid inputs with --inputs."
+            f"Nothing was written: the original does not run on the CPU ({brief(error)}). "
+            "Give it valid inputs with --inputs."
         ) from error
     errors = _hold_to(expected, recorded, choice, inputs)
     wide = seeded_inputs(model.program, options, _WIDE_RANGE)
@@ -65,7 +66,8 @@ def _hold_to(expected: list[Any], recorded: Recorded, choice: Choice, inputs: li
         error, allowed = difference(original, result).max_error, site.tolerance * largest
         if error is None or error > allowed:
             raise SplitcheckError(
-                f"Nothing was written: the rewrite of {site.nodes[0].name} differs by {error}, and {allowed:.2g} is allowed."
+                f"Nothing was written: the rewrite of {site.nodes[0].name} differs by {error}, "
+                f"and {allowed:.2g} is allowed."
             )
         errors[site] = error
         return original.clone()

@@ -91,7 +91,7 @@ class Editor:
 
 def wrapper_calls(module: GraphModule) -> dict[Graph, Node]:
     """The graphs of `no_grad` and `autocast` regions, which can be given more inputs, and the nodes that call them."""
-    calls = {}
+    calls: dict[Graph, Node] = {}
     for node in module.graph.nodes:
         if node.target in _WRAPPERS:
             (region,) = nodes.branches(node)

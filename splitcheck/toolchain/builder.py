@@ -69,8 +69,11 @@ class Builder:
                 said.append(brief(error))
         if plan is not None:
             return Build(True, plan.nbytes, builder=self.name, seconds=time.perf_counter() - started)
-        message = " | ".join(dict.fromkeys(said)) or "TensorRT gave no message"
-        return self._failure(message[:2000], getattr(interpreter, "_cur_node", None) or _named_in(message, engine))
+        # With no GPU, TensorRT-RTX also complains of the driver, whether the build works or not.
+        message = (
+            " | ".join(dict.fromkeys(each for each in said if "CUDA driver" not in each)) or "TensorRT gave no message"
+        )
+        return self._failure(message[:2000], _named_in(message, engine) or getattr(interpreter, "_cur_node", None))
 
     def _failure(self, message: str, node: Node | None, rtx_only: bool = False) -> Build:
         name, source = (node.name, nodes.source(node)) if node else (None, None)

@@ -52,7 +52,9 @@ def copy_program(program: ExportedProgram) -> ExportedProgram:
 
 def compile_keywords(program: ExportedProgram, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Plain settings as the objects that `compile()` takes, aimed at the GPU that the program names."""
-    keywords = {name: set(value) if isinstance(value, list) else value for name, value in settings.items()}
+    keywords: dict[str, Any] = {
+        name: set(value) if isinstance(value, list) else value for name, value in settings.items()
+    }
     if name := keywords.get("engine_capability"):
         keywords["engine_capability"] = upstream().EngineCapability[name]
     if name := keywords.get("autocast_low_precision_type"):
@@ -64,8 +66,8 @@ def compile_keywords(program: ExportedProgram, settings: Mapping[str, Any]) -> d
 
 
 def gpu_index(program: ExportedProgram) -> int:
-    values = (nodes.value(node) for node in program.graph.nodes)
-    return next((v.device.index or 0 for v in values if isinstance(v, torch.Tensor) and v.device.type == "cuda"), 0)
+    device = nodes.cuda_device(program.graph_module)
+    return device.index or 0 if device else 0
 
 
 def overloads(op: str, setting: str) -> list[str]:
@@ -73,7 +75,7 @@ def overloads(op: str, setting: str) -> list[str]:
     if not op.startswith(("torch.ops.aten.", "torch.ops.prims.")):
         return [op]
     try:
-        found: Any = resolve(op)
+        found = resolve(op)
     except (AttributeError, RuntimeError):
         raise UsageError(f"{setting} names {op}, which does not exist. Spell it like aten.add.Tensor.") from None
     return [op] if isinstance(found, torch._ops.OpOverload) else [f"{op}.{name}" for name in found.overloads()]

@@ -55,7 +55,7 @@ class GpuBench:
         return Variant(ready, _activation_bytes(module), graphs)
 
     def clock(self, call: Callable[[], Any], repeats: int) -> float:
-        # Engines run on a stream of their own, and make the caller's stream wait for them, so these events enclose them.
+        # An engine runs on its own stream and makes the caller's wait for it, so these events enclose it.
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         torch.cuda.synchronize()
         start.record()
@@ -84,8 +84,7 @@ def placed(original: ExportedProgram, device: str) -> ExportedProgram:
         if isinstance(weight := held.get(spec.target), torch.Tensor):
             moved = _on_device_of(node, weight.detach())
             held[spec.target] = torch.nn.Parameter(moved, False) if isinstance(weight, torch.nn.Parameter) else moved
-    on_cuda = any(getattr(nodes.value(node), "is_cuda", False) for node in placeholders)
-    return program if on_cuda else move_to_device_pass(program, device)
+    return program if nodes.cuda_device(program.graph_module) else move_to_device_pass(program, device)
 
 
 def _on_device_of(node: torch.fx.Node, value: Any) -> Any:

@@ -15,6 +15,7 @@ from splitcheck import nodes
 from splitcheck.errors import SplitcheckError, UsageError, brief
 from splitcheck.policies import Policy
 from splitcheck.report import Counts
+from splitcheck.toolchain.late_failures import late_failure
 from splitcheck.toolchain.lower import Lowered
 from splitcheck.toolchain.patches import capture, no_gpu
 from splitcheck.toolchain.patches.policy import applied
@@ -137,7 +138,9 @@ class Partitioner:
             raise SplitcheckError(
                 f"Torch-TensorRT's partitioner failed: {brief(error)}. Run with --verbose for the traceback."
             ) from error
-        return replace(plan, compile_error=self._stranded_cache_write(plan))
+        return replace(
+            plan, compile_error=late_failure(self.lowered.module, plan.ops(engine=True), plan.ops(engine=False))
+        )
 
     def _blocks(self, settings: Any) -> tuple[Block, ...]:
         try:
@@ -151,7 +154,8 @@ class Partitioner:
         found = [Block(engine, self._originals(group)) for engine, group in groups]
         blocks: list[Block] = []
         for engine, run in itertools.groupby((b for b in found if b.engine or b.ops), key=lambda block: block.engine):
-            blocks += run if engine else [Block(False, tuple(node for block in run for node in block.ops))]
+            members = list(run)
+            blocks += members if engine else [Block(False, tuple(node for block in members for node in block.ops))]
         return tuple(blocks) or (Block(False, ()),)
 
     def _compile(self, settings: Any) -> torch.nn.Module:
@@ -165,18 +169,6 @@ class Partitioner:
     def _originals(self, copies: list[Node]) -> tuple[Node, ...]:
         positions = {node.meta[_POSITION] for node in copies if nodes.is_operator(node) and _POSITION in node.meta}
         return tuple(node for position in sorted(positions) if nodes.is_operator(node := self._nodes[position]))
-
-    def _stranded_cache_write(self, plan: Plan) -> str | None:
-        """Lowering drops the write-back of a KV cache, counting on an engine to do it. compile() raises if none does."""
-        caches = self.lowered.module.meta.get("_predicted_kv_bindings", ())
-        for node in plan.ops(engine=False):
-            written = node.args[0] if node.args else None
-            if isinstance(written, Node) and written.name in caches and nodes.packet(node) in _CACHE_WRITES:
-                return f"the write to the KV cache {written.name} runs in PyTorch, and must be inside an engine"
-        return None
-
-
-_CACHE_WRITES = (nodes.aten.slice_scatter, nodes.aten.index_copy)
 
 
 def _groups(compiled: torch.nn.Module) -> list[tuple[bool, list[Node]]]:

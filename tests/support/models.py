@@ -61,7 +61,7 @@ def many_cuts(x):
 
 
 def side_by_side(x):
-    """The fast and the global partitioner disagree on this one."""
+    """A supported branch runs beside a cut one."""
     left = x.sin().cos().tanh().lgamma()
     return left.sin().cos().tanh() + x.abs().sqrt().exp().neg()
 

@@ -42,7 +42,7 @@ def compiled_partition(path, policy="stock", **settings):
     graphs = [
         each
         for name, each in compiled.named_modules()
-        if name == "" or name.startswith("_run_on_gpu") and "." not in name
+        if name == "" or (name.startswith("_run_on_gpu") and "." not in name)
     ]
     calls = [
         node.target

@@ -1,4 +1,4 @@
-"""A small model for each refusal that Torch-TensorRT's validators can give, and words that the explanation must have."""
+"""A small model for each refusal that a validator can give, and words that the explanation must have."""
 
 from dataclasses import dataclass, field
 

@@ -37,8 +37,12 @@ class Engine(torch.nn.Module):
         pass
 
 
-def engines_unbuilt() -> AbstractContextManager[None]:
-    return replaced(upstream("dynamo._compiler"), "convert_module", Engine)
+@contextmanager
+def engines_unbuilt() -> Iterator[None]:
+    """The dry-run statistics go too: they raise on a string input, before the partition can be read."""
+    compiler = upstream("dynamo._compiler")
+    with replaced(compiler, "convert_module", Engine), replaced(compiler, "parse_graph_io", lambda *_: None):
+        yield
 
 
 @contextmanager

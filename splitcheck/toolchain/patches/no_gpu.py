@@ -4,8 +4,9 @@ The graph keeps its devices: relabelling them would hide real `.cpu()` steps and
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._inductor.constant_folding import ConstantFolder
@@ -31,6 +32,7 @@ def lowering(program: ExportedProgram) -> Iterator[None]:
         stack.enter_context(weights_as_recorded((held.get(spec.target or ""), node) for spec, node in placeholders))
         stack.enter_context(folding_on_host())
         stack.enter_context(complex_pass_on_host())
+        stack.enter_context(legacy_complex_pass_faked())
         stack.enter_context(attention_strides_as_recorded(program.graph_module))
         yield
 
@@ -84,12 +86,35 @@ def complex_pass_on_host() -> AbstractContextManager[None]:
 
     @contextmanager
     def lent(module: GraphModule) -> Iterator[dict[int, torch.Tensor]]:
-        with host_weights_as_recorded(module):
-            yield {}
+        with ExitStack() as stack:
+            real_by_fake = {}
+            for node in module.graph.find_nodes(op="get_attr"):
+                real: Any = getattr(module, node.target, None)
+                fake = nodes.value(node)
+                if _storage(real) and isinstance(fake, FakeTensor) and real.device != fake.device:
+                    real_by_fake[id(fake)] = real
+                    stack.enter_context(mock.patch.dict(vars(module), {node.target: fake}))
+            stack.enter_context(host_weights_as_recorded(module))
+            yield real_by_fake
 
     return replaced(
         upstream("dynamo.lowering.passes.complex_decomposition_adapter"), "_offloaded_constants_on_device", lent
     )
+
+
+def legacy_complex_pass_faked() -> AbstractContextManager[None]:
+    """It records the halves of a complex constant on the host, and calls `.to("cuda")` outside the fake mode."""
+    rewriter = original(upstream("dynamo.lowering.passes.complex_graph_rewrite"), "ComplexGraphRewriter")
+    propagate = original(rewriter, "propagate_metadata")
+
+    def propagate_metadata(self: Any, mode: Any = None) -> None:
+        for node in self.gm.graph.find_nodes(op="get_attr"):
+            if node.target.endswith("_unpacked_complex") and (device := nodes.cuda_device(self.gm)):
+                nodes.value(node).fake_device = device
+        with mode or nullcontext():
+            propagate(self, mode)
+
+    return replaced(rewriter, "propagate_metadata", propagate_metadata)
 
 
 def attention_strides_as_recorded(module: GraphModule) -> AbstractContextManager[None]:

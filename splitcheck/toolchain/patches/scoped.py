@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-
 from splitcheck.toolchain.upstream import converter_registry, moved
 
 _INHERITED = object()
