@@ -42,6 +42,7 @@ def read(tmp_path, monkeypatch):
         CLEAN.replace("\n", "\r\n"),
         *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")),
         CLEAN.replace("_", "-"),
+        CLEAN.replace(" ", "\xa0"),
         CLEAN.replace("-math", "_math")
         .replace("defaults", "Defaults")
         .replace("max_engines", "MAX_ENGINES")

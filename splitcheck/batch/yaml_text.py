@@ -45,7 +45,7 @@ def read_yaml(path: Path) -> Document:
         raise UsageError(f"{path} is over {MAX_BYTES:,} bytes, too large for a config. List the models with globs.")
     document = Document()
     try:
-        text = _decode(raw)
+        text = _decode(raw).replace("\xa0", " ")  # pasted from a web page
         _check_depth(text)
         roots = [root for root in yaml.compose_all(text, yaml.SafeLoader) if root.value]
         if len(roots) > 1:
