@@ -43,7 +43,7 @@ def test_exit_codes(arguments, code, folder):
     done = run(arguments, folder)
     assert done.returncode == code
     assert "Traceback" not in done.stderr
-    assert code > 1 or done.stderr == ""  # nothing from upstream leaks
+    assert code > 1 or all(line.startswith("[0/1]") for line in done.stderr.splitlines())  # progress, and no warnings
 
 
 @pytest.mark.parametrize("arguments", ["--help", "audit --help", "--version", "explain rank", "batch typo.yaml"])

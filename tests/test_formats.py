@@ -97,7 +97,7 @@ def test_text_stays_text_in_a_self_contained_page(hostile):
     assert not page.names & {"script", "link", "img", "a"}
     assert not page.attributes & {"src", "href"}
     assert "<script>x</script>" in page.text
-    assert "float32[1, 3, 20, 26], 6.2 kB" in page.text  # a tensor that crosses a cut
+    assert "float32[1, 3, 20, 26]6.2 kB" in page.text  # a tensor that crosses a cut
 
 
 def test_junit_is_valid_and_its_names_are_unique(hostile):

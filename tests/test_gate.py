@@ -70,7 +70,7 @@ def test_a_waiver_that_matches_nothing_is_reported(pt2, cli):
         pt2("many_cuts"),
         *BLOCK_1,
         "--deny",
-        "no-converter",
+        "rank,no-converter",
         "--waive",
         "aten.lgamma=no kernel yet",
         "--waive",

@@ -176,7 +176,9 @@ BAD_FILES = {
     "git lfs pull": lambda pt2, folder: b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
     "torch.save checkpoint": lambda pt2, folder: torch_saved({"weight": torch.ones(2)}),
     "checkpoint": lambda pt2, folder: torch_saved({"weight": torch.ones(2)}, _use_new_zipfile_serialization=False),
-    "TorchScript": lambda pt2, folder: torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save_to_buffer(),
+    "TorchScript": lambda pt2, folder: zipped(
+        folder, dict.fromkeys(["data.pkl", "constants.pkl", "code/__torch__.py"], b"")
+    ),
     "ONNX": lambda pt2, folder: onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [])).SerializeToString(),
     "AOTInductor": lambda pt2, folder: zipped(
         folder, {"archive_format": b"pt2", "data/aotinductor/model/model.so": b"\x7fELF"}

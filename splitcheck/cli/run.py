@@ -27,6 +27,7 @@ def options(
     compile: Compile, gating: Gating, values: Values | None = None, limits: Mapping[str, Any] = {}, **others: Any
 ) -> Options:
     gate = {name: value for name, value in vars(gating).items() if name in Limits.model_fields} | dict(limits)
+    gate |= {name: ",".join(gate[name]).split(",") for name in ("deny", "deny_ops") if gate[name]}
     waivers = [
         {"op" if "." in what else "reason": what, "note": note}
         for what, note in _pairs(gating.waive, "--waive", "WHAT=NOTE").items()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx
 
 from splitcheck.resize.libraries import Convention
@@ -34,7 +35,7 @@ class OnnxResize:
         scales = self.scales or tuple(axis.size_out / axis.size_in for axis in axes)
         rows, columns = (_sampling(axis, scale, given) for axis, scale in zip(axes, scales, strict=True))
         kernel = Filter(MODES[given["mode"]], given["cubic_coeff_a"], "cut" if given["exclude_outside"] else "repeat")
-        return Convention(self.name, kernel, rows, columns) if rows and columns else None
+        return Convention(self.name, kernel, rows, columns, np.float32) if rows and columns else None
 
 
 def _sampling(axis: Axis, scale: float, given: dict[str, Any]) -> Sampling | None:

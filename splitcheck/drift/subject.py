@@ -37,7 +37,7 @@ class Subject:
         if call.antialias:
             self._add(FLOAT32_WEIGHTS, lambda image: resample(image, *(cuda_taps(axis, call.mode) for axis in axes)))
         else:
-            self._add(FLOAT32_WEIGHTS, lambda image: self.convention.apply(image, np.float32))
+            self._add(FLOAT32_WEIGHTS, replace(self.convention, precision=np.float32).apply)
         for name, ways in libraries.libraries(axes, call.mode).items():
             self.methods[name] = ways[0].apply
             self.against[name] = replace(

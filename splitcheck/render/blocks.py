@@ -23,6 +23,11 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Footer(Line):
+    """A line that is set apart from what comes before."""
+
+
+@dataclass(frozen=True)
 class Item:
     title: Line
     details: tuple[Line, ...] = ()
@@ -66,6 +71,10 @@ class Table:
 
     headers: tuple[str, ...]
     rows: tuple[tuple[str | Strip, ...], ...]
+
+    @property
+    def has_strips(self) -> bool:
+        return any(isinstance(row[-1], Strip) for row in self.rows)
 
 
 @dataclass(frozen=True)

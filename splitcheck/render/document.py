@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from splitcheck.render import drift_blocks, engine_blocks, fix_blocks, gate_blocks, partition_blocks
-from splitcheck.render.blocks import Block, Heading, Line, Table
+from splitcheck.render.blocks import Block, Footer, Heading, Line, Table
 from splitcheck.report import ModelReport, Report
 
 
@@ -31,7 +31,7 @@ def summary(report: Report) -> Iterator[Block]:
 def footer(report: Report) -> Iterator[Block]:
     yield from (Line(text, "warn") for text in gate_blocks.unused_waivers(report))
     shard = f"; shard {report.shard.index} of {report.shard.count}" if report.shard else ""
-    yield Line(f"{report.toolchain}{shard}", "quiet")
+    yield Footer(f"{report.toolchain}{shard}", "quiet")
 
 
 def model_blocks(model: ModelReport) -> Iterator[Block]:

@@ -2,7 +2,7 @@ import itertools
 import re
 from collections.abc import Iterable
 
-from splitcheck.render.blocks import Block, Heading, Items, Line, Strip, Table
+from splitcheck.render.blocks import STRIP_KEY, Block, Heading, Items, Line, Strip, Table
 from splitcheck.render.document import document, footer, summary
 from splitcheck.report import Report
 from splitcheck.wording import printable
@@ -41,7 +41,7 @@ def _draw(block: Block) -> str:
                 rule,
                 *(map(_cell, row) for row in block.rows),
             ]
-            return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+            return "\n".join(f"| {' | '.join(row)} |" for row in rows) + f"\n\n{STRIP_KEY}" * block.has_strips
     return ""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from splitcheck import wording
 from splitcheck.reasons import CATALOGUE
-from splitcheck.render.blocks import STRIP_KEY, Block, Flow, Heading, Item, Items, Line, Strip, Table
+from splitcheck.render.blocks import Block, Flow, Heading, Item, Items, Line, Strip, Table
 from splitcheck.render.causes import Cause, causes
 from splitcheck.report import Advice, Counts, ModelReport, Result, Source
 
@@ -13,9 +13,8 @@ def blocks(model: ModelReport) -> Iterator[Block]:
     yield Table(
         ("policy", ">engines", ">PyTorch", ">in engines", ">crossing", "segments"), tuple(map(_row, model.results))
     )
-    yield Line(STRIP_KEY, "quiet")
     if emulated := [result for result in model.results if result.emulated]:
-        yield Line(f"* {_emulation(emulated[0])} To get it, compile inside", "warn")
+        yield Line(f"* {_emulation(emulated[0])} To get the emulated result, compile inside", "warn")
         yield Line(_scope(emulated[0]), code=True)
     for result in model.results:
         yield Flow(result.policy + " (emulated)" * result.emulated, result.segments)
@@ -37,7 +36,7 @@ def blocks(model: ModelReport) -> Iterator[Block]:
 
 
 def emulation(result: Result) -> str:
-    return f"{_emulation(result)} To get it, compile inside `{_scope(result)}`"
+    return f"{_emulation(result)} To get the emulated result, compile inside `{_scope(result)}`"
 
 
 def _emulation(result: Result) -> str:

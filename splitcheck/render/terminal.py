@@ -7,7 +7,7 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from splitcheck.render.blocks import Block, Heading, Items, Line, Strip, Table
+from splitcheck.render.blocks import STRIP_KEY, Block, Footer, Heading, Items, Line, Strip, Table
 from splitcheck.render.document import document
 from splitcheck.report import Report
 from splitcheck.wording import printable
@@ -45,7 +45,7 @@ def render_blocks(blocks: Iterable[Block], width: int = 80, colour: bool = False
             follows_on = isinstance(previous, Heading) or (
                 isinstance(block, Line) and isinstance(previous, Line | Table)
             )
-            if previous and (isinstance(block, Heading) or not follows_on):
+            if previous and (isinstance(block, Heading | Footer) or not follows_on):
                 console.print()
             console.print(*parts)
             previous = block
@@ -66,7 +66,7 @@ def _draw(block: Block, width: int) -> list[RenderableType]:
                 for index, line in enumerate((item.title, *item.details))
             ]
         case Table():
-            return [_table(block, width)]
+            return [_table(block, width), *[Text(STRIP_KEY, "dim")] * block.has_strips]
     return []
 
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from splitcheck.resize.weights import (
     Array,
     Axis,
@@ -25,38 +27,37 @@ class Convention:
     kernel: Filter
     rows: Sampling
     columns: Sampling
+    precision: type = np.float64
+    """What pixel positions are computed in."""
 
-    def apply(self, image: Array, precision: type = float) -> Array:
-        return resample(image, taps(self.rows, self.kernel, precision), taps(self.columns, self.kernel, precision))
+    def apply(self, image: Array) -> Array:
+        return resample(image, *(taps(each, self.kernel, self.precision) for each in (self.rows, self.columns)))
 
 
 def pytorch(axes: tuple[Axis, Axis], mode: Mode, antialias: bool) -> Convention:
     call = f'F.interpolate(x, ({axes[0].size_out}, {axes[1].size_out}), mode="{mode}", antialias={antialias})'
-    return Convention(call, pytorch_filter(mode, antialias), *(pytorch_sampling(axis, antialias) for axis in axes))
+    rows, columns = (pytorch_sampling(axis, antialias) for axis in axes)
+    return Convention(call, pytorch_filter(mode, antialias), rows, columns)
 
 
 def libraries(axes: tuple[Axis, Axis], mode: Mode) -> dict[str, list[Convention]]:
     """Each library's ways to do a resize of these sizes, on float data. The first is what it does by default."""
     height, width = (axis.size_out for axis in axes)
 
-    def way(call: str, antialias: bool, kernel: Filter | None = None) -> Convention:
-        return Convention(call, kernel or Filter(mode), *(pytorch_sampling(axis, antialias) for axis in _plain(axes)))
+    def way(call: str, antialias: bool, precision: type, kernel: Filter | None = None) -> Convention:
+        rows, columns = (pytorch_sampling(axis, antialias) for axis in _plain(axes))
+        return Convention(call, kernel or Filter(mode), rows, columns, precision)
 
     jax, tensorflow = f'jax.image.resize(x, shape, "{mode}"', f'tf.image.resize(x, ({height}, {width}), "{mode}"'
+    opencv = f"cv2.resize(x, ({width}, {height}), interpolation=cv2.INTER_{mode[2:].upper()})"
     return {
-        "pillow": [way(f"image.resize(({width}, {height}), Image.{mode.upper()})", True)],
-        "jax": [way(f"{jax})", True), way(f"{jax}, antialias=False)", False)],
+        "pillow": [way(f"image.resize(({width}, {height}), Image.{mode.upper()})", True, np.float64)],
+        "jax": [way(f"{jax})", True, np.float32), way(f"{jax}, antialias=False)", False, np.float32)],
         "tensorflow": [
-            way(f"{tensorflow})", False, Filter(mode, table=1024 if mode == "bicubic" else None)),
-            way(f"{tensorflow}, antialias=True)", True),
+            way(f"{tensorflow})", False, np.float32, Filter(mode, table=1024 if mode == "bicubic" else None)),
+            way(f"{tensorflow}, antialias=True)", True, np.float32),
         ],
-        "opencv": [
-            way(
-                f"cv2.resize(x, ({width}, {height}), interpolation=cv2.INTER_{mode[2:].upper()})",
-                False,
-                pytorch_filter(mode, False),
-            )
-        ],
+        "opencv": [way(opencv, False, np.float64, pytorch_filter(mode, False))],
     }
 
 

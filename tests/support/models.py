@@ -161,6 +161,7 @@ MODELS = {
         f"attention_{name}": functools.partial(attention, getattr(torch, name))
         for name in ("float16", "bfloat16", "float32")
     },
+    "filled": lambda: export(lambda x: torch.empty_like(x).copy_(x.sin()) + 1, torch.rand(4)),
     "rotary": lambda: module(Rotary(), torch.rand(5, 8)),
     "cache": lambda: module(Cache(), torch.rand(1, 2, 1, 4), torch.tensor([3])),
     "tied": lambda: module(Tied(), torch.tensor([1, 2])),

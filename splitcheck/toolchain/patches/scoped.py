@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from splitcheck.toolchain.upstream import converter_registry, moved
@@ -34,12 +34,18 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 @contextmanager
 def replaced_everywhere(home: Any, name: str, value: Any) -> Iterator[None]:
     """Replace it in its home module, and in every module of Torch-TensorRT that imported it by name."""
-    current = original(home, name)
-    with ExitStack() as stack:
+
+    def swap(old: Any, new: Any) -> None:
         for module_name, module in list(sys.modules.items()):
-            if module_name.startswith("torch_tensorrt") and vars(module).get(name) is current:
-                stack.enter_context(replaced(module, name, value))
+            if module_name.startswith("torch_tensorrt") and getattr(module, "__dict__", {}).get(name) is old:
+                setattr(module, name, new)
+
+    current = original(home, name)
+    swap(current, value)
+    try:
         yield
+    finally:
+        swap(value, current)  # a second search, for modules that were first imported during the block
 
 
 @contextmanager

@@ -1,0 +1,96 @@
+"""What the README, the docs and the samples show is true."""
+
+import dataclasses
+import json
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from splitcheck import report
+from splitcheck.batch.config import read_config
+from splitcheck.batch.options import Options
+from splitcheck.gate.limits import Limits
+from splitcheck.toolchain import machine
+
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text("utf-8")
+COMMANDS = re.findall(
+    r"^(?:pip install \S+ && )?splitcheck ([^#\n]*)",
+    "".join(re.findall(r"```sh\n(.*?)```", README, re.DOTALL)),
+    re.MULTILINE,
+)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture
+def checkout(cli):
+    for folder in ("examples", "configs"):
+        shutil.copytree(ROOT / folder, folder)
+    return cli
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_readmes_commands(command, checkout):
+    needs_gpu = command.startswith("time") and machine.missing_to_run_engines()
+    assert checkout(*shlex.split(command)).code == (3 if needs_gpu else 0)
+
+
+def test_the_readmes_output_is_real(checkout):
+    shown = re.search(r"```text\n(.*?)```", README, re.DOTALL)[1]
+    real = checkout(*shlex.split(COMMANDS[0])).out
+    assert all(part in real for part in shown.split("…\n"))
+
+
+@pytest.mark.parametrize("name", ["strict", "baseline", "fleet"])
+def test_the_sample_configs_pass(name, checkout):
+    run = checkout("batch", f"configs/{name}.yaml")
+    assert (run.code, "Gate: passed" in run.out, "matches nothing" in run.out) == (0, True, False)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
+def test_the_schema_takes_the_samples_and_refuses_a_typo(path):
+    schema, data = json.loads((ROOT / "configs/schema.json").read_text()), yaml.safe_load(path.read_text())
+    jsonschema.validate(data, schema)
+    assert read_config(path, {})
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(data | {"defaults": {"gate": {"max_engine": 1}}}, schema)
+
+
+def test_generated_files_are_current():
+    generated = runpy.run_path(ROOT / "docs/generate.py")["GENERATED"]
+    assert (ROOT / "docs/reasons.md").read_text("utf-8") == generated[ROOT / "docs/reasons.md"]
+    stored, made = (
+        json.loads(text)["$defs"]
+        for text in ((ROOT / "configs/schema.json").read_text(), generated[ROOT / "configs/schema.json"])
+    )
+    assert {name: list(each["properties"]) for name, each in stored.items()} == {
+        name: list(each["properties"]) for name, each in made.items()
+    }
+
+
+def test_every_config_key_and_report_key_is_documented():
+    gate, format_ = ((ROOT / "docs" / name).read_text("utf-8") for name in ("gate.md", "report.md"))
+    assert [key for key in (*Options.model_fields, *Limits.model_fields) if f"`{key}`" not in gate] == []
+    keys = {
+        field.name
+        for each in vars(report).values()
+        if dataclasses.is_dataclass(each)
+        for field in dataclasses.fields(each)
+    }
+    assert [key for key in keys if f"`{key}`" not in format_] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_examples_hold_no_absolute_path():
+    assert [path.name for path in ROOT.glob("examples/*.pt2") if b'File \\"/' in path.read_bytes()] == []
