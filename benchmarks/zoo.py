@@ -122,7 +122,7 @@ def gpt2() -> ExportedProgram:
 
 
 class LlamaLayer(nn.Module):
-    """Grouped-query attention with complex rotary embeddings, and a KV cache that each step writes to."""
+    """Grouped-query attention with rotary embeddings, and a KV cache that each step writes to."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -131,10 +131,10 @@ class LlamaLayer(nn.Module):
         self.up, self.down = nn.Linear(256, 1376, bias=False), nn.Linear(688, 256, bias=False)
         self.register_buffer("keys", torch.zeros(1, 2, 128, 32))
         self.register_buffer("values", torch.zeros(1, 2, 128, 32))
-        self.register_buffer("turns", torch.polar(torch.ones(128, 16), torch.rand(128, 16)))
+        self.register_buffer("angles", torch.rand(128, 16).repeat(1, 2))
 
     def rotate(self, x: torch.Tensor, at: torch.Tensor) -> torch.Tensor:
-        return torch.view_as_real(torch.view_as_complex(x.reshape(1, -1, 1, 16, 2)) * self.turns[at]).flatten(3)
+        return x * self.angles[at].cos() + torch.cat([-x[..., 16:], x[..., :16]], -1) * self.angles[at].sin()
 
     def forward(self, x: torch.Tensor, at: torch.Tensor) -> torch.Tensor:
         query, key, value = self.qkv(self.norms[0](x)).view(1, 1, 12, 32).transpose(1, 2).split([8, 2, 2], 1)

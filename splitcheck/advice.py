@@ -89,11 +89,8 @@ class _Trials:
         before, after = (Counter(map(nodes.op_name, each.ops(engine=False))) for each in (self.base, plan))
         kept = _FIX in levers or set(self.base.ops(engine=True)) <= set(plan.ops(engine=True))
         gain = (self.base.counts.cuts - plan.counts.cuts, before.total() - after.total())
-        return (
-            gain
-            if kept and after <= before and gain > (0, 0) and plan.compile_error in (None, self.base.compile_error)
-            else None
-        )
+        compiles = plan.compile_error in (None, self.base.compile_error)
+        return gain if kept and compiles and after <= before and gain > (0, 0) else None
 
     def fewest(self, levers: Levers) -> Levers:
         """Drop each step that the gain does not need, the last first, and take the milder policy where it serves."""

@@ -81,6 +81,10 @@ def cuda_device(module: GraphModule) -> torch.device | None:
     return next((each.device for each in map(value, module.graph.nodes) if getattr(each, "is_cuda", False)), None)
 
 
+def changes_device(cast: Node) -> bool:
+    return bool(value(cast).device != value(cast.args[0]).device)
+
+
 def source(node: Node) -> Source | None:
     """The innermost frame in the user's own code; failing that, in a library; failing that, in torch."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")

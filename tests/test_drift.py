@@ -69,6 +69,17 @@ def test_the_report_calls_it_a_simulation_and_draws_heat_maps(pt2, cli):
     assert "no bilinear or bicubic resize" in cli("drift", pt2("whole")).words
 
 
+def test_a_resize_whose_size_depends_on_the_data_is_skipped_with_a_note(cli):
+    def body(x, size):
+        side = size.item()
+        torch._check(side > 1)
+        return F.interpolate(x, (side, side), mode="bilinear")
+
+    torch.export.save(export(body, torch.rand(1, 1, 4, 4), torch.tensor(6)), "model.pt2")
+    model = cli("drift", "model.pt2", *JSON).model
+    assert (model["resizes"], "depends on the data" in model["notes"][0]) == ([], True)
+
+
 def onnx_model(size_in, *outs, opset=19, **attributes):
     names = [f"t{index}" for index in range(len(outs) + 1)]
     nodes = [

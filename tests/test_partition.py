@@ -1,5 +1,7 @@
 """The audit against Torch-TensorRT's own compile()."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torchvision
@@ -8,8 +10,10 @@ from torchvision.transforms import v2
 
 import splitcheck
 from splitcheck.report import Counts
+from splitcheck.toolchain.patches import complex_passes, no_gpu
 from splitcheck.toolchain.upstream import converter_registry, converter_utils, upstream
-from tests.support.models import MODELS, export, module, pixels
+from tests.support.archives import labelled_cuda
+from tests.support.models import MODELS, RotaryDecoder, export, module, pixels
 from tests.support.reference import audited_partition, compiled_partition
 
 RULED = ["thumbnailer", "six_taps", "seven_taps", "bicubic", "from_int8", "uint8_sum", "cast_in_branch"]
@@ -27,7 +31,8 @@ def test_stock_matches_compile(name, pt2, audited):
         with pytest.raises(ValueError, match="<class 'str'>"):
             compiled_partition(pt2(name))
         return
-    assert audited_partition(audited(name).models[0].results[0]) == compiled_partition(pt2(name), min_block_size=1)
+    with no_gpu.folding_on_host() if name == "filled" else nullcontext():  # empty_like is lowered onto the GPU
+        assert audited_partition(audited(name).models[0].results[0]) == compiled_partition(pt2(name), min_block_size=1)
 
 
 @pytest.mark.parametrize("name", RULED)
@@ -85,6 +90,37 @@ def test_a_cache_write_outside_an_engine_is_a_compile_error(pt2, audited):
     assert "KV cache" in only(splitcheck.audit(pt2("cache"), "stock", min_block_size=50)).compile_error
     with pytest.raises(RuntimeError, match="KV-cache"):
         compiled_partition(pt2("cache"), min_block_size=50)
+
+
+@pytest.fixture
+def decoder(tmp_path):
+    program = module(RotaryDecoder(), torch.rand(5, 8), torch.rand(1, 2, 1, 4), torch.tensor([3]))
+    torch.export.save(program, cpu := tmp_path / "cpu.pt2")
+    return cpu, labelled_cuda(cpu, tmp_path / "cuda.pt2")
+
+
+def test_a_cache_that_the_complex_pass_renames_is_a_compile_error(decoder):
+    cpu, cuda = decoder
+    on_cpu, on_cuda = (only(splitcheck.audit(path, "stock", min_block_size=1)) for path in (cpu, cuda))
+    assert "renames the KV cache" in on_cpu.compile_error == on_cuda.compile_error
+    assert "export on the GPU" in on_cpu.fallbacks[0].reasons[0].message
+    assert on_cuda.counts == Counts(1, 0)
+    with pytest.raises(RuntimeError, match="KV-cache"):
+        compiled_partition(cpu, min_block_size=1)
+    legacy = only(splitcheck.audit(cpu, "stock", min_block_size=1, settings={"use_complex_decomposition": False}))
+    assert legacy.compile_error is None
+    assert audited_partition(legacy) == compiled_partition(cpu, min_block_size=1, use_complex_decomposition=False)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_a_complex_pass_that_fails_for_want_of_a_gpu_is_not_passed_over(tmp_path, monkeypatch):
+    program = export(lambda x: torch.view_as_complex(x + torch.rand(4, 2)).square().real, torch.rand(4, 2))
+    torch.export.save(program, cpu := tmp_path / "cpu.pt2")
+    cuda = labelled_cuda(cpu, tmp_path / "cuda.pt2")
+    assert only(splitcheck.audit(cuda, "stock")).counts == only(splitcheck.audit(cpu, "stock")).counts
+    monkeypatch.setattr(complex_passes, "detect_fake_mode", lambda _: None)
+    with pytest.raises(splitcheck.SplitcheckError, match="needs a GPU"):
+        splitcheck.audit(cuda)
 
 
 def test_figures_of_a_split(audited):

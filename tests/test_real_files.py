@@ -41,7 +41,7 @@ def test_transformer_parts_are_one_engine(name, audited):
 
 
 def test_the_legacy_complex_pass_on_a_cuda_export(pt2, tmp_path):
-    paths = (pt2("rotary"), archives.labelled_cuda(pt2("rotary"), tmp_path / "twin.pt2"))
+    paths = (pt2("rotary"), archives.labelled_cuda(pt2("rotary"), tmp_path / "twin.pt2", index=1))
     cpu, cuda = (splitcheck.audit(path, "stock", settings={"use_complex_decomposition": False}) for path in paths)
     assert summary(cpu) == summary(cuda)
 

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import inspect
 
 import pytest
@@ -83,6 +84,11 @@ def test_an_excluded_layer_is_traced_to_the_users_line_not_torchs(settings, pt2)
     )
     assert ([each.code for each in fallback.reasons], fallback.module) == (["excluded"], "conv")
     assert "self.conv(" in fallback.source.text
+
+
+def test_a_fallback_at_the_end_of_a_long_chain():
+    program = export(lambda x: functools.reduce(lambda value, _: value.sin(), range(600), x).lgamma(), torch.rand(2))
+    assert [each.code for each in reasons(splitcheck.audit(program, "stock"))] == ["no-converter"]
 
 
 def test_data_dependent(pt2):

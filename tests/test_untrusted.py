@@ -98,17 +98,18 @@ def test_code_in_an_input_is_refused(change, pt2, marker):
     assert not marker.exists()
 
 
-def test_an_operator_that_touches_files_is_refused(marker):
+@pytest.mark.parametrize("filename", [{"as_string": "marker"}, {"as_tensor": {"name": "inputs_0"}}])
+def test_an_operator_that_touches_files_is_refused(filename, marker):
     torch.export.save(export(lambda x: x + torch.ones(4), torch.rand(4)), "plain.pt2")
 
     def reads_a_file(document):
-        given = {"filename": {"as_string": "marker"}, "shared": {"as_bool": True}, "size": {"as_int": 4}}
+        given = {"filename": filename, "shared": {"as_bool": True}, "size": {"as_int": 4}}
         document["graph_module"]["graph"]["nodes"][0].update(
             target="torch.ops.aten.from_file.default",
             inputs=[{"name": name, "arg": arg, "kind": 1} for name, arg in given.items()],
         )
 
-    with pytest.raises(splitcheck.SplitcheckError, match="from_file"):
+    with pytest.raises(splitcheck.SplitcheckError, match=r"from_file.*allow-list"):
         splitcheck.audit(archives.edited("plain.pt2", Path("hostile.pt2"), reads_a_file))
     assert not marker.exists()
 

@@ -47,7 +47,7 @@ def check_operators(program: schema.ExportedProgram) -> dict[str, list[Call]]:
         if not _is_available(node.target, program):
             missing.setdefault(node.target, []).append((node, graph))
         for given in node.inputs:
-            _check_argument(node.target, given.name, given.arg, program)
+            _check_argument(node.target, given.arg, program)
     return missing
 
 
@@ -59,26 +59,24 @@ def _calls(graph: schema.Graph) -> Iterator[Call]:
                 yield from _calls(given.arg.as_graph.graph)
 
 
-def _check_argument(target: str, name: str, argument: schema.Argument, program: schema.ExportedProgram) -> None:
+def _check_argument(target: str, argument: schema.Argument, program: schema.ExportedProgram) -> None:
     kind = str(argument.type)
-    if kind == "as_operator":
-        inner = argument.as_operator
-        if not _is_available(inner, program):
-            raise SplitcheckError(f"{inner} is not registered here. Load the module that defines it with --import.")
-        if inner.split(".")[2:3] == ["aten"] and any(_takes_refused_string(inner)):
-            raise limits.unsafe("the operator", inner)
-    elif kind in ("as_string", "as_strings") and target.startswith("torch.ops.aten."):
-        if not _STRING_ARGUMENTS.fullmatch(name):
-            raise limits.unsafe("the operator", target)
-    elif kind == "as_string_to_argument":
-        for each in argument.as_string_to_argument.values():
-            if each.type in ("as_graph", "as_operator", "as_string_to_argument"):
-                raise limits.unsafe("a nested argument of", target)
+    if kind == "as_operator" and not _is_available(argument.as_operator, program):
+        raise SplitcheckError(
+            f"{argument.as_operator} is not registered here. Load the module that defines it with --import."
+        )
+    for each in argument.as_string_to_argument.values() if kind == "as_string_to_argument" else ():
+        if each.type in ("as_graph", "as_operator", "as_string_to_argument"):
+            raise limits.unsafe("a nested argument of", target)
 
 
-def _takes_refused_string(target: str) -> Iterator[bool]:
-    for argument in resolve(target)._schema.arguments:
-        yield "str" in str(argument.type) and not _STRING_ARGUMENTS.fullmatch(argument.name)
+@functools.cache
+def _takes_refused_string(operator: torch._ops.OpOverload) -> bool:
+    """Judged by the schema and not by the call, since a graph can compute a string."""
+    names = [argument.name for argument in operator._schema.arguments if "str" in str(argument.type)]
+    if operator.namespace == "aten":
+        return not all(map(_STRING_ARGUMENTS.fullmatch, names))
+    return any(re.search("file|path", name) for name in names)
 
 
 def _is_available(target: str, program: schema.ExportedProgram) -> bool:
@@ -102,7 +100,7 @@ def _is_available(target: str, program: schema.ExportedProgram) -> bool:
                 f"{program.torch_version[:30]}: install that version, or export the model again."
             ) from None
         return False
-    if not isinstance(found, torch._ops.OpOverload):
+    if not isinstance(found, torch._ops.OpOverload) or _takes_refused_string(found):
         raise limits.unsafe("the operator", target)
     return True
 

@@ -1,5 +1,6 @@
 """Worker processes, so that a crash, a hang or an out-of-memory kill costs one model and no more."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -49,7 +50,11 @@ def run_jobs(jobs: Sequence[Job], workers: int, timeout: float | None, watch: Wa
                 elif outcome is not None:
                     waiting.appendleft((worker.index, outcome))
                 watch(len(reports), f"{worker.job.path}: {worker.stage}")
-                if outcome is not None and not (waiting and worker.take(*waiting[0]) and waiting.popleft()):
+                if outcome is None:
+                    continue
+                if waiting and worker.can_take(waiting[0][1]):
+                    worker.take(*waiting.popleft())
+                else:
                     worker.stop()
                     busy.remove(worker)
     finally:
@@ -65,17 +70,17 @@ class _Worker:
         self._process = context.Process(target=serve, args=(theirs, job.verbose, threads))
         self._process.start()
         theirs.close()
-        self.job = job
         self.take(index, job)
 
-    def take(self, index: int, job: Job) -> bool:
-        """False where this process is gone, or has run other imports, whose converters would change the answer."""
-        if job.imports != self.job.imports or self.connection.closed:
-            return False
+    def can_take(self, job: Job) -> bool:
+        """Not after other imports, whose converters would change the answer."""
+        return job.imports == self.job.imports and not self.connection.closed
+
+    def take(self, index: int, job: Job) -> None:
         self.index, self.job, self.stage, self._building = index, job, "importing torch", False
         self._started: float | None = None
-        self.connection.send(job)
-        return True
+        with contextlib.suppress(ConnectionError):  # the process has died, which `poll` reports
+            self.connection.send(job)
 
     def poll(self, timeout: float | None) -> ModelReport | Job | None:
         """The report; or the job to run again, where an engine's build ended the process; or None while it works."""

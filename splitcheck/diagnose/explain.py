@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from splitcheck import nodes
 from splitcheck.diagnose.refusal import refusal
@@ -18,12 +18,14 @@ from splitcheck.toolchain.upstream import converter_registry, converter_utils, c
 class Explainer:
     """Use inside `Partitioner.judging`, with the settings that it yields."""
 
-    def __init__(self, policy: Policy, settings: Any) -> None:
+    def __init__(self, module: GraphModule, policy: Policy, settings: Any) -> None:
         self._settings = settings
         self._antialias = ANTIALIAS_SETTING[policy.antialias] if policy.antialias else self._stock_antialias()
         self._checks = upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport
         self._target = upstream("dynamo.utils").to_torch_device(settings.device)
         self._off_target: dict[Node, bool] = {}
+        for node in nodes.walk(module):  # in order: asked about a late node first, the check recurses too deep
+            self._checks._is_explicit_non_target_region(node, self._target, self._off_target)
 
     def reasons(self, node: Node) -> tuple[Reason, ...]:
         unknown = Reason("unknown", "none of the partitioner's known checks refuses this node")
@@ -37,7 +39,9 @@ class Explainer:
         found = [*self._partitioner_checks(node), *self._uint8(node)]
         entries = converters_for(node.target)
         if not entries:
-            return [*found, Reason("no-converter", f"no converter is registered for {nodes.op_name(node)}")]
+            op = nodes.op_name(node)
+            hint = ", a kernel that only a CPU export gets; export on the GPU" * ("_for_cpu" in op)
+            return [*found, Reason("no-converter", f"no converter is registered for {op}{hint}")]
         if self._settings.fallback_pytorch_plugin_ops:
             entries = [entry for entry in entries if not entry.requires_pytorch_plugin]
             if not entries:
@@ -65,11 +69,8 @@ class Explainer:
         if node.target in resize_rule.TARGETS:
             specific = resize_reasons(node, self._antialias, self._settings.truncate_double)
         elif node.target in (uint8_rule.CAST, uint8_rule.SELECT):
-            if any(reason.code.startswith("uint8") for reason in found):
+            if _moves(node) or any(reason.code.startswith("uint8") for reason in found):
                 return []  # the validator would only say the same
-            if nodes.value(node).device != nodes.value(node.args[0]).device:
-                devices = f"from {nodes.value(node.args[0]).device} to {nodes.value(node).device}"
-                return [] if found else [Reason("device-transfer", f"it copies a tensor {devices}")]
         else:
             specific = list(self._inside_branches(node))
         return specific or [Reason("converter-refused", refusal(entries, node, self._settings))]
@@ -86,7 +87,12 @@ class Explainer:
     def _partitioner_checks(self, node: Node) -> Iterator[Reason]:
         checks, settings = self._checks, self._settings
         touched = nodes.tensors(node, *node.all_input_nodes)
-        if checks._is_explicit_non_target_region(node, self._target, self._off_target):
+        if _moves(node):
+            yield Reason(
+                "device-transfer",
+                f"it copies a tensor from {nodes.value(node.args[0]).device} to {nodes.value(node).device}",
+            )
+        elif self._off_target[node]:
             device = next(iter(checks._tensor_devices(node)))
             yield Reason("device-transfer", f"its result is on {device}, and engines run on {self._target}")
         if checks._exceeds_max_tensor_rank(node):
@@ -115,10 +121,11 @@ class Explainer:
             yield Reason("uint8-math", "its result is uint8, which TensorRT cannot compute inside an engine")
         elif uint8_rule.is_cast(node):
             yield Reason("uint8-cast", f"it casts {nodes.dtype_name(nodes.dtype(node.args[0]))} to uint8")
-        elif nodes.value(node).device != nodes.value(node.args[0]).device:
-            devices = f"from {nodes.value(node.args[0]).device} to {nodes.value(node).device}"
-            yield Reason("device-transfer", f"it copies a tensor {devices}")
-        else:
+        elif not _moves(node):
             source = nodes.dtype_name(nodes.dtype(node.args[0]))
             note = ", which TensorRT takes as quantized data" if source == "int8" else ""
             yield Reason("uint8-cast-source", f"it casts to uint8 from {source}{note}")
+
+
+def _moves(node: Node) -> bool:
+    return node.target is uint8_rule.CAST and nodes.changes_device(node)

@@ -27,6 +27,7 @@ _PLAIN_WORDS = {
     r"^index_put_0d_mask_validator": "a mask with no dimensions cannot stand beside other indices",
     r"not args_bounds_check\(node.args, 3, False\)": "accumulate=True needs integer indices on the leading dimensions",
     r"^embedding_bag_validator.*len\(indices": "its indices must have one dimension",
+    r"^wrapper_wraps_plugin_op": "it wraps a custom operator that works in place and has no plugin converter",
     r"^histc_validator": "give it constant bins, min and max, with min below max",
     r"^grouped_mm_validator": "it needs offs, no bias, a 2-D input and a 3-D weight",
     r"^log1p_validator.*int8": "it takes no int8 input",

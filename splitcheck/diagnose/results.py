@@ -37,11 +37,13 @@ def result_of(partitioner: Partitioner, policy: Policy) -> Result:
 
 def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fallback]:
     left = plan.ops(engine=False)
+    if not left:
+        return []
     others = [other for other in NAMED.values() if other != policy and not plan.supported.issuperset(left)]
     supported_by = {other.name: partitioner.supported(Scenario(other)) for other in others}
     found: list[Fallback] = []
     with partitioner.judging(Scenario(policy)) as settings:
-        explainer = Explainer(policy, settings)
+        explainer = Explainer(partitioner.lowered.module, policy, settings)
         stranded = Reason(CASUALTY, f"supported, but its block has fewer than {settings.min_block_size} operators")
         for node in left:
             is_casualty = node in plan.supported and settings.min_block_size > 1

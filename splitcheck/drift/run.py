@@ -1,6 +1,7 @@
 """Finding a model's resizes, and reporting on each."""
 
 import functools
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.fx import Node
 from splitcheck import nodes
 from splitcheck.archive.load import Model
 from splitcheck.drift.pictures import MAX_PIXELS, pictures
-from splitcheck.drift.subject import Method, Subject, Subjects
+from splitcheck.drift.subject import Method, Subject
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.execution.compare import difference
 from splitcheck.execution.inputs import model_inputs
@@ -23,21 +24,18 @@ from splitcheck.resize.weights import Axis, tap_count
 def with_drift(report: ModelReport, model: Model, options: DriftOptions, inputs: InputOptions) -> ModelReport:
     @functools.cache
     def subject_of(call: nodes.ResizeCall, axes: tuple[Axis, Axis]) -> Subject:
+        if math.prod(max(axis.size_in, axis.size_out) for axis in axes) > MAX_PIXELS:
+            raise SplitcheckError(f"Cannot simulate a resize of over {MAX_PIXELS:,} pixels. Export a smaller size.")
         return Subject(call, axes, pictures(options.images, axes[0].size_in, axes[1].size_in, inputs.seed))
 
-    subjects: Subjects = {}
-    for node in nodes.walk(model.program.graph_module):
-        if call := nodes.resize_call(node):
-            if (
-                call.axes is None
-                or max(call.axes[0].size_in, call.axes[0].size_out) * max(call.axes[1].size_in, call.axes[1].size_out)
-                > MAX_PIXELS
-            ):
-                raise SplitcheckError(
-                    f"Cannot simulate the resize {node.name}: "
-                    f"its size depends on the data, or is over {MAX_PIXELS:,} pixels."
-                )
-            subjects[node] = subject_of(call, call.axes)
+    calls = {node: call for node in nodes.walk(model.program.graph_module) if (call := nodes.resize_call(node))}
+    subjects = {node: subject_of(call, call.axes) for node, call in calls.items() if call.axes}
+    skipped = (
+        f"The resize {node.name} is not compared: its size depends on the data."
+        for node in calls
+        if node not in subjects
+    )
+    report = replace(report, notes=(*report.notes, *skipped))
     methods = {node: dict(subject.methods) for node, subject in subjects.items()}
     against = {node: dict(subject.against) for node, subject in subjects.items()}
     if options.onnx:

@@ -19,11 +19,10 @@ def judge(
         return Gate(False, (Violation("audit", "the model could not be audited"),))
     results = [result for result in model.results if result.policy in covered]
     violations = [*_failures(model), *regressions]
-    for result in results if limits.is_set or model.settings.get("require_full_compilation") else ():
-        if result.compile_error:
-            violations.append(
-                Violation("compile", f"compile() raises: {result.compile_error}", result.policy, first_cause(result)[1])
-            )
+    must_compile = limits.is_set or model.settings.get("require_full_compilation")
+    for result in results:
+        if result.compile_error and (must_compile or result.builds is not None):
+            violations.append(Violation("compile", f"compile() raises: {result.compile_error}", result.policy))
     for result in results if limits.is_set else ():
         for check in (_counts, _denied, _timing):
             violations += check(result, limits)

@@ -12,7 +12,7 @@ def blocks(model: ModelReport) -> Iterator[Block]:
     if model.resizes is None:
         return
     if not model.resizes:
-        yield Line("The model has no bilinear or bicubic resize.")
+        yield Line("The model has no bilinear or bicubic resize of a known size.")
     for resize in model.resizes:
         yield from _resize(resize)
     if model.resizes:

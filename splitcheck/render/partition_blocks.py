@@ -31,7 +31,8 @@ def blocks(model: ModelReport) -> Iterator[Block]:
             tuple(Item(Line(titled(code, source), "warn"), (Line(text),)) for code, text, source in cautions), shown=3
         )
     if model.advice:
-        yield Heading(f"What to change, from {model.advice[0].policy}")
+        start = model.advice[0].policy
+        yield Heading(f"What to change, from {start}" + " (emulated)" * any(each.policy == start for each in emulated))
         yield Items(tuple(_advice(number, advice) for number, advice in enumerate(model.advice, 1)))
 
 

@@ -83,7 +83,7 @@ def _can_rewrite(node: Node) -> bool:
     if not _is_uint8(node) or node.target is aten.view.dtype:
         return False
     if packet in _CASTS:
-        return _stays_on_device(node) and nodes.dtype(node.args[0]) in (*CAST_SOURCES, torch.uint8)
+        return not nodes.changes_device(node) and nodes.dtype(node.args[0]) in (*CAST_SOURCES, torch.uint8)
     if packet in _WRAPPING | _IN_RANGE:
         operands = [nodes.dtype(each) for each in node.all_input_nodes]
         scalars_fit = all(
@@ -91,10 +91,6 @@ def _can_rewrite(node: Node) -> bool:
         )
         return scalars_fit and all(each == torch.uint8 for each in operands)
     return packet in _MOVES | _PICKS and all(nodes.dtype(each) == torch.uint8 for each in tree_leaves(node.args[0]))
-
-
-def _stays_on_device(cast: Node) -> bool:
-    return bool(nodes.value(cast).device == nodes.value(cast.args[0]).device)
 
 
 def _why_left(node: Node) -> str:
@@ -106,7 +102,7 @@ def _why_left(node: Node) -> str:
         )
     return (
         f"TensorRT lacks {nodes.dtype_name(nodes.dtype(node.args[0]))}"
-        if _stays_on_device(node)
+        if not nodes.changes_device(node)
         else "it changes device"
     )
 
@@ -168,7 +164,7 @@ def _read_twin(editor: Editor, user: Node, node: Node, twin: Node) -> None:
     packet = nodes.packet(user)
     if packet is aten._assert_tensor_metadata:
         user.graph.erase_node(user)
-    elif packet in _CASTS and user.args[0] is node and not _is_uint8(user) and _stays_on_device(user):
+    elif packet in _CASTS and user.args[0] is node and not _is_uint8(user) and not nodes.changes_device(user):
         # Through float32, which holds every byte: truncate_double takes no int32 source.
         source = (
             editor.call(user, aten._to_copy.default, twin, dtype=torch.float32)

@@ -1,28 +1,33 @@
 """What makes `compile()` raise after it has partitioned, in steps that an audit stops short of."""
 
+import itertools
 from collections.abc import Iterator
 from types import SimpleNamespace
 
 from torch.fx import GraphModule, Node
 
 from splitcheck import nodes
+from splitcheck.toolchain.lower import Lowered
 from splitcheck.toolchain.upstream import upstream
 
 _CACHE_WRITES = (nodes.aten.slice_scatter, nodes.aten.index_copy)
 
 
-def late_failure(module: GraphModule, in_engines: list[Node], in_pytorch: list[Node]) -> str | None:
-    return next(
-        (each for found in (_cache_writes(module, in_pytorch), _inputs(module), _types(in_engines)) for each in found),
-        None,
-    )
+def late_failure(lowered: Lowered, in_engines: list[Node]) -> str | None:
+    return next(itertools.chain(_cache_writes(lowered, in_engines), _inputs(lowered.module), _types(in_engines)), None)
 
 
-def _cache_writes(module: GraphModule, in_pytorch: list[Node]) -> Iterator[str]:
-    """Lowering drops the write-back of a KV cache, counting on an engine to do it."""
-    caches = module.meta.get("_predicted_kv_bindings", ())
-    for node in in_pytorch:
-        if nodes.packet(node) in _CACHE_WRITES and (name := node.all_input_nodes[0].name) in caches:
+def _cache_writes(lowered: Lowered, in_engines: list[Node]) -> Iterator[str]:
+    """compile() looks each KV cache up by name among the inputs that engines update in place."""
+    inputs = {node.name for node in lowered.module.graph.find_nodes(op="placeholder")}
+    written = {node.all_input_nodes[0].name for node in in_engines if nodes.packet(node) in _CACHE_WRITES}
+    for name in lowered.kv_caches:
+        if name not in inputs:
+            yield (
+                f"lowering renames the KV cache {name}, as it does in a model with complex tensors; "
+                "use real arithmetic, or try use_complex_decomposition=False"
+            )
+        elif name not in written:
             yield f"the write to the KV cache {name} runs in PyTorch, and must be inside an engine"
 
 

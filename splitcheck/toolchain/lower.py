@@ -14,8 +14,8 @@ from torch.fx import GraphModule
 from splitcheck import nodes
 from splitcheck.archive.operators import resolve
 from splitcheck.errors import SplitcheckError, UsageError, brief
-from splitcheck.toolchain.patches import no_gpu
-from splitcheck.toolchain.patches.capture import Captured, stopping_at
+from splitcheck.toolchain.patches import complex_passes, no_gpu
+from splitcheck.toolchain.patches.capture import Captured, stopping_at, watching
 from splitcheck.toolchain.settings import OPERATOR_LISTS
 from splitcheck.toolchain.upstream import upstream
 
@@ -25,17 +25,26 @@ class Lowered:
     module: GraphModule
     settings: Any
     """Torch-TensorRT's `CompilationSettings`."""
+    kv_caches: tuple[str, ...]
+    """Inputs whose write-back lowering has dropped, counting on an engine to update them in place."""
 
 
 def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     compiler = upstream("dynamo._compiler")
     keywords = compile_keywords(program, settings)
     try:
-        with no_gpu.lowering(program), stopping_at(compiler, "compile_module"):
+        with (
+            no_gpu.lowering(program),
+            complex_passes.complex_pass_on_host(),
+            complex_passes.legacy_complex_pass_faked(),
+            stopping_at(compiler, "compile_module"),
+            watching(compiler, "lift_mutated_buffers") as lifted,
+        ):
             compiler.compile(copy_program(program), arg_inputs=[], **keywords)
     except Captured as call:
         module, _inputs, _keyword_inputs, compilation_settings, *_ = call.args
-        return Lowered(module, compilation_settings)
+        ((unlowered, _buffers),) = lifted
+        return Lowered(module, compilation_settings, tuple(unlowered.meta.get("_predicted_kv_bindings", ())))
     except SplitcheckError:
         raise
     except Exception as error:

@@ -138,9 +138,7 @@ class Partitioner:
             raise SplitcheckError(
                 f"Torch-TensorRT's partitioner failed: {brief(error)}. Run with --verbose for the traceback."
             ) from error
-        return replace(
-            plan, compile_error=late_failure(self.lowered.module, plan.ops(engine=True), plan.ops(engine=False))
-        )
+        return replace(plan, compile_error=late_failure(self.lowered, plan.ops(engine=True)))
 
     def _blocks(self, settings: Any) -> tuple[Block, ...]:
         try:

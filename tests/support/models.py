@@ -100,6 +100,17 @@ class Cache(nn.Module):
         return self.keys.sum(2) + self.steps
 
 
+class RotaryDecoder(nn.Module):
+    """Complex tensors make lowering trace the whole graph again, attention and cache included."""
+
+    def __init__(self):
+        super().__init__()
+        self.rotary, self.cache, self.attention = Rotary(), Cache(), Attention()
+
+    def forward(self, x, key, at):
+        return self.attention(self.rotary(x).repeat(2, 1, 2)), self.cache(key, at)
+
+
 class Tied(nn.Module):
     def __init__(self):
         super().__init__()

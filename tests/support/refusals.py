@@ -36,7 +36,28 @@ EVEN = ({0: 2 * Dim("half", min=2, max=32)},)
 IMAGE, VOLUME, MASK = floats(1, 4, 9, 9), floats(1, 2, 5, 5, 5), floats(4, dtype=torch.bool)
 STATS = (floats(4), floats(4), floats(4), floats(4))
 
+HEADS = floats(1, 2, 4, 8, dtype=torch.float16)
+
+
+@torch.library.custom_op("refusals::in_place", mutates_args=("x",))
+def in_place(x: torch.Tensor) -> None:
+    x.zero_()
+
+
 REFUSALS = {
+    "custom_in_place": Refusal(lambda x: in_place(x) or x * 2, (floats(4),), "no plugin converter"),
+    "efficient_attention": Refusal(
+        lambda q: aten._scaled_dot_product_efficient_attention(q, q, q, None, True)[0], (HEADS,), "compute_log_sumexp"
+    ),
+    "flash_attention": Refusal(
+        lambda q: aten._scaled_dot_product_flash_attention(q, q, q, 0.0, False, True)[0], (HEADS,), "return_debug_mask"
+    ),
+    "cudnn_attention": Refusal(
+        lambda q: aten._scaled_dot_product_cudnn_attention(q, q, q, None, False, 0.0, False, True)[0],
+        (HEADS,),
+        "return_debug_mask",
+    ),
+    "split_evenly": Refusal(lambda x: x.split(x.shape[0] // 2)[0] * 2, (floats(8),), "static", EVEN),
     "split": Refusal(lambda x: x.split([1, x.shape[0] - 1])[1] * 2, (floats(8),), "static", ROWS),
     "max_indices": Refusal(lambda x: x.max(1), (IMAGE,), "first result"),
     "min_indices": Refusal(lambda x: x.min(1), (IMAGE,), "first result"),

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import torch
 from torch.fx import GraphModule
 
-from splitcheck.toolchain.patches.scoped import replaced
+from splitcheck.toolchain.patches.scoped import original, replaced
 from splitcheck.toolchain.upstream import converter_registry, upstream
 
 
@@ -20,6 +20,19 @@ def stopping_at(owner: Any, name: str) -> AbstractContextManager[None]:
         raise Captured(*args)
 
     return replaced(owner, name, stop)
+
+
+@contextmanager
+def watching(owner: Any, name: str) -> Iterator[list[Any]]:
+    """Yields a list that gets what each call returns."""
+    call, results = original(owner, name), []
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        results.append(call(*args, **kwargs))
+        return results[-1]
+
+    with replaced(owner, name, watched):
+        yield results
 
 
 class Engine(torch.nn.Module):

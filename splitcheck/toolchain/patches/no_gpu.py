@@ -4,9 +4,8 @@ The graph keeps its devices: relabelling them would hide real `.cpu()` steps and
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._inductor.constant_folding import ConstantFolder
@@ -17,9 +16,8 @@ from torch.utils._pytree import tree_map_only
 
 from splitcheck import nodes
 from splitcheck.toolchain.patches.scoped import original, replaced
-from splitcheck.toolchain.upstream import upstream
 
-_ATTENTION = nodes.aten.scaled_dot_product_attention.default
+ATTENTION = nodes.aten.scaled_dot_product_attention.default
 _HOST = torch.device("cpu")
 
 
@@ -30,10 +28,8 @@ def lowering(program: ExportedProgram) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(free_memory_unasked())
         stack.enter_context(weights_as_recorded((held.get(spec.target or ""), node) for spec, node in placeholders))
-        if not any(_storage(each) and each.is_cuda for each in held.values()):  # a live program may be on a GPU
+        if not any(storage(each) and each.is_cuda for each in held.values()):  # a live program may be on a GPU
             stack.enter_context(folding_on_host())
-        stack.enter_context(complex_pass_on_host())
-        stack.enter_context(legacy_complex_pass_faked())
         stack.enter_context(attention_strides_as_recorded(program.graph_module))
         yield
 
@@ -46,15 +42,15 @@ def free_memory_unasked() -> AbstractContextManager[None]:
 def weights_as_recorded(weights: Iterable[tuple[Any, Node]]) -> AbstractContextManager[None]:
     """Tracing makes a fake tensor of each weight, which must be on the device of the weight's node."""
     devices = {
-        _storage(real): nodes.value(node).device
+        storage(real): nodes.value(node).device
         for real, node in weights
-        if _storage(real) and isinstance(nodes.value(node), torch.Tensor) and nodes.value(node).device != real.device
+        if storage(real) and isinstance(nodes.value(node), torch.Tensor) and nodes.value(node).device != real.device
     }
     convert = original(FakeTensorConverter, "from_real_tensor")
 
     def from_real_tensor(self: Any, mode: Any, real: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         fake = convert(self, mode, real, *args, **kwargs)
-        if devices and (device := devices.get(_storage(real))):
+        if devices and (device := devices.get(storage(real))):
             fake.fake_device = device
         return fake
 
@@ -66,7 +62,7 @@ def host_weights_as_recorded(module: GraphModule) -> AbstractContextManager[None
     return weights_as_recorded((nodes.attribute(module, node), node) for node in attributes)
 
 
-def _storage(value: Any) -> int | None:
+def storage(value: Any) -> int | None:
     """Identifies a real tensor's memory, which its views and parameter wrappers share."""
     is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
     return value.untyped_storage()._cdata if is_plain else None
@@ -82,53 +78,17 @@ def folding_on_host() -> AbstractContextManager[None]:
     return replaced(ConstantFolder, "call_function", call_function)
 
 
-def complex_pass_on_host() -> AbstractContextManager[None]:
-    """The pass copies constants to the GPU to trace them. If that fails, it silently takes a legacy path."""
-
-    @contextmanager
-    def lent(module: GraphModule) -> Iterator[dict[int, torch.Tensor]]:
-        with ExitStack() as stack:
-            real_by_fake = {}
-            for node in module.graph.find_nodes(op="get_attr"):
-                real: Any = getattr(module, node.target, None)
-                fake = nodes.value(node)
-                if _storage(real) and isinstance(fake, FakeTensor) and real.device != fake.device:
-                    real_by_fake[id(fake)] = real
-                    stack.enter_context(mock.patch.dict(vars(module), {node.target: fake}))
-            stack.enter_context(host_weights_as_recorded(module))
-            yield real_by_fake
-
-    return replaced(
-        upstream("dynamo.lowering.passes.complex_decomposition_adapter"), "_offloaded_constants_on_device", lent
-    )
-
-
-def legacy_complex_pass_faked() -> AbstractContextManager[None]:
-    """It records the halves of a complex constant on the host, and calls `.to("cuda")` outside the fake mode."""
-    rewriter = original(upstream("dynamo.lowering.passes.complex_graph_rewrite"), "ComplexGraphRewriter")
-    propagate = original(rewriter, "propagate_metadata")
-
-    def propagate_metadata(self: Any, mode: Any = None) -> None:
-        for node in self.gm.graph.find_nodes(op="get_attr"):
-            if node.target.endswith("_unpacked_complex") and (device := nodes.cuda_device(self.gm)):
-                nodes.value(node).fake_device = device
-        with mode or nullcontext():
-            propagate(self, mode)
-
-    return replaced(rewriter, "propagate_metadata", propagate_metadata)
-
-
 def attention_strides_as_recorded(module: GraphModule) -> AbstractContextManager[None]:
     """The layout of attention's output depends on the kernel that the GPU picks, and later views rely on it."""
     recorded = {
         _layouts(map(nodes.value, node.args[:3])): nodes.value(node)
         for node in nodes.walk(module)
-        if node.target is _ATTENTION
+        if node.target is ATTENTION
     }
     dispatch = original(torch._subclasses.FakeTensorMode, "dispatch")
 
     def dispatch_attention(mode: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not _ATTENTION or not isinstance(args[0], FakeTensor) or args[0].device.type != "cuda":
+        if func is not ATTENTION or not isinstance(args[0], FakeTensor) or args[0].device.type != "cuda":
             return dispatch(mode, func, types, args, kwargs)
         query, _, values = args[:3]
         like = recorded.get(_layouts(args[:3]), query)

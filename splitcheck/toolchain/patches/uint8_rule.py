@@ -29,8 +29,7 @@ def is_cast(node: Node) -> bool:
     """A cast to uint8 that the rules take."""
     if node.target is not CAST or nodes.dtype(node) != torch.uint8:
         return False
-    source = nodes.value(node.args[0])
-    return source.dtype in CAST_SOURCES and source.device == nodes.value(node).device
+    return nodes.dtype(node.args[0]) in CAST_SOURCES and not nodes.changes_device(node)
 
 
 def toolchain_has_cast() -> bool:

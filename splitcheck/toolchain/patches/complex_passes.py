@@ -1,0 +1,98 @@
+"""The two passes that lower complex tensors, on a CUDA graph with no GPU."""
+
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx import GraphModule
+from torch.overrides import TorchFunctionMode
+
+from splitcheck import nodes
+from splitcheck.errors import SplitcheckError, brief
+from splitcheck.toolchain.patches.no_gpu import ATTENTION, host_weights_as_recorded, storage
+from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.upstream import upstream
+
+
+@contextmanager
+def complex_pass_on_host() -> Iterator[None]:
+    """The pass copies constants to the GPU to trace the graph again. It is lent fake ones.
+
+    If that fails it silently takes a legacy path, so a failure that a GPU would not have had is raised afterwards.
+    """
+    failures: list[Exception] = []
+
+    @contextmanager
+    def lent(module: GraphModule) -> Iterator[dict[int, torch.Tensor]]:
+        with ExitStack() as stack:
+            real_by_fake = {}
+            for node in module.graph.find_nodes(op="get_attr"):
+                real: Any = getattr(module, node.target, None)
+                fake = nodes.value(node)
+                if storage(real) and isinstance(fake, FakeTensor) and real.device != fake.device:
+                    real_by_fake[id(fake)] = real
+                    stack.enter_context(mock.patch.dict(vars(module), {node.target: fake}))
+            stack.enter_context(host_weights_as_recorded(module))
+            if nodes.cuda_device(module):  # outside the fake mode, a factory such as `ones` would run on the GPU
+                stack.enter_context(detect_fake_mode(list(map(nodes.value, module.graph.nodes))) or nullcontext())
+                if not torch.cuda.is_available():
+                    stack.enter_context(_attention_kept_whole())
+            try:
+                yield real_by_fake
+            except Exception as error:
+                if re.search("NVIDIA|CUDA|two devices", str(error)):
+                    failures.append(error)
+                raise
+
+    adapter = upstream("dynamo.lowering.passes.complex_decomposition_adapter")
+    try:
+        with replaced(adapter, "_offloaded_constants_on_device", lent):
+            yield
+    finally:
+        if failures:
+            raise SplitcheckError(
+                f"Lowering this model's complex tensors needs a GPU ({brief(failures[0])}). Audit a CPU export of it."
+            )
+
+
+@contextmanager
+def _attention_kept_whole() -> Iterator[None]:
+    """Tracing asks the GPU for a fused kernel. Each of those has a converter, and the plain arithmetic does not."""
+    keep = original(torch._export.utils, "_special_op_to_preserve_cia")
+    override = original(torch.export.exported_program, "_override_composite_implicit_decomp")
+    with override({ATTENTION: keep}), enable_python_dispatcher():
+        yield
+
+
+class _CudaMeans(TorchFunctionMode):
+    """Reads a bare "cuda" as the graph's GPU, as it would be on a host where that is the current device."""
+
+    def __init__(self, device: torch.device | None) -> None:
+        self._device = device
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(
+            *(self._device if isinstance(each, str) and each == "cuda" else each for each in args), **kwargs or {}
+        )
+
+
+def legacy_complex_pass_faked() -> AbstractContextManager[None]:
+    """It records the halves of a complex constant on the host, and calls `.to("cuda")` outside the fake mode."""
+    rewriter = original(upstream("dynamo.lowering.passes.complex_graph_rewrite"), "ComplexGraphRewriter")
+    propagate = original(rewriter, "propagate_metadata")
+
+    def propagate_metadata(self: Any, mode: Any = None) -> None:
+        device = nodes.cuda_device(self.gm)
+        for node in self.gm.graph.find_nodes(op="get_attr"):
+            if device and node.target.endswith("_unpacked_complex"):
+                nodes.value(node).fake_device = device
+        with mode or nullcontext(), _CudaMeans(device):
+            propagate(self, mode)
+
+    return replaced(rewriter, "propagate_metadata", propagate_metadata)
