@@ -9,6 +9,8 @@ from typing import Any, Literal
 from splitcheck.reasons import CASUALTY
 
 SCHEMA_VERSION = 1
+FLOAT64_WEIGHTS, FLOAT32_WEIGHTS = "tensorrt-float64-weights", "tensorrt-float32-weights"
+"""Keys of `Resize.against`."""
 
 
 @dataclass(frozen=True)

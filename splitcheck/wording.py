@@ -2,7 +2,7 @@
 
 import re
 
-from splitcheck.report import Counts
+from splitcheck.report import Counts, Result
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -19,6 +19,11 @@ def count(number: int, noun: str) -> str:
 def partition(counts: Counts) -> str:
     engines = count(counts.engines, "engine") if counts.engines else "no engine"
     return f"{engines} and {count(counts.torch_segments, 'PyTorch segment')}" if counts.torch_segments else engines
+
+
+def starred(result: Result) -> str:
+    """The policy's name, with a star where the result is emulated."""
+    return result.policy + "*" * result.emulated
 
 
 def size(nbytes: int | None) -> str:

@@ -3,7 +3,7 @@
 import difflib
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -11,6 +11,7 @@ from typer import Argument, Option
 import splitcheck
 from splitcheck.cli.flags import Compile, Formats, Gating, Output, Values, with_groups
 from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.jobs import AdviceDepth
 from splitcheck.wording import printable
 
 app = typer.Typer(
@@ -25,7 +26,7 @@ Capability = Annotated[
     str | None, Option(metavar="X.Y", help="The GPU to build for where there is none. The default is 8.9.")
 ]
 Advice = Annotated[
-    Literal["none", "quick", "deep"],
+    AdviceDepth,
     Option(help="How hard to look for remedies. deep also tries `fix`, which lowers again."),
 ]
 

@@ -33,13 +33,10 @@ def check_onnx(
         raise SplitcheckError(
             f"Cannot read {path} as ONNX ({brief(error)}). Check the path, or export it again."
         ) from error
-    pairs = _pair(subjects, theirs, _folded(program, subjects))
+    folded = _folded(program, subjects)
+    pairs = _pair(subjects, theirs, folded)
     conventions = {node: made for node, resize in pairs.items() if (made := resize.convention(subjects[node].axes))}
-    unpaired = [
-        f"{node.name} in the model"
-        for node in subjects
-        if node not in conventions and node not in _folded(program, subjects)
-    ]
+    unpaired = [f"{node.name} in the model" for node in subjects if node not in conventions and node not in folded]
     unpaired += [
         f"{resize.name} in {path.name}" for resize in theirs if resize not in [pairs[node] for node in conventions]
     ]

@@ -8,13 +8,12 @@ import torch
 from torch.fx import Node
 
 from splitcheck import nodes
-from splitcheck.report import Comparison
+from splitcheck.report import FLOAT32_WEIGHTS, FLOAT64_WEIGHTS, Comparison
 from splitcheck.resize import libraries, spread
 from splitcheck.resize.libraries import Convention
 from splitcheck.resize.weights import Array, Axis, cuda_taps, resample
 
 Method = Callable[[Array], Array]
-FLOAT64_WEIGHTS, FLOAT32_WEIGHTS = "tensorrt-float64-weights", "tensorrt-float32-weights"
 _OPERATORS = {
     ("bilinear", False): nodes.aten.upsample_bilinear2d.default,
     ("bicubic", False): nodes.aten.upsample_bicubic2d.default,

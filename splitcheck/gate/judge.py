@@ -3,7 +3,17 @@
 from collections.abc import Collection, Iterable, Iterator
 
 from splitcheck.gate.limits import Limits, names_operator
-from splitcheck.report import Fallback, Gate, ModelReport, Result, Source, Violation, WaiverUse
+from splitcheck.report import (
+    FLOAT32_WEIGHTS,
+    FLOAT64_WEIGHTS,
+    Fallback,
+    Gate,
+    ModelReport,
+    Result,
+    Source,
+    Violation,
+    WaiverUse,
+)
 from splitcheck.wording import count
 
 
@@ -124,7 +134,7 @@ def _timing(result: Result, limits: Limits) -> Iterator[Violation]:
 
 def _flips(model: ModelReport, result: Result, limits: Limits) -> Iterator[Violation]:
     """Judges each resize as if it were fused, with the weights that the policy would give it."""
-    weights = "tensorrt-float64-weights" if result.policy == "stock" else "tensorrt-float32-weights"
+    weights = FLOAT64_WEIGHTS if result.policy == "stock" else FLOAT32_WEIGHTS
     for resize in model.resizes or ():
         share = resize.against[weights].uint8_flips
         if limits.max_uint8_flips is not None and share > limits.max_uint8_flips:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from splitcheck.render import drift_blocks, engine_blocks, fix_blocks, gate_blocks, partition_blocks
 from splitcheck.render.blocks import Block, Footer, Heading, Line, Table
 from splitcheck.report import ModelReport, Report
+from splitcheck.wording import starred
 
 
 def document(report: Report) -> Iterator[Block]:
@@ -21,7 +22,7 @@ def summary(report: Report) -> Iterator[Block]:
         (
             model.path,
             gate_blocks.status(model),
-            ", ".join(f"{each.policy}{'*' * each.emulated} {each.engines}" for each in model.results),
+            ", ".join(f"{starred(each)} {each.engines}" for each in model.results),
         )
         for model in report.models
     )

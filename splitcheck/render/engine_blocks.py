@@ -13,7 +13,7 @@ def builds(model: ModelReport) -> Iterator[Block]:
     yield Heading("Builds")
     rows: list[tuple[str, ...]] = []
     for result in model.results:
-        name = result.policy + "*" * result.emulated
+        name = wording.starred(result)
         rows += [(name, str(number), *_build(build)) for number, build in enumerate(result.builds or (), 1)] or [
             (name, "", "no engine to build", "", "")
         ]
@@ -23,7 +23,7 @@ def builds(model: ModelReport) -> Iterator[Block]:
 def timings(model: ModelReport) -> Iterator[Block]:
     if model.eager is None:
         return
-    timed = [(result.policy + "*" * result.emulated, result.timing) for result in model.results if result.timing]
+    timed = [(wording.starred(result), result.timing) for result in model.results if result.timing]
     graphs = ", engines with CUDA graphs" if any(timing.cuda_graphs for _, timing in timed) else ""
     yield Heading(f"Timing on {model.eager.device}{graphs}")
     rows = tuple(_timing(name, timing) for name, timing in [("eager", model.eager), *timed])

@@ -59,9 +59,8 @@ def quoted(source: Source | None) -> list[Line]:
 
 def _row(result: Result) -> tuple[str | Strip, ...]:
     share = f"{int(result.engine_share * 100 + 1e-9)}%"  # rounded down, so that 100% means all
-    name = result.policy + "*" * result.emulated
     return (
-        name,
+        wording.starred(result),
         str(result.engines),
         str(result.torch_segments),
         share,

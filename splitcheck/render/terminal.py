@@ -25,8 +25,8 @@ _STYLES = {
 _WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(#)(?=#\[)", re.MULTILINE)  # CI runners obey these in a log
 
 
-def render(report: Report, width: int = 80, colour: bool = False) -> str:
-    return render_blocks(document(report), width, colour)
+def render(report: Report, width: int = 80) -> str:
+    return render_blocks(document(report), width)
 
 
 def render_blocks(blocks: Iterable[Block], width: int = 80, colour: bool = False) -> str:
