@@ -39,6 +39,12 @@ def test_float64_weights_move_pixels_and_float32_weights_do_not(cli):
     assert cli("drift", path, "--max-uint8-flips", 0.001, "--policy", "default", "--min-block-size", 1).code == 0
 
 
+@pytest.mark.parametrize(("policy", "noted"), [("all", True), ("stock,all", False)])
+def test_a_pass_that_rests_on_float32_weights_says_so(policy, noted, pt2, cli):
+    run = cli("drift", pt2("six_taps"), "--max-uint8-flips", 1, "--policy", policy, "--min-block-size", 1)
+    assert (run.code, "emulated float32 weights" in run.words) == (0, noted)
+
+
 def test_causes_and_matching_calls(pt2, cli):
     against = cli("drift", pt2("plain_bicubic"), *JSON).model["resizes"][0]["against"]
     assert (against["opencv"]["causes"], against["opencv"]["match"]) == ([], [])

@@ -53,7 +53,7 @@ def judge(
         policies=tuple(result.policy for result in results if limits.is_set),
         emulated=limits.is_set and not violations and only_emulated,
         waivers=tuple(waivers),
-        notes=tuple(notes),
+        notes=(*notes, *_weights_note(model, limits, covered)),
     )
 
 
@@ -130,6 +130,16 @@ def _timing(result: Result, limits: Limits) -> Iterator[Violation]:
         what = "outputs that differ in shape or NaN" if error is None else f"an error of {error:.3g}"
         found["max-error"] = f"found {what} against eager PyTorch; the limit is {limits.max_error:g}"
     yield from (Violation(rule, message, result.policy) for rule, message in found.items())
+
+
+def _weights_note(model: ModelReport, limits: Limits, covered: Collection[str]) -> Iterator[str]:
+    """A policy's weights are splitcheck's own, even where its partition is not emulated."""
+    antialiased = any(resize.antialias for resize in model.resizes or ())
+    if limits.max_uint8_flips is not None and antialiased and "stock" not in covered:
+        yield (
+            "The share of changed pixels was judged with emulated float32 weights, which you get only inside "
+            "`splitcheck.policy(...)` or after `splitcheck fix`. Add `--policy stock` to judge a plain compile's."
+        )
 
 
 def _flips(model: ModelReport, result: Result, limits: Limits) -> Iterator[Violation]:
