@@ -8,17 +8,20 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from torch.fx import Node
 
 from splitcheck import nodes
 from splitcheck.archive.load import Model
 from splitcheck.errors import SplitcheckError
 from splitcheck.jobs import Job
 from splitcheck.policies import NAMED, STOCK, Policy
+from splitcheck.reasons import PT2E_OPERATORS
 from splitcheck.report import Advice, Step
 from splitcheck.rewrite.choose import choose
 from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.partition import Partitioner, Plan, Scenario
 from splitcheck.toolchain.patches import resize_rule
+from splitcheck.toolchain.upstream import converter_registry
 
 SHOWN = 4
 _CONVERTERS_TRIED = 3
@@ -39,7 +42,7 @@ _FIX = _Lever(
     Step(
         "rewrite the file",
         "splitcheck fix MODEL.pt2 --output FIXED.pt2",
-        "uint8 stays exact; resizes keep PyTorch's float32 weights",
+        "uint8 stays exact; resizes get the weights of PyTorch's CUDA kernel",
     ),
     lambda scenario: scenario,
     effort=1,
@@ -129,11 +132,15 @@ def _levers(partitioner: Partitioner, base: Plan, policy: Policy, deep: bool) ->
         yield _DEFAULT
         if resizes:
             yield _ALL
-    lacking = Counter(
-        node.target for node in refused if node.target not in resize_rule.TARGETS and nodes.dtype(node) != torch.uint8
-    )
-    for target, _ in lacking.most_common(_CONVERTERS_TRIED):
-        yield _converter(target, next(nodes.op_name(node) for node in refused if node.target is target))
+    lacking = [node for node in refused if _a_converter_is_the_remedy(node)]
+    for target, _ in Counter(node.target for node in lacking).most_common(_CONVERTERS_TRIED):
+        yield _converter([node for node in lacking if node.target is target])
+
+
+def _a_converter_is_the_remedy(node: Node) -> bool:
+    has_own_remedy = node.target in resize_rule.TARGETS or nodes.op_name(node).startswith(PT2E_OPERATORS)
+    only_writes = all(user.target is nodes.after_call for user in node.users)  # that takes a plugin
+    return not has_own_remedy and not only_writes and nodes.dtype(node) != torch.uint8
 
 
 def _setting(name: str, value: Any, action: str, cost: str) -> _Lever:
@@ -146,12 +153,14 @@ def _policy(name: str, cost: str) -> _Lever:
     return _Lever(step, lambda scenario: replace(scenario, policy=NAMED[name]), effort=1)
 
 
-def _converter(target: Any, op: str) -> _Lever:
-    step = Step(
-        f"write a converter for {op}", f"@dynamo_tensorrt_converter(torch.ops.{op})", "depends on the converter"
-    )
+def _converter(calls: list[Node]) -> _Lever:
+    target, op = calls[0].target, nodes.op_name(calls[0])
+    arguments = f"torch.ops.{op}" if isinstance(target, torch._ops.OperatorBase) else op.removeprefix("_")
+    if any(map(converter_registry().node_has_dynamic_shapes, calls)):
+        arguments += ", supports_dynamic_shapes=True"
+    step = Step(f"write a converter for {op}", f"@dynamo_tensorrt_converter({arguments})", "depends on the converter")
     return _Lever(step, lambda scenario: replace(scenario, assumed=scenario.assumed | {target}), effort=2)
 
 
-_DEFAULT = _policy("default", "uint8 stays exact; resizes keep PyTorch's float32 weights")
+_DEFAULT = _policy("default", "uint8 stays exact; resizes get the weights of PyTorch's CUDA kernel")
 _ALL = _policy("all", "uint8 stays exact; resizes may differ from PyTorch in the last bits")

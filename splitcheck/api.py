@@ -54,13 +54,14 @@ def audit(
 def policy(name: str) -> Iterator[None]:
     """Within the block, `torch_tensorrt.dynamo.compile` partitions and converts as the audit of this policy showed.
 
-    The policy takes the place of the `convert_antialiased_resize` setting. The engines need nothing from splitcheck
-    once they are built.
+    The policy takes the place of the `convert_antialiased_resize` setting. Whatever partitions or converts must
+    happen inside: a refit too, and the first call of a model from `torch.compile`. It holds for the whole process, and
+    where blocks overlap the newest applies.
     """
     chosen = parse_policies([name])
     if len(chosen) != 1:
         raise UsageError(f"'{name}' stands for {len(chosen)} policies, and a compile takes one.")
-    from splitcheck.toolchain.patches.policy import applied
+    from splitcheck.toolchain.patches.policy import BLOCKS
 
-    with applied(chosen[0]):
+    with BLOCKS.opened(chosen[0]):
         yield

@@ -8,7 +8,8 @@ from typing import Any, Literal, Protocol
 from splitcheck.policies import NAMED, Policy
 
 AdviceDepth = Literal["none", "quick", "deep"]
-DEFAULT_CAPABILITY = "8.9"
+Range = tuple[int, int, int]
+"""The least, the usual and the largest size of a dynamic dimension."""
 
 
 class Progress(Protocol):
@@ -31,7 +32,7 @@ class InputOptions:
 
 @dataclass(frozen=True)
 class BuildOptions:
-    compute_capability: str = DEFAULT_CAPABILITY
+    compute_capability: str | None = None
     crashed: Mapping[str, str] = field(default_factory=dict)
     """Stages that killed an earlier worker, and how. They are reported, and not tried again."""
 
@@ -57,6 +58,7 @@ class Job:
     policies: tuple[Policy, ...] = tuple(NAMED.values())
     settings: Mapping[str, Any] = field(default_factory=dict)
     imports: tuple[str, ...] = ()
+    ranges: Mapping[str, Range] = field(default_factory=dict)
     gate_ops: tuple[str, ...] = ()
     """Operators that the gate denies. A misspelt one would deny nothing, so each is looked up."""
     allow_pickle: bool = False

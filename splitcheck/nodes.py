@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 from torch.fx.node import _get_qualified_name
 from torch.utils._pytree import tree_leaves
@@ -27,8 +29,23 @@ _RESIZES: dict[Any, tuple[Mode, bool]] = {
 }
 
 
+def after_call(result: Any, tensor: torch.Tensor) -> torch.Tensor:
+    """In a graph: the tensor as it is after the call that gave `result`, which may have written to it."""
+    return tensor
+
+
+RELAYS = (operator.getitem, after_call)
+"""These only hand on what their first argument made."""
+
+
 def is_operator(node: Node) -> bool:
-    return node.op == "call_function" and node.target is not operator.getitem
+    return node.op == "call_function" and node.target not in RELAYS
+
+
+def producer(node: Node) -> Node:
+    while node.target in RELAYS:
+        node = node.all_input_nodes[0]
+    return node
 
 
 def op_name(node: Node) -> str:
@@ -74,6 +91,12 @@ def _describe(name: str, tensor: torch.Tensor) -> Tensor:
     shape = tuple(size if isinstance(size, int) else str(size) for size in tensor.shape)
     nbytes = math.prod(sizes) * tensor.element_size() if len(sizes) == tensor.ndim else None
     return Tensor(name, dtype_name(tensor.dtype), shape, nbytes)
+
+
+def user_inputs(program: ExportedProgram) -> list[Node]:
+    placeholders = program.graph.find_nodes(op="placeholder")
+    kinds = [spec.kind for spec in program.graph_signature.input_specs]
+    return [node for node, kind in zip(placeholders, kinds, strict=True) if kind == InputKind.USER_INPUT]
 
 
 def cuda_device(module: GraphModule) -> torch.device | None:

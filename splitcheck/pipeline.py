@@ -6,6 +6,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
+from splitcheck import nodes
 from splitcheck.advice import advise
 from splitcheck.archive.load import Model, open_model
 from splitcheck.build import with_builds
@@ -21,6 +22,7 @@ from splitcheck.toolchain.on_gpu import GpuBench
 from splitcheck.toolchain.partition import Partitioner
 from splitcheck.toolchain.patches.speed import tuned
 from splitcheck.toolchain.quiet import quiet
+from splitcheck.toolchain.ranges import Ranges
 from splitcheck.toolchain.settings import qualified
 from splitcheck.toolchain.upstream import upstream
 
@@ -52,12 +54,19 @@ def run(job: Job, progress: Progress = no_progress, model: Model | None = None) 
 
 
 def _examine(model: Model, job: Job, progress: Progress) -> ModelReport:
-    bench = GpuBench(model, job) if job.time else None  # first, as it fails where there is no GPU
+    ranges = Ranges(model.program, job.ranges)
+    bench = GpuBench(model, job, ranges) if job.time else None  # first, as it fails where there is no GPU
     progress("lowering")
-    partitioner = Partitioner(lower(model.program, job.settings))
+    partitioner = Partitioner(lower(model.program, job.settings), ranges)
     progress("partitioning")
     results = tuple(result_of(partitioner, policy) for policy in job.policies)
-    report = ModelReport(job.path, results=results, settings=dict(job.settings), notes=model.notes)
+    report = ModelReport(
+        job.path,
+        results=results,
+        settings=dict(job.settings),
+        notes=(*model.notes, *ranges.notes),
+        exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
+    )
     if job.advice != "none":
         progress("trying remedies")
         report = replace(report, advice=advise(model, partitioner, job))

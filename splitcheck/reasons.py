@@ -14,6 +14,11 @@ class Entry:
     remedy: str
 
 
+PT2E_OPERATORS = "quantized_decomposed."
+PT2E_REMEDY = (
+    "For INT8 or FP8 in TensorRT, quantize the float model with nvidia-modelopt in place of `convert_pt2e`, and export "
+    "it inside `export_torch_mode()`. Otherwise deploy the float model."
+)
 _FORCE_RESIZE = "Compile with `convert_antialiased_resize=True`"
 
 CATALOGUE = {
@@ -36,7 +41,7 @@ CATALOGUE = {
     "antialias-dtype": Entry(
         "The resize has an input type that the rule refuses. The default rule takes float32. `True` takes any float "
         "type, and float64 only with `truncate_double`.",
-        "Call `.float()` before the resize.",
+        "Call `.float()` before the resize. On uint8 that moves pixels by a level; `splitcheck drift` counts them.",
     ),
     "antialias-dynamic": Entry(
         "The height, the width or the output size of an antialiased resize is dynamic. No setting converts that.",

@@ -10,6 +10,7 @@ from splitcheck.reasons import CASUALTY
 
 SCHEMA_VERSION = 1
 FLOAT64_WEIGHTS, FLOAT32_WEIGHTS = "tensorrt-float64-weights", "tensorrt-float32-weights"
+CPU_KERNEL, CPU_UINT8_KERNEL = "pytorch-cpu", "pytorch-cpu-uint8"
 """Keys of `Resize.against`."""
 
 
@@ -39,6 +40,8 @@ class Tensor:
 class Reason:
     code: str
     message: str
+    remedy: str | None = None
+    """Where the usual remedy for the code does not fit."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,9 @@ class Timing:
     cuda_graphs: bool = False
     speedups: tuple[Speedup, ...] = ()
     against_eager: Difference | None = None
+    tensorrt: str | None = None
+    runtime: Literal["C++", "Python"] | None = None
+    """Which of Torch-TensorRT's runtimes ran the engines. Like the version above, it is None for eager PyTorch."""
 
 
 @dataclass(frozen=True)
@@ -147,7 +153,8 @@ class Result:
     segments: tuple[Segment, ...]
     fallbacks: tuple[Fallback, ...]
     engine_share: float = 0.0
-    crossing_bytes: int = 0
+    crossing_bytes: int | None = 0
+    """None where the size of a tensor that crosses depends on the data."""
     today: Counts | None = None
     """For an emulated result, what the unpatched toolchain makes of the model."""
     compile_error: str | None = None
@@ -190,7 +197,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A resize done another way, against eager PyTorch."""
+    """A resize done another way, against its reference."""
 
     max: float
     mean: float
@@ -203,6 +210,8 @@ class Comparison:
     heat: tuple[str, ...] = ()
     """A coarse map of the difference: rows of digits, where 9 is `max`."""
     model_outputs: Difference | None = None
+    by_construction: bool = False
+    """Both sides are the same computation, so the zeros here are no measurement."""
 
 
 @dataclass(frozen=True)
@@ -219,6 +228,8 @@ class Resize:
     taps: tuple[int, int]
     against: dict[str, Comparison]
     source: Source | None = None
+    reference: Literal["simulated-cuda", "pytorch-cpu"] = "pytorch-cpu"
+    """The kernel that the comparisons are with."""
 
 
 @dataclass(frozen=True)
@@ -246,6 +257,8 @@ class Fix:
     after: Counts
     rewrites: tuple[Rewrite, ...]
     outputs: Difference | None = None
+    notes: tuple[str, ...] = ()
+    """What the check rests on, and what it could not try."""
 
 
 @dataclass(frozen=True)
@@ -288,6 +301,8 @@ class ModelReport:
     resizes: tuple[Resize, ...] | None = None
     onnx: OnnxCheck | None = None
     fix: Fix | None = None
+    exported_on: str | None = None
+    """The device in the file, such as "cpu" or "cuda:0"."""
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def starred(result: Result) -> str:
 
 def size(nbytes: int | None) -> str:
     if nbytes is None:
-        return "?"
+        return "unknown"
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if nbytes >= scale:
             return f"{nbytes / scale:.1f} {unit}"

@@ -31,6 +31,8 @@ with quiet():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (missing := machine.missing_to_run_engines()):
         pytest.skip(missing)
+    if item.get_closest_marker("cuda") and not machine.has_gpu():
+        pytest.skip("no NVIDIA GPU is visible to torch")
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from splitcheck.toolchain import machine
+from splitcheck.toolchain.builder import Builder
 from tests.support.archives import labelled_cuda
 from tests.support.models import export
 
@@ -87,3 +88,18 @@ def test_a_type_that_tensorrt_lacks_fails_the_build_and_the_gate(cli):
     torch.export.save(export(lambda x: x + x, torch.ones(4, dtype=torch.int16)), "short.pt2")
     for run in (cli("build", "short.pt2", *JSON), cli("short.pt2", "--max-engines", 1, *JSON)):
         assert (run.code, "int16" in run.err) == (1, True)
+
+
+def test_on_a_gpu_another_compute_capability_is_called_unchecked(monkeypatch):
+    monkeypatch.setattr(machine, "missing_to_run_engines", lambda: None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
+    notes = {asked: " ".join(Builder(asked).notes) for asked in (None, "9.0", "7.5")}
+    assert [asked for asked, text in notes.items() if "7.5 is unchecked" in text] == ["7.5"]
+    assert all("for compute capability 9.0" in text for text in notes.values())
+
+
+def test_builders_do_not_share_a_gpu(pt2, cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(machine, "has_driver", lambda: True)
+    (tmp_path / "mark.py").write_text("import os\nopen(f'{os.getpid()}.worker', 'w').close()")
+    assert cli("build", pt2("whole"), pt2("whole"), "--jobs", 2, "--import", "mark").code == 0
+    assert len(list(tmp_path.glob("*.worker"))) == 1

@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from splitcheck.resize.weights import Axis, cuda_resize
 from tests.support.layers import run_engine
 from tests.support.models import cast_in_branch, export, pixels
 
@@ -52,11 +53,31 @@ def test_resize_weights_are_the_kernels_under_a_policy_and_not_under_stock(mode)
         return F.interpolate(x, (234, 416), mode=mode, antialias=True)
 
     x = pixels(1, 1, 288, 512).float()
+    on_cuda = cuda_resize(x.numpy(), (Axis(288, 234), Axis(512, 416)), mode)
     errors = [
-        np.abs(run_engine(export(body, x), policy, x, convert_antialiased_resize=True)[0] - body(x).numpy()).max()
+        np.abs(run_engine(export(body, x), policy, x, convert_antialiased_resize=True)[0] - on_cuda).max()
         for policy in ("all", "stock")
     ]
     assert errors[0] < 2e-4 < 2e-3 < errors[1]
+
+
+def test_the_resize_masks_before_it_multiplies():
+    """NumPy reports infinity times zero, even where the product is masked afterwards."""
+
+    def body(x):
+        return F.interpolate(x, (5, 6), mode="bilinear", antialias=True)
+
+    x = torch.ones(1, 1, 12, 14)
+    x[..., 5, 6] = torch.inf
+    with np.errstate(invalid="raise"):
+        np.testing.assert_allclose(run_engine(export(body, x), "default", x)[0], body(x), atol=1e-6)
+
+
+def test_a_copy_into_float64_stays_in_the_engine_too():
+    def body(x):
+        return torch.zeros_like(x, dtype=torch.float64).copy_(x.to(torch.uint8)).float() + 1
+
+    agrees(body, torch.tensor(HARD), truncate_double=True)
 
 
 def test_a_float64_input_keeps_float64_weights():

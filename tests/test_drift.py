@@ -1,20 +1,11 @@
-import sys
-
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
-from hypothesis import strategies as st
-from onnx import helper, numpy_helper
 from PIL import Image
 
-from splitcheck.drift.onnx_resizes import read_resizes
-from splitcheck.resize.weights import Axis
 from tests.support.archives import labelled_cuda
-from tests.support.models import export
+from tests.support.models import export, pixels
 
 JSON = ("--format", "json")
 
@@ -26,17 +17,39 @@ def saved(size_in, size_out, mode, **how):
     return "model.pt2"
 
 
-def test_float64_weights_move_pixels_and_float32_weights_do_not(cli):
+def test_rows_are_held_against_the_simulated_cuda_kernel(cli):
     path = saved((288, 512), (234, 416), "bilinear", antialias=True)
     (resize,) = cli("drift", path, *JSON).model["resizes"]
-    wide, kernel = (resize["against"][f"tensorrt-float{bits}-weights"] for bits in (64, 32))
-    assert list(resize["against"])[2:] == ["pillow", "jax", "tensorflow", "opencv"]
+    against = resize["against"]
+    assert list(against)[2:] == ["pillow", "jax", "tensorflow", "opencv", "pytorch-cpu"]
     assert (resize["taps"], resize["edges"], resize["cubic_coefficient"]) == ([3, 3], "cut", None)
-    assert (wide["max"], wide["uint8_flips"]) == (pytest.approx(5.9e-3, rel=0.15), pytest.approx(0.0019, rel=0.15))
-    assert kernel["max"] < 1e-4
-    assert kernel["uint8_flips"] < 1e-4
+    assert resize["reference"] == "simulated-cuda"
+    for name, largest, changed in [("tensorrt-float64-weights", 0.0035, 0.0021), ("pytorch-cpu", 0.0034, 0.0011)]:
+        assert [against[name]["max"], against[name]["uint8_flips"]] == pytest.approx([largest, changed], rel=0.15)
+    assert [name for name, each in against.items() if each["by_construction"]] == ["tensorrt-float32-weights"]
     assert cli("drift", path, "--max-uint8-flips", 0.001).code == 1
-    assert cli("drift", path, "--max-uint8-flips", 0.001, "--policy", "default", "--min-block-size", 1).code == 0
+    run = cli("drift", path, "--max-uint8-flips", 0, "--policy", "default", "--min-block-size", 1)
+    assert (run.code, "CUDA kernel for float32, simulated" in run.words) == (0, True)
+    assert "tensorrt-float32-weights is zero by construction, and not measured" in run.words
+    assert "order of summing changes is unchecked" in run.words
+    assert "0.00%" not in run.out
+
+
+def test_a_uint8_resize_shows_what_calling_float_costs(cli):
+    def body(x):
+        return F.interpolate(x, (168, 224), mode="bilinear", antialias=True).float() / 255
+
+    torch.export.save(export(body, pixels(1, 3, 240, 320)), "model.pt2")
+    run = cli("drift", "model.pt2", "--policy", "default", "--min-block-size", 1, "--max-uint8-flips", 0.1, *JSON)
+    integer = run.model["resizes"][0]["against"]["pytorch-cpu-uint8"]
+    assert (run.code, integer["max"], integer["uint8_flips"]) == (1, 1, pytest.approx(0.19, abs=0.005))
+    assert "Calling .float() before it" in cli("drift", "model.pt2").words
+
+
+def test_the_outputs_of_chained_resizes(pt2, cli):
+    resizes = cli("drift", pt2("resized_twice"), "--model-outputs", *JSON).model["resizes"]
+    errors = [{name: row["model_outputs"]["max_error"] for name, row in each["against"].items()} for each in resizes]
+    assert [each["pytorch-cpu"] < 1e-3 < 1 < each["opencv"] for each in errors] == [True, True]
 
 
 @pytest.mark.parametrize(("policy", "noted"), [("all", True), ("stock,all", False)])
@@ -84,131 +97,3 @@ def test_a_resize_whose_size_depends_on_the_data_is_skipped_with_a_note(cli):
     torch.export.save(export(body, torch.rand(1, 1, 4, 4), torch.tensor(6)), "model.pt2")
     model = cli("drift", "model.pt2", *JSON).model
     assert (model["resizes"], "depends on the data" in model["notes"][0]) == ([], True)
-
-
-def onnx_model(size_in, *outs, opset=19, **attributes):
-    names = [f"t{index}" for index in range(len(outs) + 1)]
-    nodes = [
-        helper.make_node("Resize", [names[i], "", "", f"size{i}"], [names[i + 1]], f"resize{i}", **attributes)
-        for i in range(len(outs))
-    ]
-    sizes = [numpy_helper.from_array(np.array([1, 3, *out]), f"size{i}") for i, out in enumerate(outs)]
-    ends = [
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 3, *size])]
-        for name, size in ((names[0], size_in), (names[-1], outs[-1]))
-    ]
-    return helper.make_model(
-        helper.make_graph(nodes, "g", *ends, sizes), opset_imports=[helper.make_opsetid("", opset)], ir_version=9
-    )
-
-
-def in_onnx_runtime(model, image):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"t0": image})[0]
-
-
-@given(
-    st.tuples(*[st.integers(4, 50)] * 4).filter(lambda shape: shape[0] != shape[2] and shape[1] != shape[3]),
-    st.fixed_dictionaries(
-        {
-            "mode": st.sampled_from(["linear", "cubic"]),
-            "cubic_coeff_a": st.sampled_from([-0.5, -0.75]),
-            "exclude_outside": st.integers(0, 1),
-            "antialias": st.integers(0, 1),
-            "coordinate_transformation_mode": st.sampled_from(
-                ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
-            ),
-        }
-    ).filter(lambda each: each["mode"] == "cubic" or each["antialias"] or not each["exclude_outside"]),
-)
-def test_conventions_against_onnx_runtime(shape, attributes):
-    model = onnx_model(shape[:2], shape[2:], **attributes)
-    image = np.random.default_rng(0).random((1, 3, *shape[:2]), np.float32)
-    convention = read_resizes(model)[0].convention((Axis(shape[0], shape[2]), Axis(shape[1], shape[3])))
-    np.testing.assert_allclose(convention.apply(image), in_onnx_runtime(model, image), atol=2e-5)
-
-
-@pytest.mark.parametrize(
-    ("coefficient", "cut", "mean", "largest", "wrong"),
-    [
-        (-0.75, 0, 5.3e-3, 4.1e-2, ["cubic_coeff_a", "exclude_outside"]),
-        (-0.5, 0, 1.7e-4, 3.7e-2, ["exclude_outside"]),
-        (-0.5, 1, 3.3e-7, 1.1e-5, []),
-    ],
-)
-def test_an_export_with_wrong_attributes_is_reported_and_corrected(coefficient, cut, mean, largest, wrong, cli):
-    image = torch.rand(1, 3, 800, 600, generator=torch.Generator().manual_seed(0))
-    torch.save(image, "image.pt")
-    onnx.save(
-        onnx_model((800, 600), (224, 224), mode="cubic", antialias=1, cubic_coeff_a=coefficient, exclude_outside=cut),
-        "model.onnx",
-    )
-    run = cli(
-        "drift",
-        saved((800, 600), (224, 224), "bicubic", antialias=True),
-        "--onnx",
-        "model.onnx",
-        "--write-onnx",
-        "good.onnx",
-        "--image",
-        "image.pt",
-        *JSON,
-    )
-    assert (run.code, [each["code"] for each in run.model["onnx"]["mismatches"]]) == (int(bool(wrong)), wrong)
-    against = run.model["resizes"][0]["against"]["onnx"]
-    if wrong:
-        assert (against["mean"], against["max"]) == (pytest.approx(mean, rel=0.15), pytest.approx(largest, rel=0.35))
-        assert (against["interior"]["max"] < 1e-4) == (
-            coefficient == -0.5
-        )  # mending the coefficient leaves the edges wrong
-    else:
-        assert against["mean"] < 1e-6
-        assert against["max"] < 2 * largest
-    expected = F.interpolate(image, (224, 224), mode="bicubic", antialias=True).numpy()
-    assert np.abs(in_onnx_runtime(onnx.load("good.onnx"), image.numpy()) - expected).mean() < 1e-6
-    assert cli("drift", "model.pt2", "--onnx", "good.onnx").code == 0
-
-
-@pytest.mark.parametrize(
-    ("how", "attributes", "wrong"),
-    [
-        ({"antialias": True}, {"opset": 13}, ["exclude_outside", "antialias"]),
-        ({"align_corners": True}, {}, ["coordinate_transformation_mode"]),
-        ({}, {"coordinate_transformation_mode": "pytorch_half_pixel"}, []),
-    ],
-)
-def test_bilinear_exports(how, attributes, wrong, cli):
-    onnx.save(onnx_model((40, 40), (16, 16), mode="linear", **attributes), "model.onnx")
-    run = cli(
-        "drift",
-        saved((40, 40), (16, 16), "bilinear", **how),
-        "--onnx",
-        "model.onnx",
-        "--write-onnx",
-        "good.onnx",
-        *JSON,
-    )
-    assert [each["code"] for each in run.model["onnx"]["mismatches"]] == wrong
-    image = torch.rand(1, 3, 40, 40)
-    np.testing.assert_allclose(
-        in_onnx_runtime(onnx.load("good.onnx"), image.numpy()),
-        F.interpolate(image, (16, 16), mode="bilinear", **how),
-        atol=1e-5,
-    )
-
-
-def test_nodes_that_cannot_be_paired_are_named(cli):
-    onnx.save(onnx_model((40, 40), (16, 16), (8, 8), mode="linear"), "model.onnx")
-    run = cli("drift", saved((40, 40), (16, 16), "bilinear"), "--onnx", "model.onnx", *JSON)
-    assert (run.code, run.model["onnx"]["unpaired"]) == (1, ["resize1 in model.onnx"])
-    assert "onnx" in run.model["resizes"][0]["against"]
-
-
-def test_onnx_trouble_is_named(pt2, cli, monkeypatch):
-    assert "as ONNX" in cli("drift", pt2("bicubic"), "--onnx", pt2("whole")).err
-    assert cli("drift", pt2("bicubic"), "--onnx", "a.onnx", "--write-onnx", "a.onnx").code == 2
-    monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "splitcheck.drift.onnx_check", raising=False)
-    run = cli("drift", pt2("bicubic"), "--onnx", "a.onnx")
-    assert (run.code, "splitcheck[onnx]" in run.err) == (3, True)

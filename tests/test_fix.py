@@ -8,10 +8,12 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.export import Dim
 
 import splitcheck
 from splitcheck.execution.on_host import run_on_host
 from splitcheck.report import Counts
+from splitcheck.resize import weights
 from splitcheck.rewrite import resize, uint8
 from splitcheck.rewrite.editor import Editor
 from tests.support import archives
@@ -39,6 +41,7 @@ def rewritten(program, kind):
         "corners",
         "upscale",
         "bicubic",
+        "resized_twice",
         "half",
         "dynamic_batch",
         "uint8_sum",
@@ -144,6 +147,66 @@ def test_nothing_is_written_where_a_check_fails(pt2, cli, monkeypatch):
     assert [(each.name, each.read_text()) for each in Path().iterdir()] == [("fixed.pt2", "earlier")]
 
 
+def test_weights_that_both_the_rewrite_and_the_simulation_get_wrong_are_caught(pt2, cli, monkeypatch):
+    taps = weights.cuda_taps
+    for module in (weights, resize):
+        monkeypatch.setattr(module, "cuda_taps", lambda axis, mode: taps(axis, "bicubic"))
+    run = cli("fix", pt2("six_taps"), *FIX)
+    assert (run.code, "differs from PyTorch's CPU kernel" in run.err) == (3, True)
+
+
+def test_the_fixed_file_has_the_cuda_kernels_weights_and_keeps_infinity(cli):
+    def body(x):
+        return F.interpolate(x, (5, 416), mode="bilinear", antialias=True)
+
+    torch.export.save(export(body, torch.rand(1, 1, 12, 512)), "model.pt2")
+    assert "CUDA kernel, simulated" in cli("fix", "model.pt2", *FIX[:4]).words
+    fixed, x = torch.export.load("fixed.pt2").module(), torch.zeros(1, 1, 12, 512)
+    x[..., 246] = 1
+    assert fixed(x)[0, 0, 2, 200].item() == pytest.approx(0.657888472, abs=1.5e-7)  # the CPU kernel has 0.6578875
+    x[..., 5, 6] = torch.inf
+    assert body(x).isinf().any()
+    torch.testing.assert_close(fixed(x), body(x), atol=1e-4, rtol=0)
+
+
+@pytest.mark.cuda
+def test_a_fixed_model_against_eager_on_a_gpu(tmp_path):
+    def body(x):
+        return F.interpolate(x.float()[0] + 1, (234, 416), mode="bilinear", antialias=True) - 1
+
+    x, model, fixed = pixels(2, 1, 3, 288, 512).cuda(), tmp_path / "model.pt2", tmp_path / "fixed.pt2"
+    torch.export.save(export(body, x), model)
+    subprocess.run([sys.executable, "-m", "splitcheck", "fix", model, "--output", fixed], check=True)
+    program = torch.export.load(fixed)
+    assert not any("upsample" in str(node.target) for node in program.graph.nodes)
+    torch.testing.assert_close(program.module()(x), body(x), atol=1e-4, rtol=0)  # the CPU's weights are off by 3e-3
+
+
+def padded(x):
+    return F.pad((x * 99).to(torch.uint8), (1, 1), value=114).float() + 1
+
+
+@pytest.mark.parametrize("rows", [Dim("rows", max=16), Dim.DYNAMIC, 2 * Dim("half", max=9)], ids=range(3))
+def test_dynamic_dimensions_survive_and_are_checked_at_a_second_size(rows, cli):
+    torch.export.save(export(padded, torch.rand(4, 8), dynamic=({0: rows},)), "model.pt2")
+    fix = cli("fix", "model.pt2", *FIX).model["fix"]
+    assert (fix["after"]["torch_segments"], "Also checked at inputs_0:0=" in fix["notes"][0]) == (0, True)
+    assert torch.equal(torch.export.load("fixed.pt2").module()(x := torch.rand(6, 8)), padded(x))
+
+
+def test_a_frozen_dimension_or_a_size_baked_in_is_never_written(cli, monkeypatch):
+    torch.export.save(export(padded, torch.rand(4, 8), dynamic=({0: Dim("rows", max=16)},)), "model.pt2")
+    with monkeypatch.context() as patch:
+        patch.setattr(uint8, "_with_layout", lambda _, cast, twin: int(twin.meta["val"].shape[0]) and twin)
+        run = cli("fix", "model.pt2", *FIX)
+        assert (run.code, "inputs_0:0 takes" in run.err) == (3, True)
+    monkeypatch.setattr(
+        uint8, "_with_layout", lambda edit, cast, twin: edit.call(cast, torch.ops.aten.slice.Tensor, twin, 0, 0, 4)
+    )
+    run = cli("fix", "model.pt2", *FIX)
+    assert (run.code, "Nothing was written" in run.err, Path("fixed.pt2").exists()) == (3, True, False)
+
+
 STEPS = [
     lambda x, y, n: x + n,
     lambda x, y, n: n - x,
@@ -203,5 +266,5 @@ def test_the_resize_has_no_matrix_product_in_stock_tensorrts_layers():
         return F.interpolate(x, (7, 9), mode="bicubic", antialias=True)
 
     program = rewritten(export(body, x := pixels(1, 2, 90, 40).float()), resize)
-    np.testing.assert_allclose(run_engine(program, "stock", x)[0], body(x), atol=1e-4)
+    np.testing.assert_allclose(run_engine(program, "stock", x)[0], body(x), atol=1e-3)
     assert splitcheck.audit(program, "stock").models[0].results[0].counts == Counts(1, 0)

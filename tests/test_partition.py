@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 
 import splitcheck
 from splitcheck.report import Counts
-from splitcheck.toolchain.patches import complex_passes, no_gpu
+from splitcheck.toolchain.patches import complex_passes, no_gpu, probe, resize_rule, uint8_rule
 from splitcheck.toolchain.upstream import converter_registry, converter_utils, upstream
 from tests.support.archives import labelled_cuda
 from tests.support.models import MODELS, RotaryDecoder, export, module, pixels
@@ -177,6 +177,24 @@ def test_an_audit_leaves_nothing_behind():
     with pytest.raises(ZeroDivisionError), splitcheck.policy("default"):
         _ = 1 / 0
     assert state() == before
+
+
+def test_policy_blocks_may_overlap_and_the_newest_applies():
+    def takes(size):
+        return probe.is_taken(probe.one_node(resize_rule.TARGETS[0], (1, 1, 8, 8), torch.float32, size, False))
+
+    def rules():
+        return uint8_rule.toolchain_has_cast(), takes([4, 4]), takes([16, 16])
+
+    first, second = splitcheck.policy("default"), splitcheck.policy("all")
+    first.__enter__()
+    assert rules() == (True, True, False)
+    second.__enter__()
+    assert rules() == (True, True, True)
+    first.__exit__(None, None, None)
+    assert rules() == (True, True, True)
+    second.__exit__(None, None, None)
+    assert rules() == (False, False, False)
 
 
 def test_a_patch_whose_target_has_moved_fails_loudly(pt2, monkeypatch):

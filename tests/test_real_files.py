@@ -46,6 +46,14 @@ def test_the_legacy_complex_pass_on_a_cuda_export(pt2, tmp_path):
     assert summary(cpu) == summary(cuda)
 
 
+def test_a_cpu_export_is_called_one(pt2, cli):
+    cuda = archives.labelled_cuda(pt2("whole"), "cuda.pt2")
+    assert [cli(path, "--format", "json").model["exported_on"] for path in (pt2("whole"), cuda)] == ["cpu", "cuda:0"]
+    for name in ("terminal", "markdown", "github", "html", "junit"):
+        assert "This is a CPU export" in cli(pt2("whole"), "--format", name).words
+    assert "CPU export" not in cli(cuda).words
+
+
 def test_keyword_and_non_tensor_inputs(audited, pt2, cli):
     """Torch-TensorRT's compile() raises on the string, so the model is audited and passes no gate."""
     assert [cli(pt2("keywords"), "--min-block-size", 1, *gate).code for gate in ([], ["--max-engines", 9])] == [0, 1]

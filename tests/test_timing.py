@@ -27,7 +27,7 @@ from splitcheck.timing.run import with_timings
 from splitcheck.timing.statistics import interleaved, speedup
 from splitcheck.toolchain import machine
 from splitcheck.toolchain.lower import lower
-from splitcheck.toolchain.on_gpu import placed
+from splitcheck.toolchain.on_gpu import flattened, placed, unchecked_module
 from splitcheck.toolchain.partition import Partitioner
 
 
@@ -101,6 +101,17 @@ def test_each_variant_gets_buffers_of_its_own(pt2):
         assert torch.equal(first, second)
 
 
+@pytest.mark.parametrize("name", ["keywords", "cache"])
+def test_a_variant_takes_and_gives_flat_tuples_and_checks_no_input(name, pt2):
+    original = torch.export.load(pt2(name))
+    args, kwargs = original.example_inputs
+    with open_model(pt2(name)) as model:
+        module = unchecked_module(flattened(placed(model.program, "cpu")))
+        found = module(*model_inputs(model, InputOptions()))
+    assert (type(found), difference(original.module()(*args, **kwargs), found).identical) == (tuple, True)
+    assert (len(module._forward_pre_hooks), hasattr(module, "_guards_fn")) == (0, False)
+
+
 class CountingBench:
     """Runs the real model eagerly for every variant, and charges each call by how often it is cut."""
 
@@ -119,7 +130,9 @@ class CountingBench:
             self._charge = charge
             return output
 
-        return Variant(lambda: nullcontext(call), policy and 2_000_000)
+        return Variant(
+            lambda: nullcontext(call), policy and 2_000_000, tensorrt=policy and "11.4", runtime=policy and "C++"
+        )
 
     def clock(self, call, repeats):
         call()
@@ -170,6 +183,39 @@ def test_every_format_shows_the_timing_and_the_device(name, timed):
     text = renderer(name)(Report(toolchain=Toolchain("2", "2"), models=(timed[1],)))
     assert "a test device" in text
     assert "20.0" in text
+    assert "11.4" in text
+    assert "C++" in text
+
+
+class GraphsBench(CountingBench):
+    """Entering CUDA graphs runs the model, as Torch-TensorRT's warm-up does, and fails under stock."""
+
+    def prepare(self, policy):
+        state = torch.zeros(())
+
+        def call():
+            self._charge = 10.0
+            return state.add_(1)
+
+        def with_graphs():
+            call()
+            if policy.name == "stock":
+                raise RuntimeError("it needs an output allocator")
+            return nullcontext(call)
+
+        return Variant(with_graphs, without_graphs=call) if policy else Variant(lambda: nullcontext(call))
+
+
+def test_cuda_graphs_change_no_compared_output_and_their_failure_costs_no_timing(pt2):
+    with open_model(pt2("thumbnailer")) as model:
+        partitioner, policies = Partitioner(lower(model.program, {})), (NAMED["stock"], NAMED["default"])
+        report = ModelReport("model.pt2", results=tuple(result_of(partitioner, policy) for policy in policies))
+        report = with_timings(report, partitioner, policies, TimeOptions(rounds=6), GraphsBench(model), no_progress)
+    timings = [each.timing for each in report.results]
+    assert [(each.cuda_graphs, each.against_eager.identical) for each in timings] == [(False, True), (True, True)]
+    assert report.notes == (
+        "stock was timed without CUDA graphs, which fail on it: RuntimeError: it needs an output allocator",
+    )
 
 
 @pytest.mark.skipif(not machine.missing_to_run_engines(), reason="this machine can time engines")

@@ -1,9 +1,11 @@
 """Finding, fetching and importing Torch-TensorRT. pip reads the wheel from a folder here, as its configuration says."""
 
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -76,4 +78,57 @@ def test_an_older_installed_one_is_passed_over(tmp_path):
     assert (
         "2.15.0 (a fetched copy"
         in start(LOCATE, locate.cached().package.parents[1], PYTHONPATH=tmp_path).communicate()[0]
+    )
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("")], ids=["missing", "empty"])
+def test_a_damaged_copy_is_fetched_again(damage, wheel, tmp_path):
+    home = shutil.copytree(locate.cached().package.parent, tmp_path / "torch-tensorrt-2.15.0")
+    file = home / "torch_tensorrt/dynamo/conversion/prims_ops_converters.py"
+    whole = file.read_bytes()
+    damage(file)
+    out, err = start(LOCATE, tmp_path, SPLITCHECK_WHEEL=wheel).communicate()
+    assert ("2.15.0" in out, "was damaged" in err, file.read_bytes() == whole) == (True, True, True)
+
+
+def test_doctor_gives_the_cause_where_the_toolchain_does_not_import(tmp_path):
+    (package := tmp_path / "torch_tensorrt").mkdir()
+    (package / "_TensorRTProxyModule.py").write_text("raise OSError('libnvinfer is missing')")
+    (package / "__init__.py").write_text("from . import _TensorRTProxyModule")
+    (package / "_version.py").write_text('__version__ = "2.15.0"')
+    run = start("from splitcheck.cli.main import main; main()", tmp_path, "doctor", PYTHONPATH=tmp_path, COLUMNS=110)
+    words = " ".join(run.communicate()[0].split())
+    assert (run.returncode, "libnvinfer is missing" in words, "Run `splitcheck doctor`" in words) == (3, True, False)
+
+
+def test_a_user_with_no_passwd_entry_and_no_home(wheel, pt2, tmp_path):
+    """As under `docker run --user`. Only the id that the process reports is changed, so this needs no root."""
+    code = """import os, pwd, sys
+def no_entry(user_id):
+    raise KeyError(user_id)
+pwd.getpwuid = no_entry
+for name in ("HOME", "XDG_CACHE_HOME", "SPLITCHECK_CACHE_DIR", "USER", "LOGNAME", "LNAME", "USERNAME"):
+    os.environ.pop(name, None)
+import splitcheck
+print(splitcheck.audit(sys.argv[1], "stock").models[0].results[0].engines)"""
+    out, err = start(code, tmp_path, pt2("whole"), TMPDIR=tmp_path, SPLITCHECK_WHEEL=wheel).communicate()
+    assert (out, f"into {tmp_path}/splitcheck-{os.getuid()}/" in err) == ("1\n", True)
+
+
+def test_the_scatter_plugins_count_as_present_beside_real_bindings(tmp_path):
+    """As on a GPU host with the fetched copy. TensorRT-RTX's bindings, which have no such plugin, play TensorRT's."""
+    code = """import sys, torch, tensorrt_rtx
+from splitcheck.toolchain import machine
+sys.modules["tensorrt"], tensorrt_rtx.__version__, machine.has_gpu = tensorrt_rtx, "11.4.0", lambda: True
+tensorrt_rtx.tensorrt = tensorrt_rtx
+del tensorrt_rtx.tensorrt_rtx, tensorrt_rtx.__path__[:]
+import splitcheck
+class Total(torch.nn.Module):
+    def forward(self, x, at):
+        return x.index_put((at,), x[:2], accumulate=True)
+program = torch.export.export(Total(), (torch.rand(4), torch.tensor([1, 2])))
+report = splitcheck.audit(program, "stock", min_block_size=1)
+print(machine.missing_to_run_engines(), report.models[0].results[0].counts)"""
+    assert (
+        start(code, locate.cached().package.parents[1]).communicate()[0] == "None Counts(engines=1, torch_segments=0)\n"
     )

@@ -1,5 +1,8 @@
 """The weights module against the real PyTorch, Pillow, OpenCV, JAX and TensorFlow."""
 
+import math
+from fractions import Fraction
+
 import cv2
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from splitcheck.resize import libraries
-from splitcheck.resize.weights import Axis, cuda_taps, resample, tap_count
+from splitcheck.resize.weights import Axis, cuda_resize, cuda_taps, resample, tap_count
 
 modes = st.sampled_from(["bilinear", "bicubic"])
 sizes = st.integers(2, 70)
@@ -65,10 +68,86 @@ def test_against_pytorch(shape, mode, antialias, corners):
 
 
 @given(shapes, modes)
-def test_float32_weights_against_pytorchs_float32_kernel(shape, mode):
+def test_the_cuda_kernel_is_near_the_cpu_kernel(shape, mode):
     image = picture(*shape[:2])
     found = resample(image, *(cuda_taps(axis, mode) for axis in axes_of(shape)))
-    np.testing.assert_allclose(found, in_pytorch(image, shape[2:], mode=mode, antialias=True), atol=2e-4)
+    np.testing.assert_allclose(found, in_pytorch(image, shape[2:], mode=mode, antialias=True), atol=4e-3)
+
+
+def as_matrix(taps, size_in):
+    matrix = np.zeros((len(taps.indices), size_in), np.float32)
+    np.add.at(matrix, (np.arange(len(matrix))[:, None], taps.indices), taps.weights)
+    return matrix
+
+
+def test_the_cuda_kernel_does_not_round_the_centre_and_the_cpu_kernel_does():
+    cuda = as_matrix(cuda_taps(Axis(512, 416), "bilinear"), 512)
+    cpu = in_pytorch(np.eye(512, dtype=np.float32), (512, 416), mode="bilinear", antialias=True).T
+    assert np.flatnonzero(cuda[200]).tolist() == [246, 247]
+    assert cuda[200, 246:248].tolist() == np.float32([0.657888472, 0.342111588]).tolist()
+    assert cpu[200, 246:248].tolist() == np.float32([0.6578875, 0.34211254]).tolist()
+    assert (cuda != cpu).any(1).sum() == 404
+
+
+def rounded(exact):
+    """The nearest float32 to a fraction, ties to even."""
+    unit = Fraction(2) ** (math.frexp(exact)[1] - 24)
+    return round(exact / unit) * unit
+
+
+def machine_code(index, size_in, size_out, mode):
+    """One pixel's weights in exact arithmetic, with one rounding for each instruction that cuobjdump lists."""
+    half, scale = Fraction(1, 2), rounded(Fraction(size_in, size_out))
+    support = max(scale, 1) * (1 if mode == "bilinear" else 2)
+    first = max(int(rounded(rounded((index + half) * scale - support) + half)), 0)
+    last = min(int(rounded(rounded((index + half) * scale + support) + half)), size_in)
+    offset, inverse = rounded(first - (index + half) * scale), rounded(Fraction(1) / max(scale, 1))
+    weights, total = {}, 0
+    for tap in range(last - first):
+        x = abs(rounded(rounded(rounded(offset + tap) + half) * inverse))
+        if mode == "bilinear":
+            weight = max(rounded(1 - x), 0)
+        elif x < 1:
+            weight = rounded(x * rounded(x * rounded(x * 3 * half - 5 * half)) + 1)
+        else:
+            weight = -half * rounded(x * rounded(x * rounded(x - 5) + 8) - 4) if x < 2 else 0
+        weights[first + tap], total = weight, rounded(total + weight)
+    return {pixel: float(rounded(weight / total)) for pixel, weight in weights.items()}
+
+
+@given(st.integers(2, 4000), st.integers(40, 900), modes, st.data())
+def test_the_cuda_weights_follow_the_machine_code(size_in, size_out, mode, data):
+    index = data.draw(st.integers(0, size_out - 1))
+    pixels, weights, inside = (each[index] for each in cuda_taps(Axis(size_in, size_out), mode))
+    found = dict(zip(pixels[inside].tolist(), weights[inside].tolist(), strict=True))
+    assert found == machine_code(index, size_in, size_out, mode)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("corners", [False, True])
+@pytest.mark.parametrize(("size_in", "size_out"), [(512, 416), (288, 234), (673, 224), (1080, 224), (224, 500)])
+def test_the_weights_read_out_of_the_real_cuda_kernel(size_in, size_out, corners, mode):
+    """Each row of an identity matrix is an image of its own, one pixel high."""
+    images = torch.eye(size_in, device="cuda")[None, :, None]
+    real = F.interpolate(images, (1, size_out), mode=mode, antialias=True, align_corners=corners)[0, :, 0].T
+    np.testing.assert_array_equal(as_matrix(cuda_taps(Axis(size_in, size_out, corners), mode), size_in), real.cpu())
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_the_simulation_equals_the_real_cuda_kernel(mode):
+    image = picture(288, 512)
+    real = F.interpolate(torch.from_numpy(image).cuda()[None, None], (234, 416), mode=mode, antialias=True)
+    np.testing.assert_array_equal(cuda_resize(image, axes_of((288, 512, 234, 416)), mode), real[0, 0].cpu())
+
+
+def test_an_infinite_pixel_spreads_as_in_pytorch():
+    image = np.ones((12, 14), np.float32)
+    image[5, 6] = np.inf
+    expected = in_pytorch(image, (5, 6), mode="bilinear", antialias=True)
+    assert np.isinf(expected).any()
+    np.testing.assert_allclose(cuda_resize(image, axes_of((12, 14, 5, 6)), "bilinear"), expected, atol=1e-6)
 
 
 def test_a_window_with_no_pixels_keeps_zero_weights():

@@ -8,12 +8,10 @@ from typing import Any
 
 from torch._export.serde.serialize import ExportedProgramDeserializer
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
-from torch.fx import Node
 from torch.utils._pytree import tree_unflatten
 
-from splitcheck import nodes
-from splitcheck.archive import document, limits, specs
+from splitcheck import dimensions, nodes
+from splitcheck.archive import document, limits, packages, specs
 from splitcheck.archive.container import Container, open_container
 from splitcheck.archive.operators import check_operators
 from splitcheck.archive.stand_ins import stand_ins
@@ -32,11 +30,7 @@ class Model:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        notes = [
-            f"{op} is not registered here, so a stand-in was made from the file's metadata. It counts as having no "
-            "converter. Load the real operator and its converter with --import MODULE."
-            for op in self.stand_in_ops
-        ]
+        notes = list(map(_stand_in_note, self.stand_in_ops))
         if self.stand_in_classes:
             notes.append(f"Read as plain tuples, which gives the same graph: {', '.join(self.stand_in_classes)}.")
         return tuple(notes)
@@ -45,8 +39,17 @@ class Model:
         if self.stand_in_ops:
             raise SplitcheckError(
                 f"This command runs the model, and {self.stand_in_ops[0]} is not registered here. "
-                "Load the module that defines it with --import."
+                f"{packages.source_of(self.stand_in_ops[0])}"
             )
+
+
+def _stand_in_note(op: str) -> str:
+    if op == packages.MODELOPT_QUANTIZER:
+        return f"{op} needs nvidia-modelopt, which does not import here. The counts are those of a host that has it."
+    return (
+        f"{op} is not registered here, so a stand-in was made from the file's metadata. It counts as having no "
+        "converter, and as writing to its arguments. Load the real operator and its converter with --import MODULE."
+    )
 
 
 @contextmanager
@@ -66,12 +69,6 @@ def samples_member(container: Container) -> str | None:
     return name if name in container.members and container.members[name].file_size else None
 
 
-def user_inputs(program: ExportedProgram) -> list[Node]:
-    placeholders = program.graph.find_nodes(op="placeholder")
-    kinds = [spec.kind for spec in program.graph_signature.input_specs]
-    return [node for node, kind in zip(placeholders, kinds, strict=True) if kind == InputKind.USER_INPUT]
-
-
 def as_call(program: ExportedProgram, leaves: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Flat inputs as the positional and keyword arguments of the model."""
     args, kwargs = tree_unflatten(leaves, program.call_spec.in_spec)
@@ -85,8 +82,9 @@ def _read(container: Container, allow_pickle: bool, stack: ExitStack) -> Model:
     weights, constants = (read_payloads(container, kind, allow_pickle) for kind in ("weights", "constants"))
     made = stack.enter_context(stand_ins(missing))
     program = ExportedProgramDeserializer().deserialize(saved, weights, constants)
+    dimensions.mend_derived(program)
     made.learn(program.graph_module)
     if samples_member(container):
         # The samples are a pickle and stay unread. Having any adds a guards node, which lowering sees.
-        program._example_inputs = as_call(program, [nodes.value(node) for node in user_inputs(program)])
+        program._example_inputs = as_call(program, [nodes.value(node) for node in nodes.user_inputs(program)])
     return Model(program, container, tuple(target.removeprefix("torch.ops.") for target in missing), tuple(classes))

@@ -1,8 +1,6 @@
 """Which functions a graph may call. Constant folding runs them, so each must be arithmetic and nothing else."""
 
 import functools
-import importlib
-import importlib.util
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +8,7 @@ from typing import Any
 import torch
 from torch._export.serde import schema
 
-from splitcheck.archive import limits
+from splitcheck.archive import limits, packages
 from splitcheck.errors import SplitcheckError
 
 _OPERATOR = re.compile(r"torch\.ops\.([A-Za-z_]\w*)\.(\w+)\.(\w+)", re.ASCII)
@@ -22,6 +20,7 @@ _PLAIN_FUNCTION = re.compile(
     r"|torch\.ops\.higher_order\.(cond|while_loop|map_impl|scan|associative_scan|wrap_with_autocast"
     r"|wrap_with_set_grad_enabled|auto_functionalized(_v2)?|with_effects|flex_attention|invoke_subgraph|out_dtype"
     r"|hints_wrapper)"
+    r"|torch\.ops\.export\.access_subclass_inner_tensor\.default"  # reads a tensor out of a quantized weight
 )
 # These read and write files, open connections, or call back into Python by name.
 _REFUSED_NAMESPACES = re.compile(
@@ -89,8 +88,7 @@ def _is_available(target: str, program: schema.ExportedProgram) -> bool:
         raise SplitcheckError(
             "This program was already compiled by Torch-TensorRT. Audit the exported program that it was made from."
         )
-    if parts[1] == "torchvision" and importlib.util.find_spec("torchvision"):
-        importlib.import_module("torchvision")
+    packages.register(parts[1])
     try:
         found = resolve(target)
     except (AttributeError, RuntimeError):
@@ -99,6 +97,7 @@ def _is_available(target: str, program: schema.ExportedProgram) -> bool:
                 f"torch {torch.__version__} has no operator {target[:80]}. The file is from torch "
                 f"{program.torch_version[:30]}: install that version, or export the model again."
             ) from None
+        packages.refuse_stand_in(target.removeprefix("torch.ops."))
         return False
     if not isinstance(found, torch._ops.OpOverload) or _takes_refused_string(found):
         raise limits.unsafe("the operator", target)

@@ -1,6 +1,8 @@
-"""Stand-ins for custom operators that are not registered here, made from what the file records of each call."""
+"""Stand-ins for custom operators that are not registered here, made from what the file records of each call.
 
-import functools
+The file does not record which arguments an operator writes to. `toolchain/patches/stand_ins.py` allows for any.
+"""
+
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -9,6 +11,7 @@ import torch
 from torch._export.serde import schema
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.node import _side_effectful_functions
 from torch.utils._pytree import tree_leaves, tree_map
 
 from splitcheck import nodes
@@ -22,6 +25,10 @@ _TYPES = {
     "as_string": "str", "as_strings": "str[]", "as_scalar_type": "ScalarType", "as_device": "Device",
     "as_layout": "Layout", "as_memory_format": "MemoryFormat",
 }  # fmt: skip
+_UNFOLDED = torch.Tag.nondeterministic_seeded
+"""Constant folding passes over an operator with this tag."""
+REGISTERED: set[Any] = set()
+"""The stand-ins that exist at this moment."""
 
 
 class StandIns:
@@ -39,17 +46,17 @@ class StandIns:
         name += "" if overload == "default" else f".{overload}"
         library = stack.enter_context(torch.library._scoped_library(namespace, "FRAGMENT"))
         try:
-            library.define(name + _signature([node for node, _ in calls]))
+            library.define(name + _signature([node for node, _ in calls]), tags=[_UNFOLDED])
         except (KeyError, RuntimeError) as error:
             raise SplitcheckError(
                 f"Cannot make a stand-in for {target}. Load the module that defines it with --import."
             ) from error
-        recorded = self._calls[resolve(target)] = []
-        kernel = functools.partial(_outputs, recorded)
-        library.impl(name, kernel, "CPU")  # constant folding calls it; zeros serve, as the result is only ever a weight
-        torch.library.register_fake(
-            f"{namespace}::{name}", lambda *args, **kwargs: kernel(*args, **kwargs), lib=library
-        )
+        operator = resolve(target)
+        recorded = self._calls[operator] = []
+        for operators in (REGISTERED, _side_effectful_functions):  # the second are never dropped as dead code
+            operators.add(operator)
+            stack.callback(operators.discard, operator)
+        torch.library.register_fake(operator, lambda *args, **kwargs: _outputs(recorded, *args, **kwargs), lib=library)
 
 
 @contextmanager
@@ -73,9 +80,6 @@ def _signature(calls: list[schema.Node]) -> str:
             seen.update([] if given.arg.type == "as_none" else [_TYPES[str(given.arg.type)]])
     types = {name: "Scalar" if len(seen) > 1 else next(iter(seen), "Tensor") for name, seen in kinds.items()}
     returns = [_TYPES[str(output.type)] for output in calls[0].outputs if output.type != "as_none"]
-    if not returns:  # it exists for its effect, and would be dropped as dead code unless it changes something
-        changed = next(name for name, kind in types.items() if kind == "Tensor")
-        types[changed] = "Tensor(a!)"
     arguments = ", ".join(f"{kind}? {name}=None" for name, kind in types.items())
     return f"({arguments}) -> ({', '.join(returns)})"
 
@@ -85,17 +89,16 @@ def _outputs(recorded: list[Node], *args: Any, **kwargs: Any) -> Any:
     node = max(recorded, key=lambda each: _likeness(_arguments(each), given))
     pairs = zip(_sizes(_arguments(node)), _sizes(given), strict=False)
     renamed = {str(then): now for then, now in pairs if isinstance(then, torch.SymInt)}
-    real = [leaf for leaf in given if type(leaf) in (torch.Tensor, torch.nn.Parameter)]
 
     def size(then: Any) -> Any:
         if isinstance(then, torch.SymInt) and str(then) not in renamed and free_unbacked_symbols(then):
-            renamed[str(then)] = 0 if real else torch.library.get_ctx().new_dynamic_size()
+            renamed[str(then)] = torch.library.get_ctx().new_dynamic_size()
         return renamed.get(str(then), then)
 
     def output(then: Any) -> Any:
         if not isinstance(then, torch.Tensor):
             return size(then)
-        return torch.zeros([size(each) for each in then.shape], dtype=then.dtype, device="cpu" if real else then.device)
+        return torch.zeros([size(each) for each in then.shape], dtype=then.dtype, device=then.device)
 
     return tree_map(output, nodes.value(node))
 

@@ -30,7 +30,7 @@ def read_payloads(container: Container, kind: str, allow_pickle: bool) -> dict[s
     for name, payload in config.items():
         member = f"data/{kind}/{payload.path_name}"
         if payload.use_pickle or payload.tensor_meta is None:
-            _need_pickle(f"{name[:80]!r} is not a plain tensor", allow_pickle)
+            _need_pickle(f"{name[:80]!r} is not a plain tensor (torchao, for one, makes such weights)", allow_pickle)
             payloads[name] = _unpickle(container, member)
             continue
         meta = payload.tensor_meta
@@ -63,6 +63,11 @@ def _unpickle(container: Container, member: str) -> Any:
     data = container.read(member)
     if "/custom_obj_" in member:
         return torch._C._pickle_load_obj(data)
-    if "/opaque_obj_" in member:
-        return pickle.loads(data)
-    return torch.load(io.BytesIO(data), map_location="cpu", weights_only=False) if data else {}
+    try:
+        if "/opaque_obj_" in member:
+            return pickle.loads(data)
+        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=False) if data else {}
+    except ModuleNotFoundError as error:
+        raise SplitcheckError(
+            f"The weights hold objects from the package '{error.name}', which is not installed. Install it."
+        ) from error

@@ -29,7 +29,7 @@ class Entry(Options):
 class Config(Section):
     version: Annotated[int, Field(ge=1, le=VERSION)] = VERSION
     defaults: Options = Options()
-    """What every model starts from. A model's own `settings`, `sizes` and `gate` override these key by key."""
+    """What every model starts from. A model's own mappings, such as `gate`, override these key by key."""
     models: Annotated[
         Many[Annotated[Entry, BeforeValidator(lambda entry: {"path": entry} if isinstance(entry, str) else entry)]],
         Field(min_length=1),
@@ -92,7 +92,7 @@ def json_schema() -> dict[str, Any]:
         if not isinstance(schema, dict):
             return schema
         schema = {key: loosen(value) for key, value in schema.items() if key != "title"}
-        if schema.get("type") == "array":
+        if schema.get("type") == "array" and "items" in schema:
             item = schema.pop("items")
             item = {"anyOf": [item, {"type": "string"}]} if item.get("$ref", "").endswith("/Entry") else item
             schema["anyOf"] = [{"type": schema.pop("type"), "items": item}, item]
@@ -100,7 +100,7 @@ def json_schema() -> dict[str, Any]:
 
     schema: dict[str, Any] = loosen(Config.model_json_schema())
     for model in ("Options", "Entry"):
-        schema["$defs"][model]["properties"]["compute_capability"]["type"] = ["string", "number"]
+        schema["$defs"][model]["properties"]["compute_capability"]["anyOf"].append({"type": "number"})
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "patternProperties": {r"^(x[-_]|\.)": {}},

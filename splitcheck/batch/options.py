@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from splitcheck.errors import UsageError
 from splitcheck.gate.limits import Limits, Many, Section, Text
-from splitcheck.jobs import DEFAULT_CAPABILITY, BuildOptions, DriftOptions, InputOptions, Job, TimeOptions
+from splitcheck.jobs import BuildOptions, DriftOptions, InputOptions, Job, Range, TimeOptions
 from splitcheck.policies import MATRIX, NAMED, STOCK, parse_policies
 
 
@@ -26,6 +26,14 @@ def _capability(typed: Any) -> str:
     return f"{digits[:-1]}.{digits[-1]}"
 
 
+def _range(typed: Any) -> Range:
+    parts = [str(each).strip() for each in typed] if isinstance(typed, list | tuple) else str(typed).split(",")
+    sizes = [int(part) for part in parts if part.strip().isdecimal()]
+    if len(parts) != 3 or len(sizes) != 3 or sizes != sorted(sizes) or sizes[2] >= 2**63:
+        raise ValueError(f"'{','.join(parts)}' is not a range. Write MIN,OPT,MAX in rising order, such as 1,8,32.")
+    return sizes[0], sizes[1], sizes[2]
+
+
 _Mapping = BeforeValidator(lambda value: value or {})
 
 
@@ -38,11 +46,13 @@ class Options(Section):
     """Keywords of torch_tensorrt.dynamo.compile."""
     imports: Many[Text] = []
     """Modules or .py files that register operators and converters. They are run."""
+    ranges: Annotated[dict[str, Annotated[Range, PlainValidator(_range, list[int] | str)]], _Mapping] = {}
+    """MIN,OPT,MAX of dynamic dimensions, by INPUT:DIMENSION, as torch_tensorrt.Input gives them."""
     gate: Limits = Limits()
     build: bool = False
     """Build every engine."""
-    compute_capability: Annotated[str, BeforeValidator(_capability)] = DEFAULT_CAPABILITY
-    """What to build for where there is no GPU."""
+    compute_capability: Annotated[str, BeforeValidator(_capability)] | None = None
+    """What to build for where there is no GPU. The default is 8.9."""
     time: bool = False
     """Time each partition on the GPU."""
     rounds: Annotated[int, Field(ge=6)] = TimeOptions.rounds
@@ -75,6 +85,7 @@ class Options(Section):
             parse_policies(self.policies or NAMED),
             self.settings,
             tuple(self.imports),
+            self.ranges,
             tuple(self.gate.deny_ops),
             inputs=InputOptions(Path(self.inputs) if self.inputs else None, self.sizes, self.seed),
             build=BuildOptions(self.compute_capability) if self.build or self.gate.require_build else None,

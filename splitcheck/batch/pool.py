@@ -31,7 +31,8 @@ def run_jobs(jobs: Sequence[Job], workers: int, timeout: float | None, watch: Wa
     """The reports in the order of the jobs."""
     # A forked worker starts with the parent's imports, but CUDA does not survive a fork, and the import starts it.
     shared = len(jobs) > 1 and sys.platform == "linux" and not machine.has_driver()
-    workers = 1 if any(job.time for job in jobs) else workers  # timings must not share the GPU
+    if any(job.time or (job.build and machine.has_driver()) for job in jobs):
+        workers = 1  # a builder times its kernels too, and takes all the GPU's memory that it finds
     watch(0, "importing torch")
     if shared:
         preload(jobs[0].verbose)

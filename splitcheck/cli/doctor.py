@@ -4,7 +4,7 @@ import importlib.metadata
 import platform
 
 import splitcheck
-from splitcheck.errors import SplitcheckError
+from splitcheck.errors import brief
 from splitcheck.render.blocks import Block, Heading, Table
 from splitcheck.toolchain import locate, machine
 from splitcheck.toolchain.quiet import quiet
@@ -23,8 +23,8 @@ def examine() -> tuple[list[Block], bool]:
         try:
             rows |= _toolchain()
             problem = None
-        except SplitcheckError as error:
-            problem = f"no: {error}"
+        except Exception as error:  # a torch that does not import is a finding too
+            problem = f"no: {brief(error)}"
         missing = machine.missing_to_run_engines()
         builder = (
             "with TensorRT on the GPU"

@@ -35,6 +35,10 @@ class Compile:
     imports: Annotated[
         list[str] | None, _many("--import", "MODULE", "A module or .py file with your operators and converters.")
     ] = None
+    ranges: Annotated[
+        list[str] | None,
+        _many("--range", "INPUT:DIM=MIN,OPT,MAX", "A dynamic dimension's sizes, as torch_tensorrt.Input gives them."),
+    ] = None
     allow_pickle: Annotated[bool, Option("--allow-pickle", help="Read pickles in the file. They can run code.")] = False
     timeout: Annotated[
         float | None, Option(metavar="SECONDS", min=0.001, help="Give up on a model after this long.")

@@ -37,6 +37,7 @@ def options(
         "policies": gating.policies,
         "imports": compile.imports,
         "settings": check_settings(settings | _given({"min_block_size": compile.min_block_size})),
+        "ranges": _pairs(compile.ranges, "--range", "INPUT:DIM=MIN,OPT,MAX"),
         "gate": _given(gate | {"waivers": waivers or None}),
         **(vars(values) | {"sizes": _pairs(values.sizes, "--size", "INPUT:DIM=N")} if values else {}),
         **others,

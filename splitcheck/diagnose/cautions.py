@@ -6,9 +6,10 @@ import torch
 from torch.fx import Node
 
 from splitcheck import nodes
+from splitcheck.diagnose.ranges import range_cautions
 from splitcheck.nodes import aten
 from splitcheck.report import Caution
-from splitcheck.toolchain.partition import Plan
+from splitcheck.toolchain.partition import Partitioner, Plan
 from splitcheck.toolchain.patches import resize_rule
 
 _ROUNDINGS = (aten.round, aten.floor, aten.ceil, aten.trunc)
@@ -29,7 +30,12 @@ _KEEP_PIXELS = (
 )
 
 
-def cautions(plan: Plan) -> Iterator[Caution]:
+def cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
+    yield from range_cautions(partitioner, plan)
+    yield from _rounded_resizes(plan)
+
+
+def _rounded_resizes(plan: Plan) -> Iterator[Caution]:
     for node in plan.ops(engine=True):
         if node.target in resize_rule.TARGETS and (rounding := _rounding_after(node)):
             where = f" at {source}" if (source := nodes.source(rounding)) else ""

@@ -10,6 +10,7 @@ from splitcheck import nodes
 from splitcheck.diagnose.refusal import refusal
 from splitcheck.diagnose.resize import resize_reasons
 from splitcheck.policies import ANTIALIAS_SETTING, Policy
+from splitcheck.reasons import PT2E_OPERATORS, PT2E_REMEDY
 from splitcheck.report import Reason
 from splitcheck.toolchain.patches import resize_rule, uint8_rule
 from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for, upstream
@@ -36,10 +37,12 @@ class Explainer:
         return None if value is None and resize_rule.toolchain_has_default_rule() else bool(value)
 
     def _reasons(self, node: Node) -> list[Reason]:
+        entries, op = converters_for(node.target), nodes.op_name(node)
+        if op.startswith(PT2E_OPERATORS) and not entries:
+            message = f"{op} comes from PT2E quantization, for which Torch-TensorRT has no converters"
+            return [*self._partitioner_checks(node), Reason("no-converter", message, PT2E_REMEDY)]
         found = [*self._partitioner_checks(node), *self._uint8(node)]
-        entries = converters_for(node.target)
         if not entries:
-            op = nodes.op_name(node)
             hint = ", a kernel that only a CPU export gets; export on the GPU" * ("_for_cpu" in op)
             return [*found, Reason("no-converter", f"no converter is registered for {op}{hint}")]
         if self._settings.fallback_pytorch_plugin_ops:

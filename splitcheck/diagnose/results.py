@@ -1,6 +1,5 @@
 """From a partition to a `Result`."""
 
-import operator
 from collections.abc import Iterator
 
 from torch.fx import Node
@@ -11,7 +10,7 @@ from splitcheck.diagnose.explain import Explainer
 from splitcheck.policies import NAMED, STOCK, Policy
 from splitcheck.reasons import CASUALTY
 from splitcheck.report import Fallback, Reason, Result, Segment
-from splitcheck.toolchain.partition import Block, Partitioner, Plan, Scenario
+from splitcheck.toolchain.partition import Partitioner, Plan, Scenario
 from splitcheck.toolchain.patches.policy import is_emulated
 
 
@@ -28,11 +27,16 @@ def result_of(partitioner: Partitioner, policy: Policy) -> Result:
         segments=segments,
         fallbacks=tuple(_fallbacks(partitioner, policy, plan)),
         engine_share=len(plan.ops(engine=True)) / total if total else 0.0,
-        crossing_bytes=sum({each.name: each.bytes or 0 for segment in segments for each in segment.receives}.values()),
+        crossing_bytes=_crossing_bytes(segments),
         today=partitioner.plan(Scenario(STOCK)).counts if emulated else None,
         compile_error=plan.compile_error,
-        cautions=tuple(cautions(plan)),
+        cautions=tuple(cautions(partitioner, plan)),
     )
+
+
+def _crossing_bytes(segments: tuple[Segment, ...]) -> int | None:
+    sizes = {each.name: each.bytes for segment in segments for each in segment.receives}.values()
+    return None if None in sizes else sum(filter(None, sizes))
 
 
 def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fallback]:
@@ -73,16 +77,6 @@ def _as_pytorch_runs_it(node: Node) -> dict[str, str]:
 def _segments(plan: Plan) -> Iterator[Segment]:
     home = {node: index for index, block in enumerate(plan.blocks) for node in block.ops}
     for index, block in enumerate(plan.blocks):
-        crossing = [node for node in _inputs(block) if home.get(_producer(node), index) != index]
+        crossing = [node for node in block.reads if home.get(nodes.producer(node), index) != index]
         ops = len(block.ops) if block.engine else sum(len(_as_pytorch_runs_it(node)) for node in block.ops)
         yield Segment("tensorrt" if block.engine else "pytorch", ops, nodes.tensors(*crossing))
-
-
-def _inputs(block: Block) -> list[Node]:
-    return list(dict.fromkeys(each for node in block.ops for each in node.all_input_nodes))
-
-
-def _producer(node: Node) -> Node:
-    while node.target is operator.getitem:
-        node = node.all_input_nodes[0]
-    return node

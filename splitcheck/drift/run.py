@@ -11,11 +11,12 @@ from torch.fx import Node
 from splitcheck import nodes
 from splitcheck.archive.load import Model
 from splitcheck.drift.pictures import MAX_PIXELS, pictures
-from splitcheck.drift.subject import Method, Subject
+from splitcheck.drift.subject import Subject, Subjects
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.execution.compare import difference
 from splitcheck.execution.inputs import model_inputs
 from splitcheck.execution.on_host import run_on_host
+from splitcheck.execution.resizes import Method, as_on_cuda, swapped
 from splitcheck.jobs import DriftOptions, InputOptions
 from splitcheck.report import Comparison, ModelReport, Resize
 from splitcheck.resize.weights import Axis, tap_count
@@ -23,13 +24,15 @@ from splitcheck.resize.weights import Axis, tap_count
 
 def with_drift(report: ModelReport, model: Model, options: DriftOptions, inputs: InputOptions) -> ModelReport:
     @functools.cache
-    def subject_of(call: nodes.ResizeCall, axes: tuple[Axis, Axis]) -> Subject:
+    def subject_of(call: nodes.ResizeCall, axes: tuple[Axis, Axis], on_bytes: bool) -> Subject:
         if math.prod(max(axis.size_in, axis.size_out) for axis in axes) > MAX_PIXELS:
             raise SplitcheckError(f"Cannot simulate a resize of over {MAX_PIXELS:,} pixels. Export a smaller size.")
-        return Subject(call, axes, pictures(options.images, axes[0].size_in, axes[1].size_in, inputs.seed))
+        return Subject(call, axes, pictures(options.images, axes[0].size_in, axes[1].size_in, inputs.seed), on_bytes)
 
     calls = {node: call for node in nodes.walk(model.program.graph_module) if (call := nodes.resize_call(node))}
-    subjects = {node: subject_of(call, call.axes) for node, call in calls.items() if call.axes}
+    subjects = {
+        node: subject_of(call, call.axes, nodes.dtype(node) == torch.uint8) for node, call in calls.items() if call.axes
+    }
     skipped = (
         f"The resize {node.name} is not compared: its size depends on the data."
         for node in calls
@@ -44,7 +47,7 @@ def with_drift(report: ModelReport, model: Model, options: DriftOptions, inputs:
         for node, convention in exported.items():
             methods[node]["onnx"], against[node]["onnx"] = convention.apply, subjects[node].compare(convention)
     if options.model_outputs and subjects:
-        _add_model_outputs(model, inputs, methods, against)
+        _add_model_outputs(model, inputs, subjects, methods, against)
     return replace(report, resizes=tuple(_resize(node, subject, against[node]) for node, subject in subjects.items()))
 
 
@@ -72,29 +75,27 @@ def _resize(node: Node, subject: Subject, against: dict[str, Comparison]) -> Res
         taps=(height, width),
         against=against,
         source=nodes.source(node),
+        reference="simulated-cuda" if call.antialias else "pytorch-cpu",
     )
 
 
 def _add_model_outputs(
     model: Model,
     options: InputOptions,
+    subjects: Subjects,
     methods: dict[Node, dict[str, Method]],
     against: dict[Node, dict[str, Comparison]],
 ) -> None:
     model.require_real_operators()
     inputs = model_inputs(model, options)
+    references = {node: functools.partial(as_on_cuda, node) for node, each in subjects.items() if each.call.antialias}
     try:
-        expected = run_on_host(model.program, inputs)
+        expected = run_on_host(model.program, inputs, references)
         for node, named in methods.items():
             for name, method in named.items():
-                swapped = run_on_host(model.program, inputs, {node: functools.partial(_swap, method)})
-                against[node][name] = replace(against[node][name], model_outputs=difference(expected, swapped))
+                actual = run_on_host(model.program, inputs, references | {node: functools.partial(swapped, method)})
+                against[node][name] = replace(against[node][name], model_outputs=difference(expected, actual))
     except Exception as error:
         raise SplitcheckError(
             f"The model does not run on the CPU: {brief(error)}. Give it inputs of the exported size with --inputs."
         ) from error
-
-
-def _swap(method: Method, result: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
-    resized = torch.from_numpy(method(image.to(torch.promote_types(image.dtype, torch.float32)).numpy()))
-    return result.copy_(resized if result.is_floating_point() else resized.round().clamp(0, 255))

@@ -1,6 +1,6 @@
 """One resize of the model, with the pictures that it is tried on."""
 
-from collections.abc import Callable
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +8,12 @@ import torch
 from torch.fx import Node
 
 from splitcheck import nodes
-from splitcheck.report import FLOAT32_WEIGHTS, FLOAT64_WEIGHTS, Comparison
+from splitcheck.execution.resizes import Method
+from splitcheck.report import CPU_KERNEL, CPU_UINT8_KERNEL, FLOAT32_WEIGHTS, FLOAT64_WEIGHTS, Comparison
 from splitcheck.resize import libraries, spread
 from splitcheck.resize.libraries import Convention
-from splitcheck.resize.weights import Array, Axis, cuda_taps, resample
+from splitcheck.resize.weights import Array, Axis, cuda_resize
 
-Method = Callable[[Array], Array]
 _OPERATORS = {
     ("bilinear", False): nodes.aten.upsample_bilinear2d.default,
     ("bicubic", False): nodes.aten.upsample_bicubic2d.default,
@@ -23,33 +23,55 @@ _OPERATORS = {
 
 
 class Subject:
-    def __init__(self, call: nodes.ResizeCall, axes: tuple[Axis, Axis], pictures: Array) -> None:
-        self.call, self.axes, self._pictures = call, axes, pictures
+    """The reference is the simulated CUDA kernel for an antialiased resize, and PyTorch's CPU kernel for any other."""
+
+    def __init__(self, call: nodes.ResizeCall, axes: tuple[Axis, Axis], pictures: Array, on_bytes: bool) -> None:
+        self.call, self.axes = call, axes
         self.convention = libraries.pytorch(axes, call.mode, call.antialias)
         self.methods: dict[str, Method] = {}
         self.against: dict[str, Comparison] = {}
-        size, scales = [axis.size_out for axis in axes], [axis.scale for axis in axes]
-        resize = _OPERATORS[call.mode, call.antialias]
-        self._eager = resize(torch.from_numpy(pictures)[None], size, axes[0].align_corners, *scales)[0].numpy()
+        on_cuda = functools.partial(cuda_resize, axes=axes, mode=call.mode)
+        self._pictures = spread.levels(pictures) if on_bytes else pictures
+        self._reference = on_cuda(self._pictures) if call.antialias else self._on_cpu(self._pictures)
 
         self._add(FLOAT64_WEIGHTS, self.convention.apply)
         if call.antialias:
-            self._add(FLOAT32_WEIGHTS, lambda image: resample(image, *(cuda_taps(axis, call.mode) for axis in axes)))
+            self._add(FLOAT32_WEIGHTS, on_cuda, by_construction=True)
         else:
             self._add(FLOAT32_WEIGHTS, replace(self.convention, precision=np.float32).apply)
         for name, ways in libraries.libraries(axes, call.mode).items():
-            self.methods[name] = ways[0].apply
-            self.against[name] = replace(
-                self.compare(ways[0]), match=tuple(libraries.matching_calls(self.convention, ways, axes))
-            )
+            self._add_library(name, ways)
+        if call.antialias:
+            self._add(CPU_KERNEL, self._on_cpu)
+        if on_bytes:
+            self._add_integer_kernel()
 
     def compare(self, other: Convention) -> Comparison:
-        figures = spread.compare(self._eager, other.apply(self._pictures), self.convention, other)
+        figures = spread.compare(self._reference, other.apply(self._pictures), self.convention, other)
         return replace(figures, causes=libraries.causes(self.convention, other))
 
-    def _add(self, name: str, method: Method) -> None:
-        self.methods[name] = method
-        self.against[name] = spread.compare(self._eager, method(self._pictures), self.convention)
+    def _on_cpu(self, image: Array) -> Array:
+        size, scales = [axis.size_out for axis in self.axes], [axis.scale for axis in self.axes]
+        batch = torch.from_numpy(image).reshape(-1, *image.shape[-3:])
+        resized = _OPERATORS[self.call.mode, self.call.antialias](batch, size, self.axes[0].align_corners, *scales)
+        return np.asarray(resized.reshape(*image.shape[:-2], *size))
+
+    def _add(self, name: str, method: Method, by_construction: bool = False) -> None:
+        figures = spread.compare(self._reference, method(self._pictures), self.convention)
+        self.methods[name], self.against[name] = method, replace(figures, by_construction=by_construction)
+
+    def _add_library(self, name: str, ways: list[Convention]) -> None:
+        match = tuple(libraries.matching_calls(self.convention, ways, self.axes))
+        self.methods[name], self.against[name] = ways[0].apply, replace(self.compare(ways[0]), match=match)
+
+    def _add_integer_kernel(self) -> None:
+        """It gives whole levels, so it is held against the rounded reference."""
+
+        def method(image: Array) -> Array:
+            return self._on_cpu(image.astype(np.uint8)).astype(np.float32)
+
+        figures = spread.compare(spread.levels(self._reference), method(self._pictures), self.convention)
+        self.methods[CPU_UINT8_KERNEL], self.against[CPU_UINT8_KERNEL] = method, figures
 
 
 Subjects = dict[Node, Subject]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from splitcheck.policies import Policy
 
@@ -17,7 +17,10 @@ class Variant:
     ready: Callable[[], AbstractContextManager[Call]]
     """Gives the model with its inputs bound. Only one variant is ready at a time."""
     activation_bytes: int | None = None
-    cuda_graphs: bool = False
+    without_graphs: Call | None = None
+    """Where `ready` gives CUDA graphs: the same call with none."""
+    tensorrt: str | None = None
+    runtime: Literal["C++", "Python"] | None = None
 
 
 class Bench(Protocol):

@@ -11,15 +11,15 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
-from splitcheck import nodes
-from splitcheck.archive.load import Model, samples_member, user_inputs
-from splitcheck.errors import UsageError, brief, suggestion
+from splitcheck import dimensions, nodes
+from splitcheck.archive.load import Model, samples_member
+from splitcheck.errors import UsageError, brief
 from splitcheck.jobs import InputOptions
 
 
 def model_inputs(model: Model, options: InputOptions) -> list[Any]:
     if options.file:
-        return _fitted(read_tensors(options.file), user_inputs(model.program), options.file)
+        return _fitted(read_tensors(options.file), nodes.user_inputs(model.program), options.file)
     if not options.sizes and (found := _samples(model)):
         return found
     return seeded_inputs(model.program, options)
@@ -62,24 +62,17 @@ def seeded_inputs(program: ExportedProgram, options: InputOptions, floats: tuple
             return (torch.rand(shape, generator=generator) * (floats[1] - floats[0]) + floats[0]).to(dtype)
         return torch.randint(256 if dtype == torch.uint8 else 2, shape, generator=generator).to(dtype)
 
-    return [make(nodes.value(node)) for node in user_inputs(program)]
+    return [make(nodes.value(node)) for node in nodes.user_inputs(program)]
 
 
 def _chosen_sizes(program: ExportedProgram, options: InputOptions) -> dict[Any, int]:
-    symbols = {
-        f"{node.name}:{dim}": size.node.expr
-        for node in user_inputs(program)
-        for dim, size in enumerate(getattr(nodes.value(node), "shape", ()))
-        if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol
-    }
+    known, chosen = dimensions.dynamic_dimensions(program), {}
     for name, size in options.sizes.items():
-        if name not in symbols:
-            hint = suggestion(name, symbols) if symbols else " The model has none."
-            raise UsageError(f"'{name}' is not a dynamic dimension of an input.{hint}")
-        bounds = program.range_constraints.get(symbols[name])
-        if bounds is not None and size not in bounds:
-            raise UsageError(f"{name}={size} is outside the exported range, {bounds.lower} to {bounds.upper}.")
-    return {symbols[name]: size for name, size in options.sizes.items()}
+        dimension = dimensions.named(name, known)
+        if not dimension.takes(size):
+            raise UsageError(f"{name}={size} is outside the exported range, {dimension}.")
+        chosen[dimension.symbol] = dimension.symbol_at(size)
+    return chosen
 
 
 def _samples(model: Model) -> list[Any] | None:
@@ -91,7 +84,7 @@ def _samples(model: Model) -> list[Any] | None:
         )
     except (pickle.UnpicklingError, RuntimeError):  # they hold the user's own classes
         return None
-    return leaves if len(leaves) == len(user_inputs(model.program)) else None
+    return leaves if len(leaves) == len(nodes.user_inputs(model.program)) else None
 
 
 def _fitted(given: list[torch.Tensor], expected: list[Node], path: Path) -> list[Any]:

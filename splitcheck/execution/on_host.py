@@ -58,4 +58,5 @@ def _attach(hook: Hook, node: Node) -> None:
 
     with node.graph.inserting_after(node):
         after = node.graph.call_function(hooked, (node, node.args[0]))
+    after.meta = node.meta
     node.replace_all_uses_with(after, lambda user: user is not after)

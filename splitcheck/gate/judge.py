@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from splitcheck.gate.limits import Limits, names_operator
 from splitcheck.report import (
+    CPU_UINT8_KERNEL,
     FLOAT32_WEIGHTS,
     FLOAT64_WEIGHTS,
     Fallback,
@@ -78,7 +79,7 @@ def _failures(model: ModelReport) -> Iterator[Violation]:
         for mismatch in model.onnx.mismatches:
             yield Violation("onnx", mismatch.message, source=mismatch.source)
         for name in model.onnx.unpaired:
-            yield Violation("onnx", f"{name} could not be paired with a resize on the other side, so it is unchecked")
+            yield Violation("onnx", f"{name} is unchecked: it could not be held against a resize on the other side")
 
 
 def _counts(result: Result, limits: Limits) -> Iterator[Violation]:
@@ -135,6 +136,11 @@ def _timing(result: Result, limits: Limits) -> Iterator[Violation]:
 def _weights_note(model: ModelReport, limits: Limits, covered: Collection[str]) -> Iterator[str]:
     """A policy's weights are splitcheck's own, even where its partition is not emulated."""
     antialiased = any(resize.antialias for resize in model.resizes or ())
+    if limits.max_uint8_flips is not None and antialiased and set(covered) != {"stock"}:
+        yield (
+            "A policy's resize weights are the simulated CUDA kernel's own, so the share of pixels that they change is "
+            "zero by construction. What TensorRT's order of summing changes is unchecked."
+        )
     if limits.max_uint8_flips is not None and antialiased and "stock" not in covered:
         yield (
             "The share of changed pixels was judged with emulated float32 weights, which you get only inside "
@@ -143,13 +149,15 @@ def _weights_note(model: ModelReport, limits: Limits, covered: Collection[str]) 
 
 
 def _flips(model: ModelReport, result: Result, limits: Limits) -> Iterator[Violation]:
-    """Judges each resize as if it were fused, with the weights that the policy would give it."""
+    """Judges each resize as if it were fused: with the policy's weights, and in float where it works on uint8."""
     weights = FLOAT64_WEIGHTS if result.policy == "stock" else FLOAT32_WEIGHTS
+    changes = {weights: f"with {weights}", CPU_UINT8_KERNEL: "in float, where it now works on uint8"}
     for resize in model.resizes or ():
-        share = resize.against[weights].uint8_flips
-        if limits.max_uint8_flips is not None and share > limits.max_uint8_flips:
-            message = (
-                f"found {share:.4%} of pixels changed by {resize.node} with {weights}; "
-                f"the limit is {limits.max_uint8_flips:.4%}"
-            )
-            yield Violation("max-uint8-flips", message, result.policy, resize.source)
+        for name, how in changes.items():
+            share = resize.against[name].uint8_flips if name in resize.against else 0
+            if limits.max_uint8_flips is not None and share > limits.max_uint8_flips:
+                message = (
+                    f"found {share:.4%} of pixels changed by {resize.node} {how}; "
+                    f"the limit is {limits.max_uint8_flips:.4%}"
+                )
+                yield Violation("max-uint8-flips", message, result.policy, resize.source)

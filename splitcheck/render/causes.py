@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from splitcheck.reasons import CATALOGUE
 from splitcheck.report import Fallback, ModelReport, Source
 
 
@@ -22,6 +23,11 @@ class Cause:
     def repeats(self) -> int:
         return max(self.nodes.values())
 
+    @property
+    def remedy(self) -> str:
+        own = [reason.remedy for reason in self.first.reasons if reason.code == self.code and reason.remedy]
+        return own[0] if own else CATALOGUE[self.code].remedy
+
 
 def causes(model: ModelReport) -> list[Cause]:
     found: dict[tuple[str, Source | str], Cause] = {}
@@ -37,3 +43,9 @@ def causes(model: ModelReport) -> list[Cause]:
                 cause.nodes[result.policy] += 1
                 cause.cured_by = [name for name in cause.cured_by if name in fallback.cured_by]
     return sorted(found.values(), key=lambda cause: -cause.repeats)
+
+
+def cautions(model: ModelReport) -> list[tuple[str, str, Source | None]]:
+    """Code, message and place, once for all policies."""
+    found = ((each.code, each.message, each.source) for result in model.results for each in result.cautions)
+    return list(dict.fromkeys(found))

@@ -47,5 +47,5 @@ def model_blocks(model: ModelReport) -> Iterator[Block]:
     yield from engine_blocks.builds(model)
     yield from engine_blocks.timings(model)
     yield from drift_blocks.blocks(model)
-    yield from (Line(note, "quiet") for note in model.notes)
+    yield from (Line(note, "quiet") for note in partition_blocks.notes(model))
     yield from gate_blocks.blocks(model)

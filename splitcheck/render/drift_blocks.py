@@ -5,7 +5,12 @@ from collections.abc import Iterator
 from splitcheck.render.blocks import Block, Heading, HeatMaps, Item, Items, Line, Table
 from splitcheck.render.engine_blocks import difference
 from splitcheck.render.partition_blocks import quoted, titled
-from splitcheck.report import Comparison, ModelReport, Resize, Spread
+from splitcheck.report import CPU_UINT8_KERNEL, Comparison, ModelReport, Resize, Spread
+
+_REFERENCES = {
+    "simulated-cuda": "Differences are from PyTorch's CUDA kernel for float32, simulated on the CPU.",
+    "pytorch-cpu": "Differences are from PyTorch's CPU kernel for float32.",
+}
 
 
 def blocks(model: ModelReport) -> Iterator[Block]:
@@ -17,9 +22,9 @@ def blocks(model: ModelReport) -> Iterator[Block]:
         yield from _resize(resize)
     if model.resizes:
         yield Line(
-            "Differences are from eager PyTorch on the CPU; `changed` is the share of pixels that change level once "
-            "rounded to uint8. The tensorrt rows are a CPU simulation of the weights: they do not see TensorRT's order "
-            "of summing. The libraries' rows are computed from their conventions, for each one's default call.",
+            "`changed` is the share of pixels that change level once rounded to uint8. The tensorrt rows are a CPU "
+            "simulation of the weights: they do not see TensorRT's order of summing. The libraries' rows are computed "
+            "from their conventions, for each one's default call.",
             "quiet",
         )
     if onnx := model.onnx:
@@ -40,10 +45,12 @@ def _resize(resize: Resize) -> Iterator[Block]:
         f"{resize.taps[0]} × {resize.taps[1]} taps",
     ]
     yield Line(f"{resize.input} → {resize.output}: {', '.join(facts)}.")
+    yield Line(_REFERENCES[resize.reference])
     if not resize.antialias:
         yield Line(
             "TensorRT's own resize layer takes this one. Its rows show the same convention at each precision.", "quiet"
         )
+    measured = {name: each for name, each in resize.against.items() if not each.by_construction}
     rows = tuple(
         (
             name,
@@ -53,13 +60,20 @@ def _resize(resize: Resize) -> Iterator[Block]:
             _largest(each.interior),
             _largest(each.edge),
         )
-        for name, each in resize.against.items()
+        for name, each in measured.items()
     )
     yield Table(("against", ">max", ">mean", ">changed", ">inner max", ">edge max"), rows)
-    yield Items(
-        tuple(_explained(name, each) for name, each in resize.against.items() if each.causes or each.model_outputs)
-    )
-    yield HeatMaps({f"{name}, up to {each.max:.2g}": each.heat for name, each in resize.against.items()})
+    for name in resize.against:
+        if name not in measured:
+            yield Line(f"{name} is zero by construction, and not measured: it has the simulation's own weights.")
+    if integer := resize.against.get(CPU_UINT8_KERNEL):
+        yield Line(
+            f"This resize works on uint8. Calling .float() before it and rounding after it changes "
+            f"{integer.uint8_flips:.2%} of the pixels that PyTorch's integer kernel gives.",
+            "warn",
+        )
+    yield Items(tuple(_explained(name, each) for name, each in measured.items() if each.causes or each.model_outputs))
+    yield HeatMaps({f"{name}, up to {each.max:.2g}": each.heat for name, each in measured.items()})
 
 
 def _largest(part: Spread | None) -> str:

@@ -24,11 +24,18 @@ def timings(model: ModelReport) -> Iterator[Block]:
     if model.eager is None:
         return
     timed = [(wording.starred(result), result.timing) for result in model.results if result.timing]
-    graphs = ", engines with CUDA graphs" if any(timing.cuda_graphs for _, timing in timed) else ""
-    yield Heading(f"Timing on {model.eager.device}{graphs}")
+    yield Heading(f"Timing on {platform(timed[0][1] if timed else model.eager)}")
+    if any(timing.runtime == "Python" for _, timing in timed):
+        yield Line("An installed torch-tensorrt has the C++ runtime, in which a cut may cost less.", "warn")
     rows = tuple(_timing(name, timing) for name, timing in [("eager", model.eager), *timed])
     yield Table(("variant", ">median ms", ">10% to 90%", ">activations", ">peak"), rows)
     yield Items(tuple(Item(Line(name), conclusions(timing)) for name, timing in timed))
+
+
+def platform(timing: Timing) -> str:
+    if timing.runtime is None:
+        return timing.device
+    return f"{timing.device}, with TensorRT {timing.tensorrt} and the {timing.runtime} runtime"
 
 
 def difference(found: Difference) -> str:
@@ -48,7 +55,8 @@ def _build(build: Build) -> tuple[str, str, str]:
 
 def _timing(name: str, timing: Timing) -> tuple[str, ...]:
     memory = ("" if each is None else wording.size(each) for each in (timing.activation_bytes, timing.peak_bytes))
-    return name, f"{timing.median_ms:.3f}", f"{timing.p10_ms:.3f} to {timing.p90_ms:.3f}", *memory
+    label = f"{name}, CUDA graphs" if timing.cuda_graphs else name
+    return label, f"{timing.median_ms:.3f}", f"{timing.p10_ms:.3f} to {timing.p90_ms:.3f}", *memory
 
 
 def conclusions(timing: Timing) -> tuple[Line, ...]:

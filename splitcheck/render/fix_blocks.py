@@ -20,6 +20,7 @@ def blocks(fix: Fix) -> Iterator[Block]:
         yield Line(f"No rewrite improves the partition. {fix.output} is an unchanged copy.", "warn")
         return
     yield Line(f"Run on the CPU, the model's outputs are {difference(fix.outputs)}.")
+    yield from (Line(note, "quiet") for note in fix.notes)
     yield Line(
         f"Wrote {fix.output}. Confirm the gain with `splitcheck time` on both files: "
         "a resize alone can be slower in an engine.",

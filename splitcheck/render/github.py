@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from splitcheck import files, wording
-from splitcheck.render.causes import causes
-from splitcheck.render.engine_blocks import conclusions
+from splitcheck.render.causes import causes, cautions
+from splitcheck.render.engine_blocks import conclusions, platform
 from splitcheck.render.gate_blocks import emulated_pass, rule_of, unused_waivers
+from splitcheck.render.partition_blocks import notes
 from splitcheck.report import ModelReport, Report, Source
 
 SHOWN = 10
@@ -47,12 +48,14 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
             f"{model.path}, under {', '.join(cause.nodes)}: {next(iter(cause.messages))}",
             cause.source,
         )
-    lines = [*model.notes, *model.gate.notes]
+    for code, message, source in cautions(model):
+        yield "warning", code, f"{model.path}: {message}", source
+    lines = [*notes(model), *model.gate.notes]
     for result in model.results:
         lines.append(f"{result.policy}{' (emulated)' * result.emulated}: {wording.partition(result.counts)}")
         if result.timing:
             lines += [
-                f"{result.timing.median_ms:.3f} ms on {result.timing.device}",
+                f"{result.timing.median_ms:.3f} ms on {platform(result.timing)}",
                 *(each.text for each in conclusions(result.timing)),
             ]
     if lines:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from splitcheck import wording
-from splitcheck.reasons import CATALOGUE
 from splitcheck.render.blocks import Block, Flow, Heading, Item, Items, Line, Strip, Table
-from splitcheck.render.causes import Cause, causes
+from splitcheck.render.causes import Cause, causes, cautions
 from splitcheck.report import Advice, Counts, ModelReport, Result, Source
 
 
@@ -24,16 +23,22 @@ def blocks(model: ModelReport) -> Iterator[Block]:
     if found or casualties:
         yield Heading("Causes")
         yield Items((*map(_cause, found), *casualties), shown=12)
-    if cautions := dict.fromkeys(
-        (each.code, each.message, each.source) for result in model.results for each in result.cautions
-    ):
+    if warnings := cautions(model):
         yield Items(
-            tuple(Item(Line(titled(code, source), "warn"), (Line(text),)) for code, text, source in cautions), shown=3
+            tuple(Item(Line(titled(code, source), "warn"), (Line(text),)) for code, text, source in warnings), shown=3
         )
     if model.advice:
         start = model.advice[0].policy
         yield Heading(f"What to change, from {start}" + " (emulated)" * any(each.policy == start for each in emulated))
         yield Items(tuple(_advice(number, advice) for number, advice in enumerate(model.advice, 1)))
+
+
+def notes(model: ModelReport) -> list[str]:
+    cpu_export = (
+        "This is a CPU export, in which .cpu() steps and CUDA-only lowering cannot be seen. "
+        "If you compile a GPU export, audit that one."
+    )
+    return [*model.notes, cpu_export] if model.exported_on == "cpu" else list(model.notes)
 
 
 def emulation(result: Result) -> str:
@@ -75,7 +80,7 @@ def _cause(cause: Cause) -> Item:
         f"{', '.join(map(str, first.inputs[:3]))} → {', '.join(map(str, first.outputs[:3]))}" if first.outputs else ""
     )
     module = f" in {first.module}" if first.module else ""
-    cure = f"Cured by {', '.join(cause.cured_by)}." if cause.cured_by else CATALOGUE[cause.code].remedy
+    cure = f"Cured by {', '.join(cause.cured_by)}." if cause.cured_by else cause.remedy
     details = [
         *quoted(cause.source),
         *(

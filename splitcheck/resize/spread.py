@@ -9,10 +9,15 @@ from splitcheck.resize.weights import RADIUS, Array, Sampling
 HEAT_CELLS = 24
 
 
+def levels(image: Array) -> Array:
+    """What the pixels become as uint8, in the image's own type."""
+    return np.asarray(np.clip(np.rint(image), 0, 255))
+
+
 def compare(expected: Array, actual: Array, *conventions: Convention) -> Comparison:
     """The edge band is where a window of any of the conventions reaches past the image."""
     error = np.abs(expected.astype(np.float64) - actual)
-    flips = np.clip(np.rint(expected), 0, 255) != np.clip(np.rint(actual), 0, 255)
+    flips = levels(expected) != levels(actual)
     edge = np.zeros(error.shape[-2:], bool)
     for each in conventions:
         radius = RADIUS[each.kernel.mode]

@@ -60,6 +60,11 @@ class Taps(NamedTuple):
     weights: Array
     in_window: Array
 
+    def along(self, dim: int) -> "Taps":
+        """With weights and mask shaped to multiply an NCHW image whose `dim` was gathered into these windows."""
+        shape = (1,) * dim + self.weights.shape + (1,) * (3 - dim)
+        return Taps(self.indices, self.weights.reshape(shape), self.in_window.reshape(shape))
+
 
 def pytorch_sampling(axis: Axis, antialias: bool) -> Sampling:
     # With antialias=True, align_corners changes the step and leaves the centres at half pixels.
@@ -81,7 +86,8 @@ def taps(sampling: Sampling, kernel: Filter, precision: type = np.float64) -> Ta
     centres = sampling.centres(precision)
     if kernel.table:
         centres = np.round((centres - 0.5) * kernel.table) / kernel.table + 0.5
-    pixels, in_window = _windows(centres, RADIUS[kernel.mode] * sampling.stretch, sampling.size_in, kernel.edges)
+    support = RADIUS[kernel.mode] * sampling.stretch
+    pixels, in_window = _windows(centres - support, centres + support, sampling.size_in, kernel.edges)
     x, a = np.abs(pixels + 0.5 - centres[:, None]) / sampling.stretch, kernel.coefficient
     if kernel.mode == "bilinear":
         weights = np.maximum(1 - x, 0)
@@ -91,13 +97,18 @@ def taps(sampling: Sampling, kernel: Filter, precision: type = np.float64) -> Ta
 
 
 def cuda_taps(axis: Axis, mode: Mode) -> Taps:
-    """The weights of PyTorch's antialiasing CUDA kernel, which rounds to float32 after every step."""
+    """The weights of PyTorch's antialiasing CUDA kernel for float32, step by step as its machine code has them.
+
+    The kernel's source computes a pixel's centre, but the compiler fuses that product into each use, so it is never
+    rounded. The CPU kernel does round it, and has other weights.
+    """
     f32 = np.float32
     step = f32(axis.step)
     stretch = max(step, f32(1))
-    centres = step * (np.arange(axis.size_out, dtype=f32) + f32(0.5))
-    pixels, in_window = _windows(centres, f32(RADIUS[mode]) * stretch, axis.size_in, "cut")
-    first = pixels[:, :1].astype(f32) - centres[:, None]
+    support = f32(RADIUS[mode]) * stretch
+    halves = np.arange(axis.size_out, dtype=f32) + f32(0.5)
+    pixels, in_window = _windows(_fused(halves, step, -support), _fused(halves, step, support), axis.size_in, "cut")
+    first = _fused(-halves[:, None], step, pixels[:, :1])
     x = np.abs((np.arange(pixels.shape[1], dtype=f32) + first + f32(0.5)) * f32(1 / float(stretch)))
     if mode == "bilinear":
         weights = np.maximum(1 - x, 0)
@@ -108,26 +119,29 @@ def cuda_taps(axis: Axis, mode: Mode) -> Taps:
     return _normalised(pixels, weights, in_window, axis.size_in)
 
 
+def cuda_resize(image: Array, axes: tuple[Axis, Axis], mode: Mode) -> Array:
+    """PyTorch's antialiasing CUDA kernel, simulated."""
+    return resample(image, cuda_taps(axes[0], mode), cuda_taps(axes[1], mode))
+
+
 def resample(image: Array, rows: Taps, columns: Taps) -> Array:
     """Resize the last two axes in the image's own float type, width first, summing the taps in order."""
-    for axis, (indices, weights, _) in ((-1, columns), (-2, rows)):
-        shares = weights.astype(image.dtype).T
-        if axis == -2:
-            shares = shares[..., None]
-        total = np.take(image, indices[:, 0], axis) * shares[0]
-        for pixel, share in zip(indices.T[1:], shares[1:], strict=True):
-            total = _fused(np.take(image, pixel, axis), share, total).astype(image.dtype)
-        image = total
+    for indices, weights, in_window in (columns, rows):
+        total = np.zeros((*image.shape[:-1], len(indices)), image.dtype)
+        for pixel, share, inside in zip(indices.T, weights.astype(image.dtype).T, in_window.T, strict=True):
+            total = _fused(np.where(inside, image[..., pixel], 0), share, total)  # infinity times zero is NaN
+        image = total.swapaxes(-1, -2)
     return image
 
 
-def _fused(a: Array, b: Array | float, c: Array | float) -> Array:
+def _fused(a: Array, b: Any, c: Any) -> Array:
     """`a * b + c` rounded once. The product of two float32 values is exact in float64."""
     return np.asarray(a.astype(np.float64) * b + c, dtype=a.dtype)
 
 
-def _windows(centres: Array, support: Any, size_in: int, edges: str) -> tuple[Array, Array]:
-    start, stop = (np.floor(bound + 0.5).astype(np.int64) for bound in (centres - support, centres + support))
+def _windows(lower: Array, upper: Array, size_in: int, edges: str) -> tuple[Array, Array]:
+    """The pixels between each pair of bounds, in rows of one length, and which of them are not padding."""
+    start, stop = (np.floor(bound + 0.5).astype(np.int64) for bound in (lower, upper))
     if edges == "cut":
         start, stop = np.maximum(start, 0), np.minimum(stop, size_in)
     pixels = start[:, None] + np.arange(max(int((stop - start).max()), 1))

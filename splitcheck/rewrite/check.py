@@ -1,29 +1,61 @@
 """Running the original and the rewritten program on the CPU, and refusing a rewrite that changes the answer.
 
-A resize may differ in its last bits, and a rounding after it can turn that into a whole level. So each rewritten
-resize is held to its tolerance and then given the original's result; everything else must be bit for bit the same.
+In the original, each resize that was rewritten runs as the simulated CUDA kernel. The rewrite may differ from that in
+its last bits, and a rounding after it can turn those into a whole level. So each is held to its tolerance and then
+given the original's result; everything else must be bit for bit the same.
 """
 
 import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 
+from splitcheck import nodes
 from splitcheck.archive.load import Model
+from splitcheck.dimensions import dynamic_dimensions
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.execution.compare import difference
 from splitcheck.execution.inputs import model_inputs, seeded_inputs
 from splitcheck.execution.on_host import run_on_host
+from splitcheck.execution.resizes import as_on_cuda
 from splitcheck.jobs import InputOptions
 from splitcheck.report import Difference
 from splitcheck.rewrite.choose import Choice
 from splitcheck.rewrite.editor import Site
 
 _WIDE_RANGE = (-300.0, 600.0)  # reaches the wrap from both sides, which sample inputs seldom do
+_CPU_KERNEL_SLACK = 2**-21
+"""Per pixel of the image's height and width. The CPU kernel rounds each centre, by more the further out it lies."""
+_REFERENCE = (
+    "Resizes were held to PyTorch's CUDA kernel, simulated on the CPU. The rewrite has that simulation's weights by "
+    "construction, so its difference shows only the order of summing. PyTorch's CPU kernel, which is independent of "
+    "both, was a second and looser reference."
+)
 
 
-def check(model: Model, choice: Choice, options: InputOptions) -> tuple[dict[Site, float], Difference]:
-    """The largest error of each inexact site, and how the outputs differ, both on the model's own inputs."""
+@dataclass(frozen=True)
+class Checked:
+    errors: dict[Site, float]
+    """The largest error of each inexact site. Like `outputs`, it is from the model's own inputs."""
+    outputs: Difference
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Resized:
+    image: torch.Tensor
+    on_cuda: torch.Tensor
+    on_cpu: torch.Tensor
+
+
+_Run = tuple[list[Any], dict[Site, _Resized]]
+"""The original's outputs, and what went through each inexact site."""
+
+
+def check(model: Model, choice: Choice, options: InputOptions) -> Checked:
     model.require_real_operators()
     inputs = model_inputs(model, options)
     try:
@@ -33,49 +65,87 @@ def check(model: Model, choice: Choice, options: InputOptions) -> tuple[dict[Sit
             f"Nothing was written: the original does not run on the CPU ({brief(error)}). "
             "Give it valid inputs with --inputs."
         ) from error
-    errors = _hold_to(expected, recorded, choice, inputs)
-    wide = seeded_inputs(model.program, options, _WIDE_RANGE)
+    errors = _hold_to((expected, recorded), choice, inputs)
+    _hold_if_it_runs(model, choice, seeded_inputs(model.program, options, _WIDE_RANGE))
+    notes = [_REFERENCE] if choice.inexact else []
+    if dynamic_dimensions(model.program):
+        notes.append(_at_a_second_size(model, choice, options))
+    return Checked(errors, difference(expected, run_on_host(choice.program, inputs)), tuple(notes))
+
+
+def _at_a_second_size(model: Model, choice: Choice, options: InputOptions) -> str:
+    for sizes in _other_sizes(model.program, options):
+        if _hold_if_it_runs(model, choice, seeded_inputs(model.program, replace(options, sizes=sizes))):
+            return f"Also checked at {', '.join(f'{name}={size}' for name, size in sizes.items())}."
+    return "Other sizes are unchecked: the original does not run on seeded inputs of a second size."
+
+
+def _other_sizes(program: ExportedProgram, options: InputOptions) -> Iterator[dict[str, int]]:
+    """A neighbouring size; then a doubled or halved one, for a model that needs a multiple of something."""
+    near, far = {}, {}
+    for name, dimension in dynamic_dimensions(program).items():
+        size = options.sizes.get(name, dimension.exported)
+        near[name] = next(filter(dimension.takes, (size + dimension.step, size - dimension.step)), size)
+        far[name] = next(filter(dimension.takes, (size * 2, size // 2)), near[name])
+    yield from (near, far)
+
+
+def _hold_if_it_runs(model: Model, choice: Choice, inputs: list[Any]) -> bool:
     try:
-        on_wide = _run_original(model, choice, wide)
-    except (RuntimeError, IndexError):  # the model asserts a range for its inputs
-        pass
-    else:
-        _hold_to(*on_wide, choice, wide)
-    return errors, difference(expected, run_on_host(choice.program, inputs))
+        original = _run_original(model, choice, inputs)
+    except (RuntimeError, IndexError):  # the model asserts something of its inputs
+        return False
+    _hold_to(original, choice, inputs)
+    return True
 
 
-Recorded = dict[Site, tuple[torch.Tensor, float]]
-
-
-def _run_original(model: Model, choice: Choice, inputs: list[Any]) -> tuple[list[Any], Recorded]:
-    recorded: Recorded = {}
+def _run_original(model: Model, choice: Choice, inputs: list[Any]) -> _Run:
+    recorded: dict[Site, _Resized] = {}
 
     def record(site: Site, result: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
-        recorded[site] = result.clone(), float(image.nan_to_num(0, 0, 0).abs().max())
-        return result
+        recorded[site] = _Resized(image.clone(), as_on_cuda(site.nodes[0], result, image), result)
+        return recorded[site].on_cuda.clone()
 
     hooks = {site.nodes[0]: functools.partial(record, site) for site in choice.inexact}
     return run_on_host(model.program, inputs, hooks), recorded
 
 
-def _hold_to(expected: list[Any], recorded: Recorded, choice: Choice, inputs: list[Any]) -> dict[Site, float]:
-    errors = {}
+def _hold_to(original: _Run, choice: Choice, inputs: list[Any]) -> dict[Site, float]:
+    (expected, recorded), errors = original, {}
 
     def substitute(site: Site, result: torch.Tensor, _: Any) -> torch.Tensor:
-        original, largest = recorded[site]
-        error, allowed = difference(original, result).max_error, site.tolerance * largest
-        if error is None or error > allowed:
-            raise SplitcheckError(
-                f"Nothing was written: the rewrite of {site.nodes[0].name} differs by {error}, "
-                f"and {allowed:.2g} is allowed."
-            )
-        errors[site] = error
-        return original.clone()
+        errors[site] = _resize_error(site, recorded[site], result)
+        return recorded[site].on_cuda.clone()
 
     hooks = {node: functools.partial(substitute, site) for site, node in choice.inexact.items()}
-    found = difference(expected, run_on_host(choice.program, inputs, hooks))
+    try:
+        found = difference(expected, run_on_host(choice.program, inputs, hooks))
+    except (RuntimeError, IndexError) as error:
+        raise SplitcheckError(f"Nothing was written: the rewritten program does not run ({brief(error)}).") from error
     if not found.identical:
         raise SplitcheckError(
             f"Nothing was written: the integer rewrites must be exact, and the outputs differ by {found.max_error}."
         )
     return errors
+
+
+def _resize_error(site: Site, original: _Resized, result: torch.Tensor) -> float:
+    largest = float(original.image.nan_to_num(0, 0, 0).abs().max())
+
+    def within(tolerance: float, kernel: str, expected: torch.Tensor, actual: torch.Tensor) -> float:
+        error = difference(expected, actual).max_error
+        if error is None or error > tolerance * largest:
+            raise SplitcheckError(
+                f"Nothing was written: the rewrite of {site.nodes[0].name} differs from {kernel} by {error}, "
+                f"and {tolerance * largest:.2g} is allowed."
+            )
+        return error
+
+    error = within(site.tolerance, "the simulated CUDA kernel", original.on_cuda, result)
+    call = nodes.resize_call(site.nodes[0])
+    if call and any(axis.size_in == axis.size_out and axis.step != 1 for axis in call.axes or ()):
+        return error  # the CPU kernel copies such an axis, where the CUDA kernel heeds its scale
+    finite = original.on_cpu.isfinite() & result.isfinite()  # the kernels' windows can differ by a pixel of no weight
+    slack = _CPU_KERNEL_SLACK * sum(original.image.shape[-2:])
+    within(site.tolerance + slack, "PyTorch's CPU kernel", original.on_cpu[finite], result[finite])
+    return error

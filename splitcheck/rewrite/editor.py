@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
@@ -45,7 +46,7 @@ class Editor:
         with before.graph.inserting_before(before):
             node = before.graph.call_function(target, args, kwargs)
         node.meta = {key: before.meta[key] for key in _SOURCE_META if key in before.meta}
-        with self._mode:
+        with self._mode, enable_python_dispatcher():  # some native kernels, such as pad's, would freeze dynamic sizes
             node.meta["val"] = target(*map_arg(args, nodes.value), **map_arg(kwargs, nodes.value))
         return node
 

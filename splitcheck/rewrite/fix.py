@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
-from splitcheck import nodes
-from splitcheck.archive.load import Model
+from splitcheck import files, nodes
+from splitcheck.archive.load import Model, open_model
 from splitcheck.archive.save import save_with_graph
+from splitcheck.dimensions import dynamic_dimensions
+from splitcheck.errors import SplitcheckError
 from splitcheck.jobs import Job, Progress
 from splitcheck.policies import STOCK
 from splitcheck.report import Fix, Rewrite
@@ -19,14 +21,16 @@ def fix(model: Model, partitioner: Partitioner, job: Job, output: Path, progress
     progress("trying rewrites")
     choice = choose(model.program, partitioner, job.settings)
     before = after = partitioner.plan(Scenario(STOCK)).counts
-    errors: dict[Site, float] = {}
-    outputs = None
+    checked = None
     if choice.applied:
         progress("checking on the CPU")
-        errors, outputs = check(model, choice, job.inputs)
+        checked = check(model, choice, job.inputs)
         after = Partitioner(lower(choice.program, job.settings)).plan(Scenario(STOCK)).counts
     progress("writing")
-    save_with_graph(model, choice.program if choice.applied else None, output)
+    with files.replacing(output) as scratch:
+        save_with_graph(model, choice.program if choice.applied else None, scratch)
+        if choice.applied:
+            _check_dimensions(Path(job.path), scratch, job.allow_pickle)
 
     def entry(site: Site) -> Rewrite:
         node, applied = site.nodes[0], site in choice.applied
@@ -39,7 +43,22 @@ def fix(model: Model, partitioner: Partitioner, job: Job, output: Path, progress
             applied,
             detail,
             nodes.source(node),
-            errors.get(site, 0.0) if applied else None,
+            checked.errors.get(site, 0.0) if checked and applied else None,
         )
 
-    return Fix(str(output), before, after, tuple(map(entry, choice.sites)), outputs)
+    rewrites = tuple(map(entry, choice.sites))
+    if checked is None:
+        return Fix(str(output), before, after, rewrites)
+    return Fix(str(output), before, after, rewrites, checked.outputs, checked.notes)
+
+
+def _check_dimensions(original: Path, written: Path, allow_pickle: bool) -> None:
+    """Both files are read afresh: a size that tracing has frozen is frozen in every program in memory."""
+    with open_model(original, allow_pickle) as old, open_model(written, allow_pickle) as new:
+        before, after = dynamic_dimensions(old.program), dynamic_dimensions(new.program)
+    for name, dimension in before.items():
+        if after.get(name) != dimension:
+            raise SplitcheckError(
+                f"Nothing was written: {name} takes {dimension}, and the rewritten program would not keep that. "
+                "Export with a fixed size, or compile inside `splitcheck.policy(...)`."
+            )

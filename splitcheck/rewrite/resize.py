@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch.fx import GraphModule, Node
 
@@ -30,7 +29,12 @@ def sites(module: GraphModule) -> Iterator[Site]:
         elif node.graph not in reachable:
             yield Site((node,), "it is inside a branch or a loop")
         else:
-            yield Site((node,), "gathers, multiplies and sums with PyTorch's float32 weights", _apply, TOLERANCE[dtype])
+            yield Site(
+                (node,),
+                "gathers, multiplies and sums with the weights of PyTorch's CUDA kernel",
+                _apply,
+                TOLERANCE[dtype],
+            )
 
 
 def _apply(editor: Editor, site: list[Node]) -> None:
@@ -41,18 +45,12 @@ def _apply(editor: Editor, site: list[Node]) -> None:
     if nodes.dtype(image) != torch.float32:
         image = editor.call(node, aten._to_copy.default, image, dtype=torch.float32)
     for dim in (3, 2):  # width first, as PyTorch does
-        indices, weights, in_window = cuda_taps(call.axes[dim - 2], call.mode)
-        indices = np.where(in_window, indices, indices[:, :1])  # so that a NaN spreads no further than in PyTorch
-        shares = torch.from_numpy(weights).reshape(*weights.shape, *(1,) * (3 - dim))
-        image = editor.call(
-            node,
-            aten.index_select.default,
-            image,
-            dim,
-            editor.constant(node, torch.from_numpy(indices).flatten().int()),
-        )
+        indices, weights, in_window = map(torch.from_numpy, cuda_taps(call.axes[dim - 2], call.mode).along(dim))
+        image = editor.call(node, aten.index_select.default, image, dim, editor.constant(node, indices.flatten().int()))
         image = editor.call(node, aten.unflatten.int, image, dim, list(indices.shape))
-        image = editor.call(node, aten.mul.Tensor, image, editor.constant(node, shares))
+        if not in_window.all():  # before the multiply, since infinity times zero is NaN
+            image = editor.call(node, aten.masked_fill.Scalar, image, editor.constant(node, ~in_window), 0.0)
+        image = editor.call(node, aten.mul.Tensor, image, editor.constant(node, weights))
         image = editor.call(node, aten.sum.dim_IntList, image, [dim + 1])
     if result.dtype != torch.float32:
         image = editor.call(node, aten._to_copy.default, image, dtype=result.dtype)

@@ -1,5 +1,6 @@
 """Compiling each distinct partition once, checking it against eager PyTorch, and timing them all together."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -40,10 +41,13 @@ def with_timings(
             timed_as[policy] = first.setdefault((plan.blocks, stock_weights), policy)
     split = max(first.values(), key=lambda policy: len(plans[policy].ops(engine=False)), default=STOCK)
 
-    variants, outputs = {}, {}
+    variants, outputs, notes = {}, {}, []
     for name in (EAGER, *first.values()):
         progress(f"compiling under {name.name}" if name else "moving the model to the GPU")
         variants[name], outputs[name] = _prepared(bench, name)
+        if name and (refusal := _graphs_refusal(variants[name])):
+            notes.append(f"{name.name} was timed without CUDA graphs, which fail on it: {refusal}")
+            variants[name] = _without_graphs(variants[name])
     progress("timing")
     samples = interleaved(variants, bench.clock, options.rounds, options.warmup)
 
@@ -52,8 +56,17 @@ def with_timings(
         with variants[name].ready() as call:
             call()
             peak = bench.peak_bytes(call)
+        variant = variants[name]
         measured = Timing(
-            bench.device, median, p10, p90, peak, variants[name].activation_bytes, variants[name].cuda_graphs
+            bench.device,
+            median,
+            p10,
+            p90,
+            peak,
+            variant.activation_bytes,
+            cuda_graphs=variant.without_graphs is not None,
+            tensorrt=variant.tensorrt,
+            runtime=variant.runtime,
         )
         if name is EAGER:
             return measured
@@ -67,14 +80,14 @@ def with_timings(
         replace(result, timing=timings[timed_as[policy]]) if policy in timed_as else result
         for policy, result in zip(policies, report.results, strict=True)
     )
-    return replace(report, results=tuple(results), eager=timings[EAGER])
+    return replace(report, results=tuple(results), eager=timings[EAGER], notes=(*report.notes, *notes))
 
 
 def _prepared(bench: Bench, policy: Policy | None) -> tuple[Variant, Any]:
-    """The variant, and the outputs of its first call, before any buffer has changed."""
+    """The variant, and the outputs of its first call. CUDA graphs warm up on random inputs, which changes buffers."""
     try:
         variant = bench.prepare(policy)
-        with variant.ready() as call:
+        with _without_graphs(variant).ready() as call:
             return variant, tree_map_only(torch.Tensor, torch.clone, call())
     except SplitcheckError:
         raise
@@ -83,3 +96,21 @@ def _prepared(bench: Bench, policy: Policy | None) -> tuple[Variant, Any]:
         raise SplitcheckError(
             f"The model does not {where}: {brief(error)}. `splitcheck build` names an engine that fails."
         ) from error
+
+
+def _without_graphs(variant: Variant) -> Variant:
+    if (plain := variant.without_graphs) is None:
+        return variant
+    return replace(variant, ready=lambda: nullcontext(plain), without_graphs=None)
+
+
+def _graphs_refusal(variant: Variant) -> str | None:
+    """Why CUDA graphs fail on a variant that runs without them, such as an output whose size depends on the data."""
+    if variant.without_graphs is None:
+        return None
+    try:
+        with variant.ready() as call:
+            call()
+    except Exception as error:
+        return brief(error)
+    return None

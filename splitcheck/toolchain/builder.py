@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
+import torch
 from torch.fx import Node
 
 from splitcheck import nodes
@@ -13,16 +14,27 @@ from splitcheck.report import Build
 from splitcheck.toolchain import machine
 from splitcheck.toolchain.patches import capture
 from splitcheck.toolchain.patches.rtx import rtx_mode
-from splitcheck.toolchain.upstream import converter_registry, converter_utils, upstream
+from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for, upstream
+
+DEFAULT_CAPABILITY = "8.9"
 
 
 class Builder:
-    def __init__(self, compute_capability: str) -> None:
+    def __init__(self, compute_capability: str | None) -> None:
         self._target: tuple[int, ...] | None = None
         self.notes: tuple[str, ...] = ()
         if not machine.missing_to_run_engines():
-            self.name = f"TensorRT {getattr(machine.bindings('tensorrt'), '__version__', '')} on the GPU"
+            own = ".".join(map(str, torch.cuda.get_device_capability()))
+            version = getattr(machine.bindings("tensorrt"), "__version__", "")
+            self.name = f"TensorRT {version} on the GPU, for compute capability {own}"
+            self.notes = (f"Built by {self.name}.",)
+            if compute_capability not in (None, own):
+                self.notes += (
+                    f"Compute capability {compute_capability} is unchecked: TensorRT builds for the GPU that it runs "
+                    "on. Set CUDA_VISIBLE_DEVICES to nothing, and TensorRT-RTX builds for it on the CPU.",
+                )
             return
+        compute_capability = compute_capability or DEFAULT_CAPABILITY
         rtx = machine.bindings("tensorrt_rtx")
         if rtx is None:
             raise SplitcheckError(
@@ -53,6 +65,8 @@ class Builder:
                     node,
                     True,
                 )
+            if node := _collective(engine):
+                return self._failure(f"unchecked: {nodes.op_name(node)} converts only inside a distributed job", node)
             return self._build(engine, settings)
 
     def _build(self, engine: capture.Engine, settings: Any) -> Build:
@@ -94,6 +108,14 @@ def _refused(engine: capture.Engine, settings: Any) -> Node | None:
     return next(
         (node for node in operators if node not in converters or checks._has_bf16_on_turing(node, settings)), None
     )
+
+
+def _collective(engine: capture.Engine) -> Node | None:
+    """With no process group, its converter would take the job to have one rank."""
+    needs_ranks = (
+        node for node in engine.nodes if any(entry.requires_native_multidevice for entry in converters_for(node.target))
+    )
+    return next(needs_ranks, None)
 
 
 def _named_in(message: str, engine: capture.Engine) -> Node | None:

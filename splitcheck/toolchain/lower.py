@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 from splitcheck import nodes
 from splitcheck.archive.operators import resolve
 from splitcheck.errors import SplitcheckError, UsageError, brief
-from splitcheck.toolchain.patches import complex_passes, no_gpu
+from splitcheck.toolchain.patches import complex_passes, newer_torch, no_gpu, stand_ins
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, watching
 from splitcheck.toolchain.settings import OPERATOR_LISTS
 from splitcheck.toolchain.upstream import upstream
@@ -37,6 +37,8 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
             no_gpu.lowering(program),
             complex_passes.complex_pass_on_host(),
             complex_passes.legacy_complex_pass_faked(),
+            newer_torch.metadata_updater_mended(),
+            stand_ins.kept_in_place(),
             stopping_at(compiler, "compile_module"),
             watching(compiler, "lift_mutated_buffers") as lifted,
         ):

@@ -3,14 +3,16 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
+from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export.passes import move_to_device_pass
+from torch.utils._pytree import tree_structure
 
 from splitcheck import nodes
-from splitcheck.archive.load import Model, as_call, user_inputs
+from splitcheck.archive.load import Model
 from splitcheck.errors import SplitcheckError
 from splitcheck.execution.bench import Variant
 from splitcheck.execution.inputs import model_inputs
@@ -19,11 +21,12 @@ from splitcheck.policies import Policy
 from splitcheck.toolchain import machine
 from splitcheck.toolchain.lower import compile_keywords, copy_program, gpu_index
 from splitcheck.toolchain.patches.policy import applied
+from splitcheck.toolchain.ranges import Ranges
 from splitcheck.toolchain.upstream import upstream
 
 
 class GpuBench:
-    def __init__(self, model: Model, job: Job) -> None:
+    def __init__(self, model: Model, job: Job, ranges: Ranges) -> None:
         machine.require_gpu()
         model.require_real_operators()
         index = gpu_index(model.program)
@@ -34,25 +37,27 @@ class GpuBench:
         torch.cuda.set_device(index)
         self.device = torch.cuda.get_device_name()
         self._model, self._job, self._inputs = model, job, model_inputs(model, job.inputs)
+        self._ranges = ranges
 
     def prepare(self, policy: Policy | None) -> Variant:
-        program = placed(self._model.program, f"cuda:{torch.cuda.current_device()}")
-        inputs = [_on_device_of(node, given) for node, given in zip(user_inputs(program), self._inputs, strict=True)]
-        args, kwargs = as_call(program, inputs)
+        program = flattened(placed(self._model.program, f"cuda:{torch.cuda.current_device()}"))
+        inputs = [_on_device_of(*each) for each in zip(nodes.user_inputs(program), self._inputs, strict=True)]
         if policy is None:
-            eager = functools.partial(program.module(check_guards=False), *args, **kwargs)
+            eager = functools.partial(unchecked_module(program), *inputs)
             return Variant(lambda: nullcontext(eager))
+        keywords = compile_keywords(program, self._job.settings)
         with applied(policy):
-            module = upstream("dynamo").compile(program, arg_inputs=[], **compile_keywords(program, self._job.settings))
-        graphs = bool(self._job.time and self._job.time.cuda_graphs)
-
-        @contextmanager
-        def ready() -> Iterator[Callable[[], Any]]:
-            # The CUDA graphs mode is global, so each variant holds it only while it runs.
-            with upstream("runtime").enable_cudagraphs(module) if graphs else nullcontext(module) as runnable:
-                yield functools.partial(runnable, *args, **kwargs)
-
-        return Variant(ready, _activation_bytes(module), graphs)
+            module = upstream("dynamo").compile(program, arg_inputs=self._ranges.inputs, **keywords)
+        plain = functools.partial(module, *inputs)
+        variant = Variant(
+            lambda: nullcontext(plain),
+            _activation_bytes(module),
+            tensorrt=getattr(machine.bindings("tensorrt"), "__version__", None),
+            runtime="C++" if upstream().ENABLED_FEATURES.torch_tensorrt_runtime else "Python",
+        )
+        if self._job.time and self._job.time.cuda_graphs:
+            return replace(variant, ready=functools.partial(_with_cuda_graphs, module, inputs), without_graphs=plain)
+        return variant
 
     def clock(self, call: Callable[[], Any], repeats: int) -> float:
         # An engine runs on its own stream and makes the caller's wait for it, so these events enclose it.
@@ -85,6 +90,35 @@ def placed(original: ExportedProgram, device: str) -> ExportedProgram:
             moved = _on_device_of(node, weight.detach())
             held[spec.target] = torch.nn.Parameter(moved, False) if isinstance(weight, torch.nn.Parameter) else moved
     return program if nodes.cuda_device(program.graph_module) else move_to_device_pass(program, device)
+
+
+def flattened(program: ExportedProgram) -> ExportedProgram:
+    """Makes it take and give flat tuples. A bare engine takes no keywords, and CUDA graphs return no dict."""
+    inputs, outputs = ((0,) * spec.num_leaves for spec in (program.call_spec.in_spec, program.call_spec.out_spec))
+    signature = ModuleCallSignature([], [], tree_structure((inputs, {})), tree_structure(outputs))
+    program._module_call_graph = [ModuleCallEntry("", signature)]
+    program._guards_code = []
+    if program.example_inputs:
+        program._example_inputs = tuple(map(nodes.value, nodes.user_inputs(program))), {}
+    return program
+
+
+def unchecked_module(program: ExportedProgram) -> torch.nn.Module:
+    """Either of torch's input checks can take as long as a small model, and a compiled model has neither."""
+    module = program.module(check_guards=False)
+    module._forward_pre_hooks.clear()
+    return module
+
+
+@contextmanager
+def _with_cuda_graphs(module: torch.nn.Module, inputs: list[Any]) -> Iterator[Callable[[], Any]]:
+    """The mode is global, so each variant holds it only while it runs."""
+    runtime = upstream("runtime")
+    try:
+        with runtime.enable_cudagraphs(module) as runnable:
+            yield functools.partial(runnable, *inputs)
+    finally:
+        runtime.set_cudagraphs_mode(False)  # it stays on where entering fails
 
 
 def _on_device_of(node: torch.fx.Node, value: Any) -> Any:

@@ -17,9 +17,10 @@ from splitcheck.policies import Policy
 from splitcheck.report import Counts
 from splitcheck.toolchain.late_failures import late_failure
 from splitcheck.toolchain.lower import Lowered
-from splitcheck.toolchain.patches import capture, no_gpu
+from splitcheck.toolchain.patches import capture, modelopt, no_gpu
 from splitcheck.toolchain.patches.policy import applied
 from splitcheck.toolchain.patches.scoped import converters_replaced
+from splitcheck.toolchain.ranges import Ranges, optimum_left_out
 from splitcheck.toolchain.upstream import converter_registry, converters_for, upstream
 
 _POSITION = "splitcheck_position"  # in a node's meta: it survives copying and splitting, and names do not
@@ -41,6 +42,10 @@ class Block:
     engine: bool
     ops: tuple[Node, ...]
 
+    @property
+    def reads(self) -> list[Node]:
+        return list(dict.fromkeys(each for node in self.ops for each in node.all_input_nodes))
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -60,8 +65,8 @@ class Plan:
 class Partitioner:
     """Partitions one lowered graph many times. Scenarios that support the same nodes share one plan."""
 
-    def __init__(self, lowered: Lowered) -> None:
-        self.lowered = lowered
+    def __init__(self, lowered: Lowered, ranges: Ranges | None = None) -> None:
+        self.lowered, self.ranges = lowered, ranges
         self._nodes = list(lowered.module.graph.nodes)
         self._verdicts: dict[Any, frozenset[Node]] = {}
         self._plans: dict[Any, Plan] = {}
@@ -75,10 +80,13 @@ class Partitioner:
         vars(settings).update(scenario.settings, release_weights_after_build=False, offload_module_to_cpu=False)
         with ExitStack() as stack:
             stack.enter_context(applied(scenario.policy))
+            stack.enter_context(modelopt.converter_registered())
             stack.enter_context(capture.registry_settings(settings))
             takes_all = converter_registry().ConverterSupport(None, supports_dynamic_shapes=True)
             for target in scenario.assumed:
                 stack.enter_context(converters_replaced(target, [*converters_for(target), takes_all]))
+            relay = replace(takes_all, capability_validator=lambda node, _: node.args[0].target in scenario.assumed)
+            stack.enter_context(converters_replaced(nodes.after_call, [relay]))
             yield settings
 
     def supported(self, scenario: Scenario) -> frozenset[Node]:
@@ -143,6 +151,7 @@ class Partitioner:
     def _blocks(self, settings: Any) -> tuple[Block, ...]:
         try:
             with ExitStack() as stack:
+                stack.enter_context(optimum_left_out())
                 if not settings.enable_resource_partitioning:  # the plan is final here; splitting is the slow part
                     fast = upstream("dynamo.partitioning._adjacency_partitioner").TRTPartitioner
                     stack.enter_context(capture.stopping_at(fast, "tag"))
@@ -160,8 +169,11 @@ class Partitioner:
         module = self.lowered.module
         clone = _LazyGraphModule(module, copy.deepcopy(module.graph))  # compile_module edits it; weights are shared
         clone.meta = dict(module.meta)
+        inputs, signature = (self.ranges.inputs, self.ranges.signature(module)) if self.ranges else ([], None)
         with no_gpu.host_weights_as_recorded(module), capture.engines_unbuilt():
-            compiled: torch.nn.Module = upstream("dynamo._compiler").compile_module(clone, [], {}, settings)
+            compiled: torch.nn.Module = upstream("dynamo._compiler").compile_module(
+                clone, inputs, {}, settings, graph_signature=signature
+            )
         return compiled
 
     def _originals(self, copies: list[Node]) -> tuple[Node, ...]:

@@ -19,8 +19,11 @@ def upstream(module: str = "") -> Any:
         try:
             import_torch_tensorrt(location)
         except Exception as error:
+            way_out = "Install the one made for your torch, or run splitcheck in an environment without it."
+            if location.fetched:
+                way_out = f"Delete {location.package.parent} to fetch it again. If that fails too, use torch 2.15."
             raise SplitcheckError(
-                f"Torch-TensorRT {location.version} does not import ({brief(error)}). Run `splitcheck doctor`."
+                f"Torch-TensorRT {location.version} does not import ({brief(error)}). {way_out}"
             ) from error
     try:
         return importlib.import_module(f"torch_tensorrt.{module}".rstrip("."))

@@ -46,6 +46,11 @@ def resized(size_in, dtype=torch.float32, dynamic=None, mode="bilinear", antiali
     return export(body, pixels(2, 3, *size_in).to(dtype), dynamic=dynamic)
 
 
+def resized_twice(x):
+    half = F.interpolate(x + 1, (7, 9), mode="bilinear", antialias=True)
+    return F.interpolate(half, (5, 6), mode="bilinear", antialias=True) * 2
+
+
 def through_uint8(dtype):
     return export(lambda x: x.flip(0).to(torch.uint8).float() + 1, torch.ones(6, dtype=dtype))
 
@@ -148,6 +153,7 @@ MODELS = {
     "seven_taps": lambda: resized((720, 24), size=(224, 12)),
     "scaled": lambda: resized((50, 50), scale_factor=0.3),
     "corners": lambda: resized((31, 31), size=(16, 16), align_corners=True),
+    "resized_twice": lambda: export(resized_twice, pixels(2, 3, 12, 14).float()),
     "upscale": lambda: resized((16, 16), size=(12, 20)),
     "bicubic": lambda: resized((16, 16), size=(14, 14), mode="bicubic"),
     "plain_bicubic": lambda: resized((16, 20), size=(32, 40), mode="bicubic", antialias=False),

@@ -26,7 +26,7 @@ class Unbuilt(torch.nn.Module):
         pass
 
 
-def compiled_partition(path, policy="stock", **settings):
+def compiled_partition(path, policy="stock", inputs=None, **settings):
     """The number of engines, and the operators left in PyTorch."""
     with quiet():
         compiler = upstream("dynamo._compiler")
@@ -38,7 +38,9 @@ def compiled_partition(path, policy="stock", **settings):
             mock.patch("torch.cuda.mem_get_info", lambda: (1, 1)),
         ):
             device = upstream().Device(gpu_id=0)
-            compiled = compiler.compile(program, arg_inputs=args, kwarg_inputs=kwargs, device=device, **settings)
+            compiled = compiler.compile(
+                program, arg_inputs=inputs or args, kwarg_inputs=kwargs, device=device, **settings
+            )
     graphs = [
         each
         for name, each in compiled.named_modules()

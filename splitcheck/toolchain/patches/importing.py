@@ -1,8 +1,9 @@
 """Importing Torch-TensorRT where TensorRT or a GPU is missing.
 
 The import needs a module named `tensorrt`. Partitioning reads only its types and enums, so with no GPU that name is
-given to TensorRT-RTX's bindings, which can also build, or else to a placeholder. The alias stays for the life of the
-process, as Torch-TensorRT holds on to it.
+given to TensorRT-RTX's bindings, which can also build, or else to a placeholder. What its native libraries would add to
+a standard install is claimed in their absence. All this stays for the life of the process, as Torch-TensorRT holds on
+to it.
 """
 
 import functools
@@ -11,11 +12,12 @@ import importlib.metadata
 import importlib.util
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
+from splitcheck.errors import SplitcheckError
 from splitcheck.toolchain import machine
 from splitcheck.toolchain.locate import Location
 from splitcheck.toolchain.patches.scoped import replaced
@@ -31,26 +33,49 @@ def import_torch_tensorrt(location: Location) -> None:
             sys.modules["tensorrt"] = _alias(real, location.declared("__tensorrt_version__"))
             # The native libraries need TensorRT's. Where their files seem absent, it runs in its Python-only mode.
             stack.enter_context(replaced(os.path, "isfile", functools.partial(_is_file, os.path.isfile)))
-        if location.fetched or machine.missing_to_run_engines():
+        native_libraries_missing = location.fetched or bool(machine.missing_to_run_engines())
+        if native_libraries_missing:
+            _claim_plugins(sys.modules["tensorrt"])
             # It scans every installed distribution, which is slow, to see if it was installed as torch-tensorrt-rtx.
             stack.enter_context(replaced(importlib.metadata, "packages_distributions", dict))
-        _import_from(location.package)
+        if sys.platform == "linux":
+            import pwd
+
+            stack.enter_context(replaced(pwd, "getpwuid", functools.partial(_user, pwd.getpwuid)))
+        _import_from(location.package, native_libraries_missing)
+
+
+def _user(look_up: Any, user_id: int) -> Any:
+    """The import names a debug folder after the user, who in a container may have no passwd entry."""
+    try:
+        return look_up(user_id)
+    except KeyError:
+        import pwd
+
+        return pwd.struct_passwd((f"uid_{user_id}", "", user_id, os.getgid(), "", "/", ""))
 
 
 def _is_file(is_file: Any, path: Any) -> bool:
     return bool(is_file(path)) and not Path(os.fsdecode(path)).name.startswith(("libtorchtrt", "torchtrt"))
 
 
-def _import_from(package: Path) -> None:
+def _import_from(package: Path, native_libraries_missing: bool) -> None:
     spec = importlib.util.spec_from_file_location("torch_tensorrt", package / "__init__.py")
     assert spec and spec.loader
     sys.modules["torch_tensorrt"] = module = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        with _collectives_claimed() if native_libraries_missing else nullcontext():
+            spec.loader.exec_module(module)
     except BaseException:
         for name in [name for name in sys.modules if name.partition(".")[0] == "torch_tensorrt"]:
             del sys.modules[name]
         raise
+
+
+def _collectives_claimed() -> AbstractContextManager[None]:
+    """The converters for NCCL are registered if the native library says that it has NCCL, as the official one does."""
+    importlib.import_module("torch_tensorrt._TensorRTProxyModule")  # first, as in the package's own __init__
+    return replaced(importlib.import_module("torch_tensorrt._utils"), "check_native_trt_collectives", lambda *_: True)
 
 
 def _alias(real: ModuleType | None, version: str) -> ModuleType:
@@ -66,8 +91,13 @@ def _alias(real: ModuleType | None, version: str) -> ModuleType:
             raise AttributeError(name)
         return getattr(real or _Names, name)
 
-    vars(alias).update(__getattr__=lookup, get_plugin_registry=lambda: _Plugins((real or _Names).get_plugin_registry()))
+    vars(alias).update(__getattr__=lookup)
     return alias
+
+
+def _claim_plugins(tensorrt: Any) -> None:
+    registry = tensorrt.get_plugin_registry
+    tensorrt.get_plugin_registry = lambda: _Plugins(registry())
 
 
 class _Plugins:
@@ -77,10 +107,24 @@ class _Plugins:
         self._registry = registry
 
     def get_creator(self, name: str, *args: Any) -> Any:
-        return _Names.Creator if name in ("ScatterAdd", "ScatterElements") else self._registry.get_creator(name, *args)
+        found = self._registry.get_creator(name, *args)
+        if found is None and name in ("ScatterAdd", "ScatterElements"):
+            return _AbsentPlugin(name)
+        return found
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._registry, name)
+
+
+class _AbsentPlugin:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def create_plugin(self, *_: Any) -> NoReturn:
+        raise SplitcheckError(
+            f"The {self._name} plugin comes with Torch-TensorRT's native libraries, which are not loaded here. "
+            "Build on a GPU host with torch-tensorrt installed."
+        )
 
 
 def _of_class(instance: object, name: str) -> Any:

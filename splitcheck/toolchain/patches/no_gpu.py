@@ -8,14 +8,15 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch._inductor.constant_folding import ConstantFolder
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorConverter
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_map_only
 
 from splitcheck import nodes
 from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.upstream import upstream
 
 ATTENTION = nodes.aten.scaled_dot_product_attention.default
 _HOST = torch.device("cpu")
@@ -43,8 +44,9 @@ def weights_as_recorded(weights: Iterable[tuple[Any, Node]]) -> AbstractContextM
     """Tracing makes a fake tensor of each weight, which must be on the device of the weight's node."""
     devices = {
         storage(real): nodes.value(node).device
-        for real, node in weights
-        if storage(real) and isinstance(nodes.value(node), torch.Tensor) and nodes.value(node).device != real.device
+        for weight, node in weights
+        for real in _plain_parts(weight)
+        if isinstance(nodes.value(node), torch.Tensor) and nodes.value(node).device != real.device
     }
     convert = original(FakeTensorConverter, "from_real_tensor")
 
@@ -55,6 +57,13 @@ def weights_as_recorded(weights: Iterable[tuple[Any, Node]]) -> AbstractContextM
         return fake
 
     return replaced(FakeTensorConverter, "from_real_tensor", from_real_tensor)
+
+
+def _plain_parts(weight: Any) -> list[torch.Tensor]:
+    """The weight itself, or the tensors inside a quantized one."""
+    if is_traceable_wrapper_subclass(weight):
+        return [part for name in weight.__tensor_flatten__()[0] for part in _plain_parts(getattr(weight, name))]
+    return [weight] if storage(weight) else []
 
 
 def host_weights_as_recorded(module: GraphModule) -> AbstractContextManager[None]:
@@ -70,12 +79,15 @@ def storage(value: Any) -> int | None:
 
 def folding_on_host() -> AbstractContextManager[None]:
     """Constant folding runs operators for real, on whatever device they name."""
+    folder = original(upstream("dynamo.lowering.passes.constant_folding"), "_TorchTensorRTConstantFolder")
 
     def call_function(self: Any, target: Any, args: Any, kwargs: Any) -> Any:
+        if target in self.quantization_ops:  # their results are thrown away, and some run only on a GPU
+            return self.unknown_value
         args, kwargs = tree_map_only(torch.device, lambda _: _HOST, (args, kwargs))
         return target(*args, **kwargs)
 
-    return replaced(ConstantFolder, "call_function", call_function)
+    return replaced(folder, "call_function", call_function)
 
 
 def attention_strides_as_recorded(module: GraphModule) -> AbstractContextManager[None]:

@@ -11,9 +11,9 @@ from torch.fx import Node
 from splitcheck import nodes
 from splitcheck.policies import ANTIALIAS_SETTING
 from splitcheck.report import Reason
-from splitcheck.resize.weights import Axis, cuda_taps, tap_count
-from splitcheck.toolchain.patches import probe
-from splitcheck.toolchain.patches.scoped import converters_replaced, original, replaced
+from splitcheck.resize.weights import tap_count
+from splitcheck.toolchain.patches import probe, resize_converter
+from splitcheck.toolchain.patches.scoped import converters_replaced
 from splitcheck.toolchain.upstream import converters_for, moved, upstream
 
 MAX_TAPS = 6
@@ -79,18 +79,10 @@ class _Overridden:
 
 
 def _in_float32(entry: Any) -> Any:
-    """The toolchain's converter, with the weights of PyTorch's CUDA kernel. A float64 input keeps float64 weights."""
+    """A float64 input keeps the toolchain's converter, and so its float64 weights."""
 
     def convert(ctx: Any, *args: Any) -> Any:
-        upsample = upstream("dynamo.conversion.impl.upsample")
-        taps = original(upsample, "_antialias_taps") if nodes.dtype(ctx.current_node) == torch.float64 else _kernel_taps
-        with replaced(upsample, "_antialias_taps", taps):
-            return entry.converter_implementation(ctx, *args)
+        is_double = nodes.dtype(ctx.current_node) == torch.float64
+        return (entry.converter_implementation if is_double else resize_converter.convert)(ctx, *args)
 
     return convert
-
-
-def _kernel_taps(
-    size_in: int, size_out: int, align_corners: bool, scale: float | None, mode: Any, *_: Any, **__: Any
-) -> Any:
-    return cuda_taps(Axis(size_in, size_out, align_corners, scale), mode)

@@ -14,7 +14,9 @@ from splitcheck.toolchain.upstream import upstream
 
 @contextmanager
 def rtx_mode() -> Iterator[None]:
-    features = original(upstream("_features"), "ENABLED_FEATURES")._replace(tensorrt_rtx=True)
+    features = original(upstream("_features"), "ENABLED_FEATURES")._replace(
+        tensorrt_rtx=True, native_trt_collectives=False
+    )
     with (
         replaced_everywhere(upstream("_features"), "ENABLED_FEATURES", features),
         replaced(sys.modules["tensorrt"], "_package_name", "tensorrt_rtx"),

@@ -18,6 +18,7 @@ from splitcheck.toolchain.patches.scoped import converters_replaced, original, r
 from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for
 
 CAST, SELECT = nodes.aten._to_copy.default, nodes.aten.select.int
+_COPY = nodes.aten.copy.default
 CAST_SOURCES = (torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32)
 
 
@@ -72,22 +73,16 @@ def _select_on() -> Iterator[None]:
 
 @contextmanager
 def _cast_on() -> Iterator[None]:
-    makes_uint8, stock = original(converter_utils(), "makes_uint8_tensor"), converters_for(CAST)
-
-    def is_truncated_double(node: Node, settings: Any) -> bool:
-        widens = nodes.dtype(node.args[0]) == torch.uint8 and nodes.dtype(node) == torch.float64
-        return widens and any(entry.capability_validator(node, settings) for entry in stock)
-
-    support = converter_registry().ConverterSupport
-    ours = [
-        support(_convert_cast, lambda node, _: is_cast(node), supports_dynamic_shapes=True),
-        support(_convert_truncated_double, is_truncated_double, supports_dynamic_shapes=True),
-    ]
+    makes_uint8 = original(converter_utils(), "makes_uint8_tensor")
+    ours = converter_registry().ConverterSupport(
+        _convert_cast, lambda node, _: is_cast(node), supports_dynamic_shapes=True
+    )
     with (
         replaced_everywhere(
             converter_utils(), "makes_uint8_tensor", lambda node: makes_uint8(node) and not is_cast(node)
         ),
-        converters_replaced(CAST, [*ours, *stock]),
+        converters_replaced(CAST, [ours, *(_doubling_bytes(entry, 0) for entry in converters_for(CAST))]),
+        converters_replaced(_COPY, [_doubling_bytes(entry, 1) for entry in converters_for(_COPY)]),
     ):
         yield
 
@@ -109,7 +104,14 @@ def _convert_cast(ctx: Any, target: Any, args: Any, kwargs: Any, name: str) -> A
     return utils.cast_trt_tensor(ctx, value, torch.int32, f"{name}_hold")
 
 
-def _convert_truncated_double(ctx: Any, target: Any, args: Any, kwargs: Any, name: str) -> Any:
-    """The toolchain's converter would see the int32 that holds the values, and ask TensorRT for float64."""
-    utils = converter_utils()
-    return utils.cast_trt_tensor(ctx, utils.get_trt_tensor(ctx, args[0], f"{name}_source"), torch.float32, name)
+def _doubling_bytes(entry: Any, source: int) -> Any:
+    """For a float64 copy of uint8, the converter would see the int32 that holds it, and ask TensorRT for float64."""
+
+    def convert(ctx: Any, target: Any, args: Any, kwargs: Any, name: str) -> Any:
+        node, utils, args = ctx.current_node, converter_utils(), list(args)
+        if nodes.dtype(node.args[source]) == torch.uint8 and nodes.dtype(node) == torch.float64:
+            held = utils.get_trt_tensor(ctx, args[source], f"{name}_source")
+            args[source] = utils.cast_trt_tensor(ctx, held, torch.float32, f"{name}_float")
+        return entry.converter_implementation(ctx, target, tuple(args), kwargs, name)
+
+    return dataclasses.replace(entry, converter_implementation=convert)

@@ -1,0 +1,35 @@
+"""Operators that belong to a known package."""
+
+import importlib
+import importlib.util
+
+from splitcheck.errors import SplitcheckError
+
+MODELOPT_QUANTIZER = "tensorrt.quantize_op.default"
+_REGISTERED_BY = {"torchvision": "torchvision", "quantized_decomposed": "torch.ao.quantization.fx._decomposed"}
+_CONVERTED_WITH = {
+    "tensorrt.dynamic_block_quantize_op.": "nvidia-modelopt",
+    "torchao.": "torchao",
+    "torchao_trt.": "torchao",
+}
+"""Torch-TensorRT has converters for these only where the package imports, so a stand-in would give a wrong count."""
+
+
+def register(namespace: str) -> None:
+    module = _REGISTERED_BY.get(namespace)
+    if module and importlib.util.find_spec(module):
+        importlib.import_module(module)
+
+
+def refuse_stand_in(op: str) -> None:
+    for prefix, package in _CONVERTED_WITH.items():
+        if op.startswith(prefix):
+            raise SplitcheckError(
+                f"The model uses {op[:80]}, and how Torch-TensorRT treats that depends on {package}, which does not "
+                f"import here. Run `pip install {package}`, in the version that exported the model."
+            )
+
+
+def source_of(op: str) -> str:
+    """How to get the real operator."""
+    return "Run `pip install nvidia-modelopt`." if op == MODELOPT_QUANTIZER else "Load it with --import MODULE."

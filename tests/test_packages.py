@@ -1,0 +1,114 @@
+"""Quantized and distributed models. `.ci/run` runs this file again with nvidia-modelopt and torchao installed."""
+
+import importlib.util
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as collectives
+from torch import nn
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+import splitcheck
+from splitcheck.report import Counts
+from tests.support import archives
+from tests.support.models import export, module
+from tests.support.reference import audited_partition, compiled_partition
+
+STOCK = ("--policy", "stock", "--min-block-size", 1, "--format", "json")
+without_packages = pytest.mark.skipif(
+    any(map(importlib.util.find_spec, ["modelopt", "torchao"])), reason="the real packages are installed"
+)
+
+
+def net():
+    return nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 16)).eval()
+
+
+def stock(path, **how):
+    return splitcheck.audit(path, "stock", min_block_size=1, **how).models[0].results[0]
+
+
+@pytest.mark.parametrize("config", ["INT8_DEFAULT_CFG", "FP8_DEFAULT_CFG", "NVFP4_DEFAULT_CFG"])
+def test_modelopt(config, tmp_path):
+    quantization = pytest.importorskip("modelopt.torch.quantization")
+    model, x = net(), torch.rand(16, 32)
+    quantization.quantize(model, getattr(quantization, config), lambda each: each(x))
+    with torch.no_grad(), quantization.utils.export_torch_mode():
+        torch.export.save(module(model, x), path := tmp_path / "model.pt2")
+    assert b"quantize_op" in archives.members(path)[archives.PROGRAM]
+    assert stock(path).counts == stock(archives.labelled_cuda(path, tmp_path / "cuda.pt2")).counts == Counts(1, 0)
+
+
+@pytest.mark.parametrize("config", ["Int8WeightOnlyConfig", "IntxWeightOnlyConfig"])
+def test_torchao(config, cli):
+    quantization = pytest.importorskip("torchao.quantization")
+    quantization.quantize_(model := net(), getattr(quantization, config)())
+    torch.export.save(module(model, torch.rand(2, 32)), "model.pt2")
+    assert "--allow-pickle" in cli("model.pt2").err
+    for path in ("model.pt2", archives.labelled_cuda("model.pt2", Path("cuda.pt2"))):
+        found = audited_partition(stock(path, allow_pickle=True))
+        assert found == compiled_partition("model.pt2", min_block_size=1) == (1, {})
+
+
+def saved_with(namespace, schema, body):
+    """A file whose operator is registered only while it is exported."""
+    with torch.library._scoped_library(namespace, "FRAGMENT") as library:
+        name = library.define(schema)
+        torch.library.register_fake(f"{namespace}::{name}", lambda x, *_: torch.empty_like(x), lib=library)
+        operator = getattr(getattr(torch.ops, namespace), name)
+        torch.export.save(export(lambda x: body(operator, x), torch.rand(4, 4)), "model.pt2")
+    return "model.pt2"
+
+
+@without_packages
+@pytest.mark.parametrize("exponent_bits", [0, 4], ids=["int8", "fp8"])
+def test_modelopts_quantizer_without_the_package(exponent_bits, cli):
+    def body(quantize, x):
+        how = (torch.tensor(1.0), 8, exponent_bits, False, False)
+        return quantize(x, *how) @ quantize(torch.ones(4, 4), *how) + x
+
+    schema = "quantize_op(Tensor input, Tensor amax, int num_bits, int exponent_bits, bool unsigned, bool narrow_range)"
+    run = cli("build", saved_with("tensorrt", f"{schema} -> Tensor", body), *STOCK)
+    (result,) = run.model["results"]
+    assert (run.code, result["engines"], result["torch_segments"], result["segments"][0]["ops"]) == (0, 1, 0, 4)
+    assert "nvidia-modelopt" in run.model["notes"][0]
+
+
+@without_packages
+@pytest.mark.parametrize(
+    ("namespace", "name", "package"),
+    [("tensorrt", "dynamic_block_quantize_op", "nvidia-modelopt"), ("torchao", "dequantize_affine", "torchao")],
+)
+def test_where_the_count_depends_on_a_missing_package_it_is_named(namespace, name, package, cli):
+    run = cli(saved_with(namespace, f"{name}(Tensor x) -> Tensor", lambda operator, x: operator(x) + 1))
+    assert (run.code, f"pip install {package}" in run.err) == (3, True)
+
+
+def test_pt2e_has_a_remedy_of_its_own(cli):
+    importlib.import_module("torch.ao.quantization.fx._decomposed")
+    operators, how = torch.ops.quantized_decomposed, (0.1, 0, 0, 255, torch.uint8)
+
+    def body(x):
+        return operators.dequantize_per_tensor(operators.quantize_per_tensor(x + 1, *how), *how) * 2
+
+    torch.export.save(export(body, torch.rand(4)), "model.pt2")
+    words = cli("model.pt2", *STOCK[:4]).words
+    assert "quantize the float model with nvidia-modelopt" in words
+    assert not any(each in words.lower() for each in ("write a converter", "register a converter", "uint8-math"))
+
+
+def test_collectives_have_converters_and_their_build_is_unchecked(cli):
+    def body(x):
+        total = collectives.all_reduce(x * 2, "sum", dist.group.WORLD) + 1
+        return collectives.all_gather_tensor(total, 0, dist.group.WORLD).relu()
+
+    dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    try:
+        torch.export.save(export(body, torch.rand(4)), "model.pt2")
+    finally:
+        dist.destroy_process_group()
+    assert stock("model.pt2").counts == Counts(1, 0)
+    run = cli("build", "model.pt2", *STOCK)
+    assert (run.code, "unchecked" in run.model["results"][0]["builds"][0]["error"]) == (1, True)
