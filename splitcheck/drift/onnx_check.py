@@ -10,8 +10,8 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from splitcheck import files, nodes
-from splitcheck.archive.load import user_inputs
-from splitcheck.drift.onnx_resizes import COORDINATES, MODES, OnnxResize, read_resizes, resize_nodes
+from splitcheck.drift.onnx_graph import opset, resize_nodes
+from splitcheck.drift.onnx_resizes import COORDINATES, COORDINATES_OPSET, MODES, OnnxResize, read_resizes
 from splitcheck.drift.subject import Subject, Subjects
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.report import Caution, OnnxCheck
@@ -37,9 +37,9 @@ def check_onnx(
     pairs = _pair(subjects, theirs, folded)
     conventions = {node: made for node, resize in pairs.items() if (made := resize.convention(subjects[node].axes))}
     unpaired = [f"{node.name} in the model" for node in subjects if node not in conventions and node not in folded]
-    unpaired += [
-        f"{resize.name} in {path.name}" for resize in theirs if resize not in [pairs[node] for node in conventions]
-    ]
+    for resize in theirs:
+        if resize not in [pairs[node] for node in conventions]:
+            unpaired.append(f"{resize.name} in {path.name}" + (f" ({resize.unread})" if resize.unread else ""))
     mismatches, changes = [], {}
     for node in conventions:
         changes[pairs[node].number] = wrong = _wrong_attributes(subjects[node], pairs[node])
@@ -54,7 +54,7 @@ def check_onnx(
 
 def _folded(program: ExportedProgram, subjects: Subjects) -> list[Node]:
     """Resizes of weights alone, which an exporter may have turned into constants."""
-    live = set(user_inputs(program))
+    live = set(nodes.user_inputs(program))
     for node in program.graph.nodes:
         if not live.isdisjoint(node.all_input_nodes):
             live.add(node)
@@ -121,8 +121,13 @@ def _write_corrected(model: onnx.ModelProto, changes: dict[int, dict[str, Any]],
         raise SplitcheckError(
             f"{source.name} keeps its weights in files beside it. Write the corrected copy into the same folder."
         )
-    opset = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
-    if opset < ANTIALIAS_OPSET and any("antialias" in each for each in changes.values()):
+    changed_names = {name for each in changes.values() for name in each}
+    if changed_names and opset(model) < COORDINATES_OPSET:  # onnx's converter would change what each Resize computes
+        raise SplitcheckError(
+            f"{source.name} has opset {opset(model)}, whose Resize lacks the attributes that need correcting. "
+            f"Export it with opset {ANTIALIAS_OPSET}, or leave out --write-onnx to see the mismatches."
+        )
+    if opset(model) < ANTIALIAS_OPSET and "antialias" in changed_names:
         try:
             model = onnx.version_converter.convert_version(model, ANTIALIAS_OPSET)
         except Exception as error:
@@ -131,9 +136,12 @@ def _write_corrected(model: onnx.ModelProto, changes: dict[int, dict[str, Any]],
                 "Export it with that opset."
             ) from error
     for number, node in enumerate(resize_nodes(model)):
-        changed = changes.get(number, {})
-        kept = [each for each in node.attribute if each.name not in changed]
-        del node.attribute[:]
-        node.attribute.extend([*kept, *(onnx.helper.make_attribute(name, value) for name, value in changed.items())])
+        _set_attributes(node, changes.get(number, {}))
     with files.replacing(target) as scratch:
         scratch.write_bytes(model.SerializeToString())
+
+
+def _set_attributes(node: onnx.NodeProto, changed: dict[str, Any]) -> None:
+    kept = [each for each in node.attribute if each.name not in changed]
+    del node.attribute[:]
+    node.attribute.extend([*kept, *(onnx.helper.make_attribute(name, value) for name, value in changed.items())])

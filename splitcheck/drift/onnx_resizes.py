@@ -1,18 +1,22 @@
 """The Resize nodes of an ONNX file: their attributes, their sizes and the convention that those make."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx
 
+from splitcheck.drift.onnx_graph import Scope, opset, resizes_in_scope
 from splitcheck.resize.libraries import Convention
 from splitcheck.resize.weights import Axis, Filter, Mode, Sampling
 
 COORDINATES = "coordinate_transformation_mode"
+COORDINATES_OPSET = 11
+"""Before it, a Resize had only scales, and asymmetric coordinates."""
 DEFAULTS = {"cubic_coeff_a": -0.75, "exclude_outside": 0, "antialias": 0, COORDINATES: "half_pixel"}
 MODES: dict[str, Mode] = {"linear": "bilinear", "cubic": "bicubic"}
+_ASPECT = "keep_aspect_ratio_policy"
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,22 @@ class OnnxResize:
     attributes: dict[str, Any]
     sizes: tuple[int | None, ...]
     """Input height and width, then output height and width. None where the file does not fix one."""
-    scales: tuple[float, ...] | None
+    scales: tuple[float, float] | None = None
+    """Of height and width, where they are not just the ratios of the sizes."""
+    unread: str | None = None
+    """Why the node's arithmetic cannot be told from the file."""
 
     def fits(self, axes: tuple[Axis, Axis]) -> bool:
         ours = (axes[0].size_in, axes[1].size_in, axes[0].size_out, axes[1].size_out)
-        return all(size in (None, wanted) for size, wanted in zip(self.sizes, ours, strict=True))
+        sizes = list(self.sizes)
+        for index, scale in enumerate(self.scales or ()):
+            sizes[index + 2] = sizes[index + 2] or int(np.float32(scale) * np.float32(ours[index]))
+        return all(size in (None, wanted) for size, wanted in zip(sizes, ours, strict=True))
 
     def convention(self, axes: tuple[Axis, Axis], **changed: Any) -> Convention | None:
-        """None for a coordinate mode that has no meaning as a plain resize."""
+        """None for a node that is unread, or whose coordinate mode has no meaning as a plain resize."""
+        if self.unread:
+            return None
         given = self.attributes | changed
         scales = self.scales or tuple(axis.size_out / axis.size_in for axis in axes)
         rows, columns = (_sampling(axis, scale, given) for axis, scale in zip(axes, scales, strict=True))
@@ -54,45 +66,56 @@ def _sampling(axis: Axis, scale: float, given: dict[str, Any]) -> Sampling | Non
     )
 
 
-def resize_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    return [node for graph in _graphs(model) for node in graph.node if node.op_type == "Resize" and not node.domain]
-
-
 def read_resizes(model: onnx.ModelProto) -> list[OnnxResize]:
     """The linear and cubic ones, in the file's order."""
-    shapes: dict[str, list[int | None]] = {}
-    constants: dict[str, onnx.TensorProto] = {}
-    for graph in _graphs(onnx.shape_inference.infer_shapes(model, data_prop=True)):
-        for value in (
-            *graph.value_info,
-            *(each for side in ("input", "output") for each in getattr(graph, side) if not isinstance(each, str)),
-        ):
-            shapes[value.name] = [dim.dim_value or None for dim in value.type.tensor_type.shape.dim]
-        constants |= {tensor.name: tensor for tensor in getattr(graph, "initializer", ())}
-        constants |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
-    found = []
-    for number, node in enumerate(resize_nodes(model)):
-        attributes = DEFAULTS | {
-            each.name: each.s.decode() if each.s else onnx.helper.get_attribute_value(each)
-            for each in node.attribute
-            if not each.ref_attr_name
+    found, is_old = [], opset(model) < COORDINATES_OPSET
+    for number, (node, scope) in enumerate(resizes_in_scope(model)):
+        name, shape = node.name or node.output[0], scope.shape(node.input[0])
+        if len(shape) != 4:
+            continue
+        sizes = (*shape[2:], *scope.shape(node.output[0])[2:])
+        if any(each.ref_attr_name for each in node.attribute):
+            found.append(OnnxResize(number, name, {}, sizes, unread="its attributes come from a function's caller"))
+            continue
+        attributes = DEFAULTS | ({COORDINATES: "asymmetric"} if is_old else {})
+        attributes |= {
+            each.name: each.s.decode() if each.s else onnx.helper.get_attribute_value(each) for each in node.attribute
         }
-        if attributes.get("mode") in MODES and len(shapes.get(node.input[0]) or "NCHW") == 4:
-            sizes = [
-                size for name in (node.input[0], node.output[0]) for size in (shapes.get(name) or [None, None])[-2:]
-            ]
-            held = constants.get(node.input[2]) if len(node.input) > 2 else None
-            scales = (
-                tuple(onnx.numpy_helper.to_array(held).tolist()[-2:])
-                if held and list(held.dims) in ([2], [4])
-                else None
+        if attributes.get("mode") in MODES:
+            _, _, scales, target = [node.input[0], "", node.input[1], ""] if is_old else [*node.input, "", "", ""][:4]
+            resize = OnnxResize(number, name, attributes, sizes)
+            has_sizes = target and getattr(scope.constant(target), "size", None) != 0  # an empty tensor stands for none
+            found.append(
+                _with_sizes(resize, scope, target, shape) if has_sizes else _with_scales(resize, scope, scales)
             )
-            found.append(OnnxResize(number, node.name or node.output[0], attributes, tuple(sizes), scales))
     return found
 
 
-def _graphs(model: onnx.ModelProto) -> Iterator[Any]:
-    graphs: list[Any] = [model.graph, *model.functions]
-    for graph in graphs:
-        yield graph
-        graphs += [each.g for node in graph.node for each in node.attribute if each.HasField("g")]
+def _by_axis(resize: OnnxResize, values: Any) -> dict[int, Any]:
+    axes = [axis % 4 for axis in resize.attributes.get("axes", range(4))]
+    return dict(zip(axes, values.tolist(), strict=True))
+
+
+def _with_scales(resize: OnnxResize, scope: Scope, name: str) -> OnnxResize:
+    if (values := scope.constant(name)) is None:
+        return replace(resize, unread="its scales are computed at run time")
+    batch, channels, height, width = (_by_axis(resize, values).get(axis, 1.0) for axis in range(4))
+    if (batch, channels) != (1, 1):
+        return replace(resize, unread="it resizes the batch or the channels")
+    return replace(resize, scales=(height, width))
+
+
+def _with_sizes(resize: OnnxResize, scope: Scope, name: str, shape: list[int | None]) -> OnnxResize:
+    values, policy = scope.constant(name), resize.attributes.get(_ASPECT, "stretch")
+    wanted = {} if values is None else _by_axis(resize, values)
+    if policy == "stretch":
+        if any(shape[axis] not in (None, wanted.get(axis, shape[axis])) for axis in (0, 1)):
+            return replace(resize, unread="it resizes the batch or the channels")
+        return replace(resize, sizes=(*shape[2:], wanted.get(2, resize.sizes[2]), wanted.get(3, resize.sizes[3])))
+    ratios = [size / known for axis, size in wanted.items() if (known := shape[axis])]
+    if not ratios or len(ratios) < len(wanted) or not set(wanted) <= {2, 3}:
+        return replace(resize, unread=f"it has {_ASPECT}={policy}, on other than a fixed height and width")
+    scale = min(ratios) if policy == "not_larger" else max(ratios)
+    height, width = (scale if axis in wanted else 1.0 for axis in (2, 3))
+    out = [size and math.floor(size * each + 0.5) for size, each in zip(shape[2:], (height, width), strict=True)]
+    return replace(resize, sizes=(*shape[2:], *out), scales=(height, width))
