@@ -46,7 +46,7 @@ def audit(
     job = Job(path, chosen, check_settings({**(settings or {}), **block_size}), allow_pickle=allow_pickle)
     found = pipeline.run(job, model=Model(model) if isinstance(model, ExportedProgram) else None)
     if found.error is not None:
-        raise SplitcheckError(f"{path}: {found.error}")
+        raise (UsageError if found.wrong_usage else SplitcheckError)(f"{path}: {found.error}")
     return Report(toolchain=toolchain, models=(found,))
 
 

@@ -2,20 +2,22 @@
 
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import filelock
+
 from splitcheck.errors import SplitcheckError
+
+_LOCK_SECONDS = 60
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which becomes `path` if the block succeeds."""
-    target = path.resolve()
-    scratch = target.with_name(f".{uuid.uuid4().hex[:12]}{target.suffix}")
-    try:
+    target, scratch = path.resolve(), _scratch(path, os.getpid())
+    with _naming_the_cause(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
@@ -23,18 +25,64 @@ def replacing(path: Path) -> Iterator[Path]:
                 shutil.copymode(target, scratch)
             scratch.replace(target)
         finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise SplitcheckError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+            remove_scratch(path, os.getpid())
+
+
+def remove_scratch(path: Path, process: int) -> None:
+    """What the process leaves if it is killed while it writes `path`."""
+    with suppress(OSError):
+        _scratch(path, process).unlink()
+
+
+def _scratch(path: Path, process: int) -> Path:
+    target = path.resolve()
+    return target.with_name(f".{target.name[:50]}.{process}.partial")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The lock is a file that exists only while it is held, so it works on shared volumes and leaves nothing."""
+    lock = Path(f"{path.resolve()}.lock")
+    with _naming_the_cause(path):
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with filelock.SoftFileLock(lock, timeout=_LOCK_SECONDS):
+                yield
+        except filelock.Timeout:
+            raise SplitcheckError(
+                f"Cannot write {path}: it is locked. If no run is writing it, delete {lock}."
+            ) from None
 
 
 def write_text(path: Path, text: str) -> None:
     data = text.encode("utf-8", "backslashreplace")
-    if path.exists() and not path.is_file() and not path.is_dir():  # a pipe or /dev/stdout cannot be replaced
-        path.write_bytes(data)
+    if is_stream(path):
+        with _naming_the_cause(path), suppress(BrokenPipeError):
+            descriptor = _own_descriptor(path)
+            with open(descriptor or path, "ab", closefd=not descriptor) as stream:
+                stream.write(data)
         return
     with replacing(path) as scratch:
         scratch.write_bytes(data)
+
+
+def is_stream(path: Path) -> bool:
+    """A pipe, a device, or a file that the shell has opened for us, as in `>>log`. None may be replaced."""
+    return path.exists() and not path.is_dir() and (not path.is_file() or _own_descriptor(path) is not None)
+
+
+def _own_descriptor(path: Path) -> int | None:
+    if path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve():
+        return int(path.name)
+    return next((each for each in (1, 2) if os.path.samestat(os.fstat(each), path.stat())), None)
+
+
+@contextmanager
+def _naming_the_cause(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SplitcheckError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
 def same_file(first: Path, second: Path) -> bool:

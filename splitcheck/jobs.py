@@ -69,3 +69,9 @@ class Job:
     time: TimeOptions | None = None
     drift: DriftOptions | None = None
     fix_output: Path | None = None
+
+    @property
+    def writes(self) -> list[tuple[Path, str]]:
+        """The models that the job writes, each with the suffix of its format."""
+        outputs = ((self.fix_output, ".pt2"), (self.drift.corrected_onnx if self.drift else None, ".onnx"))
+        return [(path, suffix) for path, suffix in outputs if path]

@@ -18,6 +18,9 @@ from splitcheck.report import Source, Tensor
 from splitcheck.resize.weights import Axis, Mode
 
 aten = torch.ops.aten
+REGIONS = (torch.ops.higher_order.wrap_with_autocast, torch.ops.higher_order.wrap_with_set_grad_enabled)
+"""What export makes of `autocast` and `no_grad` blocks."""
+WRITTEN_AS = "splitcheck_written_as"
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9}), in .*(?:\n(?!\s*File ")(.*))?', re.MULTILINE)
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 _TORCH_ITSELF = re.compile(r"(^|[/\\])torch[/\\](nn|_\w+|fx|export|utils|autograd|amp)[/\\.]|^<eval_with_key>")
@@ -51,6 +54,17 @@ def producer(node: Node) -> Node:
 def op_name(node: Node) -> str:
     name = node.target if isinstance(node.target, str) else _get_qualified_name(node.target)
     return name.removeprefix("torch.ops.")
+
+
+def written_as(node: Node) -> str | None:
+    """For a lowered node: the operator in the user's file that it comes from."""
+    name: str | None = node.meta.get("custom", {}).get(WRITTEN_AS)
+    return name
+
+
+def wrapped_operators(node: Node) -> list[torch._ops.OpOverload]:
+    """What a wrapper such as `auto_functionalized` calls."""
+    return [each for each in node.args if isinstance(each, torch._ops.OpOverload)]
 
 
 def packet(node: Node) -> Any:

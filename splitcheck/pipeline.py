@@ -9,6 +9,7 @@ from pathlib import Path
 from splitcheck import nodes
 from splitcheck.advice import advise
 from splitcheck.archive.load import Model, open_model
+from splitcheck.archive.names import check_names
 from splitcheck.build import with_builds
 from splitcheck.diagnose.results import result_of
 from splitcheck.drift.run import with_drift
@@ -17,43 +18,42 @@ from splitcheck.jobs import Job, Progress, no_progress
 from splitcheck.report import ModelReport
 from splitcheck.rewrite.fix import fix
 from splitcheck.timing.run import with_timings
-from splitcheck.toolchain.lower import lower, overloads
+from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.on_gpu import GpuBench
 from splitcheck.toolchain.partition import Partitioner
 from splitcheck.toolchain.patches.speed import tuned
 from splitcheck.toolchain.quiet import quiet
 from splitcheck.toolchain.ranges import Ranges
-from splitcheck.toolchain.settings import qualified
+from splitcheck.toolchain.settings import OPERATOR_LISTS
 from splitcheck.toolchain.upstream import upstream
 
 
 def run(job: Job, progress: Progress = no_progress, model: Model | None = None) -> ModelReport:
-    """A model that cannot be audited gives a report with an error. Only wrong usage raises."""
+    """A model that cannot be audited gives a report with an error."""
     try:
         with quiet(job.verbose):
             upstream()
             for name in job.imports:  # after the toolchain, so that they can register converters with it
                 _import(name)
-            for op in job.gate_ops:
-                overloads(qualified(op), "deny_ops")
             progress("reading")
             with tuned():
                 if model is not None:
                     return _examine(model, job, progress)
                 with open_model(Path(job.path), job.allow_pickle) as opened:
                     return _examine(opened, job, progress)
-    except UsageError:
-        raise
     except Exception as error:
         if job.verbose:
             traceback.print_exc()
         ours = f"splitcheck failed: {brief(error)}. Run with --verbose for the traceback."
-        return ModelReport(
-            job.path, str(error) if isinstance(error, SplitcheckError) else ours, settings=dict(job.settings)
-        )
+        message = str(error) if isinstance(error, SplitcheckError) else ours
+        return ModelReport(job.path, message, settings=dict(job.settings), wrong_usage=isinstance(error, UsageError))
 
 
 def _examine(model: Model, job: Job, progress: Progress) -> ModelReport:
+    named = {"deny_ops": job.gate_ops} | {setting: job.settings.get(setting) or () for setting in OPERATOR_LISTS}
+    doubts = [
+        note for option, names in named.items() for note in check_names(names, option, model.program.graph_module)
+    ]
     ranges = Ranges(model.program, job.ranges)
     bench = GpuBench(model, job, ranges) if job.time else None  # first, as it fails where there is no GPU
     progress("lowering")
@@ -64,7 +64,7 @@ def _examine(model: Model, job: Job, progress: Progress) -> ModelReport:
         job.path,
         results=results,
         settings=dict(job.settings),
-        notes=(*model.notes, *ranges.notes),
+        notes=(*model.notes, *doubts, *ranges.notes),
         exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
     )
     if job.advice != "none":

@@ -100,8 +100,8 @@ CATALOGUE = {
         "Take it off that list, or waive the reason in the gate if it is meant.",
     ),
     CASUALTY: Entry(
-        "TensorRT supports the operator, but its block has fewer operators than `min_block_size`. It is a casualty, "
-        "not a cause.",
+        "TensorRT supports the operator, but its block has fewer operators than `min_block_size`, or it is inside a "
+        "branch that runs in PyTorch. It is a casualty, not a cause.",
         "Cure the causes beside it, or lower `min_block_size`. A very small engine can be slower than PyTorch.",
     ),
     "unknown": Entry(

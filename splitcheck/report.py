@@ -57,6 +57,10 @@ class Fallback:
     outputs: tuple[Tensor, ...] = ()
     cured_by: tuple[str, ...] = ()
     """The policies under which TensorRT supports this node."""
+    written_as: str | None = None
+    """The operator in the file that lowering made this one of."""
+    inside: "tuple[Fallback, ...]" = ()
+    """The operators that it runs, at any depth: those of its branches, or the custom one that it wraps."""
 
     @property
     def causes(self) -> tuple[Reason, ...]:
@@ -303,6 +307,8 @@ class ModelReport:
     fix: Fix | None = None
     exported_on: str | None = None
     """The device in the file, such as "cpu" or "cuda:0"."""
+    wrong_usage: bool = False
+    """The error is in what was asked for this model, not in the model."""
 
 
 @dataclass(frozen=True)
@@ -322,6 +328,10 @@ class Shard:
     count: int
     fleet: str
     """A digest of the whole model list, so that shards of different fleets are not merged."""
+    asked: str | None = None
+    """A digest of the gates and settings of the whole list."""
+    paths: tuple[str, ...] | None = None
+    """The models that this shard was given."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -333,6 +343,6 @@ class Report:
 
     @property
     def exit_code(self) -> int:
-        if any(model.error is not None for model in self.models):
-            return 3
+        if unaudited := [model for model in self.models if model.error is not None]:
+            return 2 if all(model.wrong_usage for model in unaudited) else 3
         return 0 if all(model.gate.passed for model in self.models) else 1

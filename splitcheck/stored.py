@@ -1,14 +1,19 @@
-"""Reading the versioned JSON files that splitcheck writes: baselines and reports."""
+"""Writing and reading the versioned JSON files: baselines and reports."""
 
 import json
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from splitcheck.errors import SplitcheckError
 
 T = TypeVar("T")
+
+
+def json_text(data: Any, sort_keys: bool = False) -> str:
+    """JSON has no infinity or NaN, so those are written as strings."""
+    return json.dumps(json.loads(json.dumps(data), parse_constant=str), indent=1, sort_keys=sort_keys) + "\n"
 
 
 def read_stored(path: Path, shape: type[T], version_key: str, newest: int, error_type: type[SplitcheckError]) -> T:

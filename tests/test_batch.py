@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -40,6 +41,72 @@ def test_the_order_is_stable_and_shards_merge_to_the_whole(fleet, cli):
     Path("4.pt2").unlink()
     cli("batch", fleet, "--shard", "2/2", "--output", "2.json")
     assert "different lists" in cli("merge", "1.json", "2.json").err
+
+
+@pytest.fixture
+def shards(fleet, cli):
+    def run(index, *options):
+        cli("batch", fleet, "--shard", f"{index}/2", "--advice", "none", "--output", f"{index}.json", *options)
+
+    run(1)
+    run(2)
+    return run
+
+
+def test_shards_that_were_asked_different_things_are_not_merged(shards, cli):
+    for options in ("--max-engines 9", "--min-block-size 2", "--policy default", "--waive rank=x"):
+        shards(1, *options.split())
+        run = cli("merge", "1.json", "2.json")
+        assert (run.code, "different gates or settings" in run.err) == (3, True)
+
+
+def test_a_report_that_is_not_whole_is_not_merged(shards, cli):
+    def as_released(report):
+        del report["shard"]["paths"], report["models"][:2]
+
+    whole = Path("1.json").read_text()
+    for damage in (
+        lambda report: report["models"].pop(0),
+        lambda report: report["models"].__setitem__(0, report["models"][1]),
+        lambda report: report["models"][0].pop("gate"),
+        lambda report: report["models"][0]["gate"].pop("passed"),
+        lambda report: report["models"][0]["gate"].update(passed=True),
+        as_released,
+    ):
+        damage(report := json.loads(whole))
+        Path("1.json").write_text(json.dumps(report))
+        assert cli("merge", "1.json", "2.json").code == 3
+    Path("1.json").write_text(re.sub(r'"cured_by": \[[^]]*]', '"cured_by": []', whole.replace("uint8-cast", "new-one")))
+    run = cli("merge", "1.json", "2.json")
+    assert (run.code, "new-one at" in run.out, "A newer splitcheck" in run.words) == (1, True, True)
+
+
+def test_shards_from_checkouts_in_different_folders_are_merged(fleet, cli, tmp_path):
+    Path("ops.py").touch()
+    Path(fleet).write_text("defaults: {imports: ops.py, inputs: x.pt, policies: stock}\nmodels: [1.pt2, 3.pt2]")
+    shutil.copytree(".", tmp_path.with_name(f"{tmp_path.name}-other"))
+    cli("batch", fleet, "--shard", "1/2", "--output", "1.json")
+    cli("batch", f"{tmp_path}-other/{fleet}", "--shard", "2/2", "--output", "2.json")
+    assert cli("merge", "1.json", "2.json").code == 0
+
+
+def test_a_wrong_entry_costs_one_model_and_names_it(pt2, cli):
+    wrong = {"path": str(pt2("dynamic_batch")), "model_outputs": True, "sizes": {"frames:0": 4}}
+    Path("audits.yaml").write_text(json.dumps({"models": [str(pt2("whole")), wrong]}))
+    run = cli("batch", "audits.yaml", *JSON)
+    assert (run.code, [bool(each["results"]) for each in run.json["models"]]) == (2, [True, False])
+    assert "dynamic_batch.pt2: 'frames:0' is not a dynamic dimension" in run.err
+
+
+def test_an_infinite_setting_is_valid_json(pt2, cli):
+    command = (pt2("whole"), "--set", "autocast_max_output_threshold=inf", "--baseline", "base.json", *JSON)
+    run = cli(*command, "--update-baseline")
+    for text in (run.out, Path("base.json").read_text()):
+        assert json.loads(text, parse_constant=pytest.fail)
+    assert (run.model["settings"], cli(*command).model["gate"]["notes"]) == (
+        {"autocast_max_output_threshold": "Infinity"},
+        [],
+    )
 
 
 def test_a_shard_may_be_empty(fleet, cli):

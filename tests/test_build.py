@@ -78,6 +78,15 @@ def test_a_failure_costs_one_engine(statement, says, node, pt2, cli, tmp_path):
     assert node is None or "small.round()" in second["source"]["text"]
 
 
+def test_a_failed_build_fails_the_run_under_any_policy_that_was_built(pt2, cli, tmp_path):
+    statement = "assert 'select' not in str(ctx.current_node.graph); return args[0]"  # only where it is fused whole
+    (tmp_path / "sabotage.py").write_text(SABOTAGE.format(statement))
+    command = (pt2("thumbnailer"), "--require-build", "--import", "sabotage.py", *JSON)
+    run = cli(*command)
+    assert (run.code, {each["policy"] for each in run.model["gate"]["violations"]}) == (1, {"default", "all"})
+    assert cli(*command, "--policy", "stock").code == 0
+
+
 def test_tensorrts_own_message_is_passed_on(cli):
     torch.export.save(export(lambda x: x @ x, torch.ones(4, 4, dtype=torch.int32)), "integers.pt2")
     (build,) = cli("build", "integers.pt2", "--policy", "stock", *JSON).model["results"][0]["builds"]

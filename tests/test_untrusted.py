@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import splitcheck
-from splitcheck.archive import limits, text_rules
+from splitcheck.archive import container, limits, text_rules
 from splitcheck.archive.load import open_model
 from tests.support import archives
 from tests.support.models import export
@@ -167,6 +167,7 @@ def test_a_pickled_weight_needs_the_flag(pt2, marker, cli):
         ("MEMBERS", 3),
         ("DIRECTORY_BYTES", 100),
         ("JSON_BYTES", 1000),
+        ("JSON_VALUES", 100),
         ("NESTING", 4),
         ("NODES", 2),
         ("EXPRESSION_CHARS", 10),
@@ -191,6 +192,15 @@ def test_deep_json_and_a_weight_bomb_are_refused(pt2, monkeypatch):
                 Path("bomb.pt2"), contents | {"data/weights/weight_0": bytes(9_000_000)}, zipfile.ZIP_DEFLATED
             )
         )
+
+
+@pytest.mark.parametrize(("compression", "says"), [(zipfile.ZIP_DEFLATED, "100 times"), (zipfile.ZIP_STORED, "values")])
+def test_json_that_would_take_a_gigabyte_is_refused_unparsed(compression, says, pt2, cli, monkeypatch):
+    contents = archives.members(pt2("whole"))
+    contents[archives.PROGRAM] = contents[archives.PROGRAM][:-1] + b', "junk": [' + b"[]," * 15_000_000 + b"0]}"
+    monkeypatch.setattr(container, "json", None)
+    run = cli(archives.write(Path("bomb.pt2"), contents, compression))
+    assert (run.code, "over the limit" in run.err, says in run.err) == (3, True, True)
 
 
 def test_a_weight_that_is_cut_short_is_refused(pt2):

@@ -6,6 +6,7 @@ import shutil
 import struct
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -58,14 +59,26 @@ class Container:
         return self._zip.open(self._info(name))
 
     def read(self, name: str) -> bytes:
-        with self.open(name) as member:
-            return member.read(self._info(name).file_size)
+        try:
+            with self.open(name) as member:
+                return member.read(self._info(name).file_size)
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise limits.damaged(f"{name[:80]!r} has a wrong checksum or does not unpack") from error
 
     def read_json(self, name: str) -> Any:
-        if self._info(name).file_size > limits.JSON_BYTES:
+        info = self._info(name)
+        if info.file_size > limits.JSON_BYTES:
             raise limits.over("bytes of unpacked JSON", limits.JSON_BYTES)
+        if info.file_size > max(limits.JSON_SMALL_BYTES, limits.JSON_RATIO * info.compress_size):
+            raise SplitcheckError(
+                f"The file's JSON unpacks to over the limit of {limits.JSON_RATIO} times its size, which no real "
+                "graph does. Audit the file as torch.export.save wrote it."
+            )
+        text = self.read(name)
+        if sum(map(text.count, (b"{", b"[", b","))) > limits.JSON_VALUES:
+            raise limits.over("JSON values", limits.JSON_VALUES)
         try:
-            return json.loads(self.read(name))
+            return json.loads(text)
         except RecursionError:
             raise limits.over("levels of nesting", limits.NESTING) from None
         except ValueError as error:

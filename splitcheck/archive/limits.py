@@ -4,9 +4,14 @@ from splitcheck.errors import SplitcheckError
 
 MEMBERS = 200_000
 DIRECTORY_BYTES = 64 << 20
-JSON_BYTES = 512 << 20
+JSON_BYTES = 128 << 20
+JSON_VALUES = 6_000_000
+"""Parsing takes up to 100 bytes of memory for each, however short its text."""
+JSON_SMALL_BYTES = 8 << 20
+JSON_RATIO = 100
+"""JSON over JSON_SMALL_BYTES may unpack to this many times its size. Real graphs reach about 40."""
 NESTING = 128
-NODES = 250_000
+NODES = 100_000
 EXPRESSION_CHARS = 20_000
 EXPONENT = 64
 UNPACKED_BYTES = 4 << 30

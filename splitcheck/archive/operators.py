@@ -12,7 +12,7 @@ from splitcheck.archive import limits, packages
 from splitcheck.errors import SplitcheckError
 
 _OPERATOR = re.compile(r"torch\.ops\.([A-Za-z_]\w*)\.(\w+)\.(\w+)", re.ASCII)
-_PLAIN_FUNCTION = re.compile(
+PLAIN_FUNCTION = re.compile(
     r"_operator\.(getitem|add|sub|mul|truediv|floordiv|mod|pow|neg|pos|abs|eq|ne|lt|le|gt|ge|and_|or_|xor|not_|[lr]shift)"
     r"|math\.(ceil|floor|trunc|sqrt|log2)"
     r"|torch\.(sym_(not|int|float|ite|max|min|sum|sqrt)|_sym_(sqrt|log2))"
@@ -79,7 +79,7 @@ def _takes_refused_string(operator: torch._ops.OpOverload) -> bool:
 
 
 def _is_available(target: str, program: schema.ExportedProgram) -> bool:
-    if _PLAIN_FUNCTION.fullmatch(target):
+    if PLAIN_FUNCTION.fullmatch(target):
         return True
     parts = _OPERATOR.fullmatch(target)
     if not parts or _REFUSED_NAMESPACES.fullmatch(parts[1]) or parts[1].startswith("__") or parts[3].startswith("__"):

@@ -13,6 +13,9 @@ _CONVERTED_WITH = {
     "torchao_trt.": "torchao",
 }
 """Torch-TensorRT has converters for these only where the package imports, so a stand-in would give a wrong count."""
+NAMESPACES = (*_REGISTERED_BY, "torchao")
+SHARED_NAMESPACES = {"tensorrt"}
+"""Several packages put operators here, so one that is missing may still exist."""
 
 
 def register(namespace: str) -> None:

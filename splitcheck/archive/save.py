@@ -5,7 +5,7 @@ Every other member is copied as it is, so the weights, devices, sample inputs an
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import torch
 from torch._export.serde import schema
@@ -27,12 +27,31 @@ def save_with_graph(model: Model, program: ExportedProgram | None, path: Path) -
     assert container is not None
     changed = _changed_members(container, model.program, program) if program else {}
     with path.open("wb") as file:
-        writer: Any = torch._C.PyTorchFileWriter(file)
-        for name in dict.fromkeys([*container.members, *changed]):
-            if name not in _WRITER_OWNS:
-                data = changed[name] if name in changed else container.read(name)
-                writer.write_record(name, data, len(data))
-        writer.write_end_of_file()
+        sink = _Sink(file)
+        writer: Any = torch._C.PyTorchFileWriter(cast(IO[bytes], sink))
+        try:
+            for name in dict.fromkeys([*container.members, *changed]):
+                if name not in _WRITER_OWNS and sink.error is None:
+                    data = changed[name] if name in changed else container.read(name)
+                    writer.write_record(name, data, len(data))
+        finally:
+            writer.write_end_of_file()
+    if sink.error:
+        raise sink.error
+
+
+class _Sink:
+    """torch's writer aborts the process if a write fails, or if its file closes first. So errors wait here."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.error: OSError | None = None
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._file.write(data)
+        except OSError as error:
+            self.error = error
 
 
 def _changed_members(container: Container, original: ExportedProgram, program: ExportedProgram) -> dict[str, bytes]:

@@ -147,7 +147,14 @@ def _check_section(document: Document, at: Location, section: dict[str, Any], fo
 
 
 def _anchored(path: str, folder: Path) -> str:
-    return os.path.normpath(folder / Path(path.replace("\\", "/")).expanduser())
+    """`link/..` is not where the link is, so `..` is cancelled only where that names the same file."""
+    joined = folder / _as_path(path)
+    plain = os.path.normpath(joined)
+    return plain if os.path.realpath(plain) == os.path.realpath(joined) else str(joined)
+
+
+def _as_path(typed: str) -> Path:
+    return Path(typed.replace("\\", "/")).expanduser()
 
 
 def _matches(pattern: str, folder: Path) -> list[str]:
@@ -155,7 +162,7 @@ def _matches(pattern: str, folder: Path) -> list[str]:
     with contextlib.suppress(OSError):
         if not glob.has_magic(pattern) or Path(_anchored(pattern, folder)).exists():
             return [_anchored(pattern, folder)]
-    found = glob.glob(_anchored(pattern, Path()), root_dir=folder, recursive=True)  # noqa: PTH207
+    found = glob.glob(str(_as_path(pattern)), root_dir=folder, recursive=True)  # noqa: PTH207
     return sorted(_anchored(each, folder) for each in found if not (folder / each).is_dir())
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from multiprocessing.connection import wait
 from typing import Any
 
+from splitcheck import files
 from splitcheck.batch.worker import preload, serve
 from splitcheck.errors import SplitcheckError
 from splitcheck.jobs import Job
@@ -105,6 +106,8 @@ class _Worker:
     def stop(self) -> None:
         self._process.kill()
         self._process.join()
+        for path, _ in self.job.writes:
+            files.remove_scratch(path, self._process.pid)
         self.connection.close()
 
     def _crashed(self) -> ModelReport | Job:

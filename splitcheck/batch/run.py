@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from splitcheck import files
 from splitcheck.batch.options import Request
 from splitcheck.batch.pool import Watcher, default_workers, run_jobs
 from splitcheck.errors import UsageError
@@ -55,7 +56,9 @@ def _open_baselines(requests: Sequence[Request], update: bool) -> dict[Path, Bas
     using = [(Path(each.limits.baseline), each) for each in requests if each.limits.baseline]
     if update and requests and not using:
         raise UsageError("--update-baseline needs a baseline: add --baseline FILE, or `baseline:` under `gate:`.")
-    entries = Counter((path.resolve(), each.job.path, policy) for path, each in using for policy in each.covered)
+    entries = Counter(
+        (path.resolve(), files.relative(each.job.path), policy) for path, each in using for policy in each.covered
+    )
     for (_, model, policy), times in entries.items():
         if times > 1:
             raise UsageError(f"{model} is listed twice under {policy} with one baseline. Give each entry its own.")

@@ -2,10 +2,12 @@
 
 import hashlib
 import itertools
+import json
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from splitcheck import files
 from splitcheck.batch.options import Request
@@ -14,22 +16,44 @@ from splitcheck.report import SCHEMA_VERSION, Report, Shard
 from splitcheck.stored import read_stored
 
 
-def take_shard(requests: Sequence[Request], typed: str, config: Path) -> tuple[Sequence[Request], Shard]:
+def take_shard(
+    requests: Sequence[Request], typed: str, config: Path, updating_baseline: bool
+) -> tuple[Sequence[Request], Shard]:
     parts = re.fullmatch(r"(\d{1,6})/(\d{1,6})", typed.strip())
     if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
         raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/4, and not '{typed}'.")
     index, total = int(parts[1]), int(parts[2])
-    fleet = ascii([files.relative(each.job.path, config.parent) for each in requests])
-    return requests[index - 1 :: total], Shard(index, total, hashlib.sha256(fleet.encode()).hexdigest()[:16])
+    fleet = _digest([files.relative(each.job.path, config.parent) for each in requests])
+    asked = _digest([updating_baseline, *(_asked(each, config.parent) for each in requests)])
+    taken = requests[index - 1 :: total]
+    return taken, Shard(index, total, fleet, asked, tuple(each.job.path for each in taken))
+
+
+def _digest(plain: Any) -> str:
+    return hashlib.sha256(ascii(plain).encode()).hexdigest()[:16]
+
+
+def _asked(request: Request, folder: Path) -> str:
+    """What decides the model's verdict. Paths are from the config, since each runner may have its own checkout."""
+    job, limits = request.job, request.limits
+    imports = [files.relative(each, folder) if each.endswith(".py") else each for each in job.imports]
+    gate = limits.model_dump() | {"baseline": limits.baseline and Path(limits.baseline)}
+    deciding = replace(job, path="", imports=tuple(imports), verbose=False, advice="none")
+    return json.dumps(
+        [asdict(deciding), gate, request.covered], sort_keys=True, default=lambda path: files.relative(path, folder)
+    )
 
 
 def merge(paths: Sequence[Path]) -> Report:
     """Shards are put back in the config's order. Whole reports are joined as given."""
-    reports = [read_stored(path, Report, "schema_version", SCHEMA_VERSION, SplitcheckError) for path in paths]
+    reports = [_read_whole(path) for path in paths]
     shards = [report.shard for report in reports if report.shard]
     if shards:
         _check_complete(shards, len(reports))
         reports.sort(key=lambda report: report.shard.index if report.shard else 0)
+        sizes = [len(report.models) for report in reports]
+        if sizes != sorted(sizes, reverse=True) or sizes[0] > sizes[-1] + 1:  # for shards that list no paths
+            raise SplitcheckError("Models are missing from a shard's report. Run every shard again.")
     toolchain = reports[0].toolchain
     groups = [
         [
@@ -44,10 +68,34 @@ def merge(paths: Sequence[Path]) -> Report:
     return Report(toolchain=toolchain, models=tuple(model for model in ordered if model))
 
 
+def _read_whole(path: Path) -> Report:
+    """A key that is gone would be read as its default, and the default of a gate is a pass."""
+    report = read_stored(path, Report, "schema_version", SCHEMA_VERSION, SplitcheckError)
+    data = json.loads(path.read_bytes())
+    if "shard" not in data or not (report.models or report.shard):
+        raise SplitcheckError(f"{path} is not a whole report: it has no `shard` key or no models. Write it again.")
+    for model, keys in zip(report.models, data["models"], strict=True):
+        has_keys = "error" in keys and {"passed", "violations"} <= set(keys.get("gate", ()))
+        if not has_keys or model.gate.passed == bool(model.gate.violations) or not (model.results or model.error):
+            raise SplitcheckError(f"{path} has no whole verdict for {model.path}. Write the report again.")
+    paths = report.shard.paths if report.shard else None
+    if paths is not None and paths != tuple(model.path for model in report.models):
+        raise SplitcheckError(
+            f"{path} does not hold the {len(paths)} models that its shard was given, so some are unchecked. "
+            "Run that shard again."
+        )
+    return report
+
+
 def _check_complete(shards: list[Shard], reports: int) -> None:
     if len(shards) < reports or len({(shard.count, shard.fleet) for shard in shards}) > 1:
         raise SplitcheckError(
             "These reports are not shards of one run: they split different lists of models. Run every shard again."
+        )
+    if len({shard.asked for shard in shards}) > 1:
+        raise SplitcheckError(
+            "These shards ran with different gates or settings, or another version of splitcheck. "
+            "Run every shard with the same config and options."
         )
     indices, total = [shard.index for shard in shards], shards[0].count
     if missing := [f"{index}/{total}" for index in range(1, min(total, 10**6) + 1) if index not in indices]:

@@ -8,7 +8,9 @@ import threading
 from multiprocessing.connection import Connection
 from typing import Any
 
+from splitcheck import files
 from splitcheck.errors import SplitcheckError
+from splitcheck.jobs import Job
 from splitcheck.toolchain.patches.speed import collector_paused
 from splitcheck.toolchain.quiet import quiet
 
@@ -28,7 +30,8 @@ def preload(verbose: bool) -> Any:
 def serve(connection: Connection, verbose: bool, threads: int | None) -> None:
     """Sends (stage, building) while it works, then a ModelReport, or an error that ends the whole run."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C, and stops its workers
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    taken: list[Job] = []
+    threading.Thread(target=_exit_with_parent, args=(taken,), daemon=True).start()
     if not verbose:  # native code and `print` write past the logging system
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     os.dup2(2, 1)
@@ -41,6 +44,7 @@ def serve(connection: Connection, verbose: bool, threads: int | None) -> None:
             torch.set_num_threads(threads)
         job = connection.recv()
         while True:
+            taken[:] = [job]
             connection.send(("starting", False))
             connection.send(pipeline.run(job, lambda stage, building=False: connection.send((stage, building))))
             job = connection.recv()
@@ -49,8 +53,10 @@ def serve(connection: Connection, verbose: bool, threads: int | None) -> None:
         connection.send(error)
 
 
-def _exit_with_parent() -> None:
+def _exit_with_parent(taken: list[Job]) -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
+    for path, _ in taken[0].writes if taken else ():
+        files.remove_scratch(path, os.getpid())
     os._exit(1)

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import splitcheck
 from splitcheck.cli.flags import Compile, Formats, Gating, Output, Values, with_groups
+from splitcheck.cli.streams import standard_streams
 from splitcheck.errors import SplitcheckError, UsageError, brief
 from splitcheck.jobs import AdviceDepth
 from splitcheck.wording import printable
@@ -163,8 +164,8 @@ def drift(
     """Show what each resize does to the numbers."""
     from splitcheck.cli import run
 
-    if (write_onnx and not onnx) or (onnx and len(models) > 1):
-        raise UsageError("--onnx goes with one model, and --write-onnx needs --onnx.")
+    if write_onnx and not onnx:
+        raise UsageError("--write-onnx needs --onnx.")
     limits = {"max_uint8_flips": max_uint8_flips}
     asked = run.options(
         compile, gating, values, limits, drift=True, images=image, model_outputs=model_outputs, onnx=onnx
@@ -208,6 +209,7 @@ def doctor() -> None:
     raise typer.Exit(0 if healthy else SplitcheckError.exit_code)
 
 
+@standard_streams()
 def main() -> None:
     try:
         app(_with_command(sys.argv[1:]), prog_name="splitcheck")

@@ -11,6 +11,8 @@ import typer
 
 from splitcheck import files
 from splitcheck.cli.flags import Output
+from splitcheck.cli.overwrite import check_outputs
+from splitcheck.cli.streams import to_stdout
 from splitcheck.errors import UsageError, suggestion
 from splitcheck.render import terminal
 from splitcheck.render.blocks import Block
@@ -25,7 +27,7 @@ Destinations = list[tuple[str, Path | None]]
 _WIDEST = 110
 
 
-def destinations(output: Output, reads: Sequence[Path], writes: Sequence[Path] = ()) -> Destinations:
+def destinations(output: Output, reads: Sequence[Path], writes: Sequence[tuple[Path, str]] = ()) -> Destinations:
     """Each --output goes with the next --format that names no file. Checked before the work, which can be long."""
     paths, found = list(output.output or ()), []
     by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
@@ -39,12 +41,7 @@ def destinations(output: Output, reads: Sequence[Path], writes: Sequence[Path] =
         raise UsageError(
             "Only one format can go to stdout, and each file takes one. Write the others as --format NAME=FILE."
         )
-    written = [*writes, *(path for _, path in found if path)]
-    for index, path in enumerate(written):
-        if path.is_dir():
-            raise UsageError(f"{path} is a folder. Name a file to write.")
-        if any(files.same_file(path, other) for other in (*reads, *written[:index])):
-            raise UsageError(f"Writing {path} would overwrite an input or another output. Choose another path.")
+    check_outputs([path for _, path in found if path], writes, reads)
     return found
 
 
@@ -53,7 +50,7 @@ def deliver(report: Report, where: Destinations) -> NoReturn:
         if path:
             files.write_text(path, renderer(name)(report))
         elif name != "terminal":
-            _to_stdout(renderer(name)(report))
+            to_stdout(renderer(name)(report))
         elif not report.models or any(model.error is None for model in report.models):
             show(document(report))
     for model in report.models:
@@ -71,12 +68,4 @@ def deliver(report: Report, where: Destinations) -> NoReturn:
 def show(blocks: Iterable[Block]) -> None:
     is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     colour = (is_terminal or bool(os.environ.get("FORCE_COLOR"))) and not os.environ.get("NO_COLOR")
-    _to_stdout(terminal.render_blocks(blocks, min(max(shutil.get_terminal_size().columns, 40), _WIDEST), colour))
-
-
-def _to_stdout(text: str) -> None:
-    try:
-        sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))
-        sys.stdout.flush()
-    except BrokenPipeError:  # a reader such as `head` has had enough, which must not change the exit code
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    to_stdout(terminal.render_blocks(blocks, min(max(shutil.get_terminal_size().columns, 40), _WIDEST), colour))

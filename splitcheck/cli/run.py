@@ -27,7 +27,6 @@ def options(
     compile: Compile, gating: Gating, values: Values | None = None, limits: Mapping[str, Any] = {}, **others: Any
 ) -> Options:
     gate = {name: value for name, value in vars(gating).items() if name in Limits.model_fields} | dict(limits)
-    gate |= {name: ",".join(gate[name]).split(",") for name in ("deny", "deny_ops") if gate[name]}
     waivers = [
         {"op" if "." in what else "reason": what, "note": note}
         for what, note in _pairs(gating.waive, "--waive", "WHAT=NOTE").items()
@@ -51,15 +50,16 @@ def options(
 def models(paths: list[str], asked: Options, compile: Compile, gating: Gating, output: Output, **how: Any) -> None:
     how = {"advice": "none", "allow_pickle": compile.allow_pickle, "verbose": compile.verbose, **how}
     requests = [asked.request(path, **how) for typed in paths for path in _expanded(typed)]
-    writes = [how[name] for name in ("fix_output", "corrected_onnx") if how.get(name)]
-    _run(requests, compile, gating, output, writes=writes)
+    if len(requests) > 1 and (how.get("fix_output") or asked.onnx):
+        raise UsageError(f"`fix` and --onnx each take one model, and {len(requests)} were named. Run it once for each.")
+    _run(requests, compile, gating, output)
 
 
 def config(path: Path, shard: str | None, compile: Compile, gating: Gating, output: Output, **how: Any) -> None:
     overrides = options(compile, gating).model_dump(exclude_unset=True)
     requests = read_config(path, overrides, allow_pickle=compile.allow_pickle, verbose=compile.verbose, **how)
-    taken, part = take_shard(requests, shard, path) if shard else (requests, None)
-    _run(taken, compile, gating, output, reads=[path], shard=part)
+    taken, part = take_shard(requests, shard, path, gating.update_baseline) if shard else (requests, None)
+    _run(taken, compile, gating, output, reads=[path, *(read for each in requests for read in each.reads)], shard=part)
 
 
 def _run(
@@ -68,9 +68,9 @@ def _run(
     gating: Gating,
     output: Output,
     reads: Sequence[Path] = (),
-    writes: Sequence[Path] = (),
     shard: Shard | None = None,
 ) -> None:
+    writes = [written for each in requests for written in each.job.writes]
     where = destinations(output, [*reads, *(path for each in requests for path in each.reads)], writes)
     command = shlex.join(["splitcheck", *sys.argv[1:], "--update-baseline"])
     with showing_progress(len(requests)) as watch:

@@ -1,6 +1,7 @@
 """Every reason that applies to one node, found by asking each of the partitioner's checks on its own."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,10 +11,25 @@ from splitcheck import nodes
 from splitcheck.diagnose.refusal import refusal
 from splitcheck.diagnose.resize import resize_reasons
 from splitcheck.policies import ANTIALIAS_SETTING, Policy
-from splitcheck.reasons import PT2E_OPERATORS, PT2E_REMEDY
-from splitcheck.report import Reason
+from splitcheck.reasons import CASUALTY, PT2E_OPERATORS, PT2E_REMEDY
+from splitcheck.report import Fallback, Reason
 from splitcheck.toolchain.patches import resize_rule, uint8_rule
 from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for, upstream
+
+_HELD = Reason(CASUALTY, "supported, but inside an operator that runs in PyTorch")
+
+
+def fallback(node: Node, reasons: tuple[Reason, ...]) -> Fallback:
+    return Fallback(
+        node=node.name,
+        op=nodes.op_name(node),
+        reasons=reasons,
+        source=nodes.source(node),
+        module=nodes.module_path(node),
+        inputs=nodes.tensors(*node.all_input_nodes),
+        outputs=nodes.tensors(node),
+        written_as=nodes.written_as(node),
+    )
 
 
 class Explainer:
@@ -31,6 +47,14 @@ class Explainer:
     def reasons(self, node: Node) -> tuple[Reason, ...]:
         unknown = Reason("unknown", "none of the partitioner's known checks refuses this node")
         return tuple(dict.fromkeys(self._reasons(node))) or (unknown,)
+
+    def inside(self, holder: Node) -> Iterator[Fallback]:
+        """The operators that run in PyTorch because this node does."""
+        yield from _wrapped(holder)
+        for node in (inner for branch in nodes.branches(holder) for inner in nodes.walk(branch)):
+            if nodes.is_operator(node):
+                yield fallback(node, tuple(dict.fromkeys(self._reasons(node))) or (_HELD,))
+                yield from _wrapped(node)
 
     def _stock_antialias(self) -> bool | None:
         value = self._settings.convert_antialiased_resize
@@ -128,6 +152,12 @@ class Explainer:
             source = nodes.dtype_name(nodes.dtype(node.args[0]))
             note = ", which TensorRT takes as quantized data" if source == "int8" else ""
             yield Reason("uint8-cast-source", f"it casts to uint8 from {source}{note}")
+
+
+def _wrapped(wrapper: Node) -> Iterator[Fallback]:
+    for operator in nodes.wrapped_operators(wrapper):
+        lacking = Reason("no-converter", f"no converter is registered for {operator}")
+        yield replace(fallback(wrapper, (_HELD if converters_for(operator) else lacking,)), op=str(operator))
 
 
 def _moves(node: Node) -> bool:

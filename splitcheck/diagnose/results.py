@@ -1,12 +1,13 @@
 """From a partition to a `Result`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torch.fx import Node
 
 from splitcheck import nodes
 from splitcheck.diagnose.cautions import cautions
-from splitcheck.diagnose.explain import Explainer
+from splitcheck.diagnose.explain import Explainer, fallback
 from splitcheck.policies import NAMED, STOCK, Policy
 from splitcheck.reasons import CASUALTY
 from splitcheck.report import Fallback, Reason, Result, Segment
@@ -51,18 +52,13 @@ def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fal
         stranded = Reason(CASUALTY, f"supported, but its block has fewer than {settings.min_block_size} operators")
         for node in left:
             is_casualty = node in plan.supported and settings.min_block_size > 1
+            described = replace(
+                fallback(node, (stranded,) if is_casualty else explainer.reasons(node)),
+                cured_by=() if is_casualty else tuple(name for name, each in supported_by.items() if node in each),
+                inside=tuple(explainer.inside(node)),
+            )
             found += (
-                Fallback(
-                    node=node.name + suffix,
-                    op=op,
-                    reasons=(stranded,) if is_casualty else explainer.reasons(node),
-                    source=nodes.source(node),
-                    module=nodes.module_path(node),
-                    inputs=nodes.tensors(*node.all_input_nodes),
-                    outputs=nodes.tensors(node),
-                    cured_by=() if is_casualty else tuple(name for name, each in supported_by.items() if node in each),
-                )
-                for suffix, op in _as_pytorch_runs_it(node).items()
+                replace(described, node=node.name + suffix, op=op) for suffix, op in _as_pytorch_runs_it(node).items()
             )
     return found
 

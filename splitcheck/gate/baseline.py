@@ -1,8 +1,7 @@
 """The baseline file: what each model's partition was, in terms that survive renamed nodes and moved lines."""
 
-import json
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,8 @@ from splitcheck import files
 from splitcheck.errors import UsageError
 from splitcheck.gate.judge import first_cause
 from splitcheck.gate.limits import Limits
-from splitcheck.report import ModelReport, Result, Toolchain, Violation
-from splitcheck.stored import read_stored
+from splitcheck.report import Fallback, ModelReport, Result, Source, Toolchain, Violation
+from splitcheck.stored import json_text, read_stored
 from splitcheck.wording import count
 
 VERSION = 1
@@ -26,6 +25,9 @@ class Partition(BaseModel):
     torch_segments: int
     causes: list[str]
     torch_ops: dict[str, int]
+    inner_causes: list[str] | None = None
+    inner_ops: dict[str, int] | None = None
+    """The same two, for what runs inside branches and wrappers. None in an entry from before they were recorded."""
 
 
 class Stored(BaseModel):
@@ -36,23 +38,24 @@ class Stored(BaseModel):
 
 class Baseline:
     def __init__(self, path: Path, may_be_new: bool) -> None:
-        self.path = path
-        if path.exists():
-            self._stored = read_stored(path, Stored, "baseline_version", VERSION, UsageError)
-        elif may_be_new:
-            self._stored = Stored(baseline_version=VERSION, models={})
-        else:
+        if not path.exists() and not may_be_new:
             raise UsageError(f"The baseline {path} does not exist. Add --update-baseline to write it.")
+        self.path = path
+        self._stored = self._read()
+        self._recorded: dict[tuple[str, str], Partition] = {}
 
     def record(self, model: ModelReport, covered: Collection[str], toolchain: Toolchain) -> None:
         for result in model.results:
             if result.policy in covered:
-                self._stored.models.setdefault(self._key(model), {})[result.policy] = _partition(
-                    model, result, toolchain
-                )
+                self._recorded[self.key(model.path), result.policy] = _partition(model, result, toolchain)
 
     def save(self) -> None:
-        files.write_text(self.path, json.dumps(self._stored.model_dump(), indent=1, sort_keys=True) + "\n")
+        """Into the file as it is now: another shard may have written to it since it was read."""
+        with files.locked(self.path):
+            stored = self._read()
+            for (model, policy), partition in self._recorded.items():
+                stored.models.setdefault(model, {})[policy] = partition
+            files.write_text(self.path, json_text(stored.model_dump(exclude_defaults=True), sort_keys=True))
 
     def compare(
         self, model: ModelReport, covered: Collection[str], toolchain: Toolchain, limits: Limits, command: str
@@ -60,7 +63,7 @@ class Baseline:
         """What got worse, and notes on what else changed. `command` records the present state."""
         violations, notes = [], []
         for result in (each for each in model.results if each.policy in covered):
-            then = self._stored.models.get(self._key(model), {}).get(result.policy)
+            then = self._stored.models.get(self.key(model.path), {}).get(result.policy)
             if then is None:
                 violations.append(
                     Violation(
@@ -75,7 +78,12 @@ class Baseline:
                 notes.append(
                     f"The toolchain changed since the baseline: it was {then.toolchain}, and is {now.toolchain}."
                 )
-            if then.settings != now.settings:
+            if then.inner_ops is None and now.inner_ops:
+                notes.append(
+                    "What runs inside branches and wrappers is unchecked: the baseline does not record it. "
+                    f"Record it with: {command}"
+                )
+            if json_text(then.settings, sort_keys=True) != json_text(now.settings, sort_keys=True):
                 notes.append(
                     f"The settings changed since the baseline: they were {then.settings}, and are {now.settings}."
                 )
@@ -86,19 +94,31 @@ class Baseline:
                 )
         return violations, list(dict.fromkeys(notes))
 
-    def _key(self, model: ModelReport) -> str:
-        return files.relative(model.path, self.path.parent)
+    def key(self, model_path: str) -> str:
+        return files.relative(model_path, self.path.parent)
+
+    def _read(self) -> Stored:
+        if self.path.exists():
+            return read_stored(self.path, Stored, "baseline_version", VERSION, UsageError)
+        return Stored(baseline_version=VERSION, models={})
 
 
 def _partition(model: ModelReport, result: Result, toolchain: Toolchain) -> Partition:
+    inside = [inner for each in result.fallbacks for inner in each.inside]
     return Partition(
         toolchain=f"torch {toolchain.torch}, Torch-TensorRT {toolchain.torch_tensorrt}",
         settings=model.settings,
         engines=result.engines,
         torch_segments=result.torch_segments,
-        causes=sorted({f"{reason.code} on {each.op}" for each in result.fallbacks for reason in each.causes}),
+        causes=_causes(result.fallbacks),
         torch_ops=Counter(each.op for each in result.fallbacks),
+        inner_causes=_causes(inside),
+        inner_ops=Counter(each.op for each in inside),
     )
+
+
+def _causes(fallbacks: Iterable[Fallback]) -> list[str]:
+    return sorted({f"{reason.code} on {each.op}" for each in fallbacks for reason in each.causes})
 
 
 def _regressions(then: Partition, now: Partition, result: Result, limits: Limits) -> Iterator[Violation]:
@@ -111,36 +131,33 @@ def _regressions(then: Partition, now: Partition, result: Result, limits: Limits
             yield Violation(
                 "baseline", f"found {count(after, noun)}; the baseline has {before}{cause}", result.policy, source
             )
-    found: dict[str, Violation] = {}
+    outer = [(each, limits.unwaived(each)) for each in result.fallbacks]
+    findings = list(_more_in_pytorch(outer, then.causes, then.torch_ops, now.torch_ops))
+    if then.inner_ops is not None:
+        inner = [pair for each in result.fallbacks for pair in limits.unwaived_inside(each)]
+        findings += _more_in_pytorch(inner, then.inner_causes or [], then.inner_ops, now.inner_ops or {})
+    yield from (Violation("baseline", message, result.policy, source) for message, source in findings)
+
+
+def _more_in_pytorch(
+    unwaived: list[tuple[Fallback, list[str]]], known_causes: list[str], before: dict[str, int], after: dict[str, int]
+) -> Iterator[tuple[str, Source | None]]:
+    """`unwaived` has each fallback with those of its reasons that count."""
+    new_causes: dict[str, tuple[str, Source | None]] = {}
     new_ops = set()
-    unwaived = [each for each in result.fallbacks if limits.unwaived(each)]
-    for fallback in unwaived:
+    for fallback, codes in unwaived:
         for reason in fallback.causes:
-            if (
-                reason.code in limits.unwaived(fallback)
-                and (name := f"{reason.code} on {fallback.op}") not in then.causes
-            ):
-                found.setdefault(
-                    name,
-                    Violation(
-                        "baseline", f"found a new cause, {name}: {reason.message}", result.policy, fallback.source
-                    ),
-                )
+            name = f"{reason.code} on {fallback.op}"
+            if reason.code in codes and name not in known_causes:
+                new_causes.setdefault(name, (f"found a new cause, {name}: {reason.message}", fallback.source))
                 new_ops.add(fallback.op)
-    yield from found.values()
-    moved = [
-        each for each in unwaived if each.op not in new_ops and now.torch_ops[each.op] > then.torch_ops.get(each.op, 0)
+    yield from new_causes.values()
+    grown = [
+        each for each, codes in unwaived if codes and each.op not in new_ops and after[each.op] > before.get(each.op, 0)
     ]
-    if moved:
-        changes = dict.fromkeys(
-            f"{each.op} {then.torch_ops.get(each.op, 0)} → {now.torch_ops[each.op]}" for each in moved
-        )
-        yield Violation(
-            "baseline",
-            f"found more work in PyTorch than the baseline has: {', '.join(changes)}",
-            result.policy,
-            moved[-1].source,
-        )
+    if grown:
+        changes = dict.fromkeys(f"{each.op} {before.get(each.op, 0)} → {after[each.op]}" for each in grown)
+        yield f"found more work in PyTorch than the baseline has: {', '.join(changes)}", grown[-1].source
 
 
 def _size(partition: Partition) -> tuple[int, ...]:

@@ -1,8 +1,10 @@
 """Holding one model's report against the limits."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from splitcheck.gate.limits import Limits, names_operator
+from splitcheck.reasons import CASUALTY
 from splitcheck.report import (
     CPU_UINT8_KERNEL,
     FLOAT32_WEIGHTS,
@@ -16,6 +18,9 @@ from splitcheck.report import (
     WaiverUse,
 )
 from splitcheck.wording import count
+
+_Hit = tuple[str, str, Source | None]
+"""The rule, what it found, and where."""
 
 
 def judge(
@@ -38,7 +43,7 @@ def judge(
         for check in (_counts, _denied, _timing):
             violations += check(result, limits)
         violations += _flips(model, result, limits)
-    fallbacks = [fallback for result in results for fallback in result.fallbacks]
+    fallbacks = [each for result in results for fallback in result.fallbacks for each in (fallback, *fallback.inside)]
     waivers = [
         WaiverUse(
             waiver.target,
@@ -101,18 +106,34 @@ def _counts(result: Result, limits: Limits) -> Iterator[Violation]:
 
 
 def _denied(result: Result, limits: Limits) -> Iterator[Violation]:
-    hits: dict[tuple[str, str, Source | None], list[Fallback]] = {}
-    for fallback in result.fallbacks:
-        codes = limits.unwaived(fallback)
+    hits = Counter(
+        hit
+        for fallback in result.fallbacks
+        for hit in (*_denied_reasons(fallback, limits), *_denied_operators(fallback, limits))
+    )
+    for (rule, what, source), nodes in hits.items():
+        yield Violation(rule, f"found {what}, at {count(nodes, 'node')}; none is allowed", result.policy, source)
+
+
+def _denied_reasons(fallback: Fallback, limits: Limits) -> Iterator[_Hit]:
+    own = limits.unwaived(fallback)
+    yield from (("deny", f"{code} on {fallback.op}", fallback.source) for code in own if code in limits.deny)
+    for inner, codes in limits.unwaived_inside(fallback):
         for code in codes:
-            if code in limits.deny:
-                hits.setdefault(("deny", f"{code} on {fallback.op}", fallback.source), []).append(fallback)
-        if codes and any(names_operator(name, fallback.op) for name in limits.deny_ops):
-            hits.setdefault(("deny-op", f"{fallback.op} in PyTorch ({', '.join(codes)})", fallback.source), []).append(
-                fallback
-            )
-    for (rule, what, source), found in hits.items():
-        yield Violation(rule, f"found {what}, at {count(len(found), 'node')}; none is allowed", result.policy, source)
+            if code in limits.deny and code not in (*own, CASUALTY):
+                yield "deny", f"{code} on {inner.op}, inside {fallback.op}", inner.source
+
+
+def _denied_operators(fallback: Fallback, limits: Limits) -> Iterator[_Hit]:
+    for each in (fallback, *fallback.inside):
+        codes = limits.unwaived(each)
+        if codes and any(names_operator(name, each) for name in limits.deny_ops):
+            what = f"{each.op} in PyTorch ({', '.join(codes)})"
+            if each is not fallback:
+                what += f", inside {fallback.op}"
+            if each.written_as not in (None, each.op):
+                what += f", written as {each.written_as}"
+            yield "deny-op", what, each.source
 
 
 def _timing(result: Result, limits: Limits) -> Iterator[Violation]:

@@ -15,6 +15,10 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [] if value in (None, "") else [value]
 
 
+def _split_at_commas(value: Any) -> Any:
+    return [part for each in _as_list(value) for part in (each.split(",") if isinstance(each, str) else [each])]
+
+
 def _reason(typed: str) -> str:
     try:
         return parse_reason(typed)
@@ -29,6 +33,8 @@ def _operator(typed: str) -> str:
 
 Many = Annotated[list[T], BeforeValidator(_as_list)]
 """A list, or a single value in place of one."""
+Names = Annotated[list[T], BeforeValidator(_split_at_commas)]
+"""The same, where commas separate names too."""
 Text = Annotated[str, Field(min_length=1)]
 ReasonCode = Annotated[str, AfterValidator(_reason), Field(examples=list(CATALOGUE))]
 Operator = Annotated[Text, AfterValidator(_operator)]
@@ -44,9 +50,9 @@ class Section(BaseModel):
         return {} if data in (None, "") else data
 
 
-def names_operator(name: str, op: str) -> bool:
-    """A name without an overload, such as aten.add, stands for all of them."""
-    return f"{op}.".lower().startswith(f"{name}.".lower())
+def names_operator(name: str, fallback: Fallback) -> bool:
+    """Before or after lowering. A name without an overload, such as aten.add, stands for all of them."""
+    return any(f"{op}.".lower().startswith(f"{name}.".lower()) for op in (fallback.op, fallback.written_as) if op)
 
 
 class Waiver(Section):
@@ -68,7 +74,7 @@ class Waiver(Section):
         return " on ".join(filter(None, (self.reason, self.op)))
 
     def covers(self, fallback: Fallback, code: str) -> bool:
-        return self.reason in (None, code) and (self.op is None or names_operator(self.op, fallback.op))
+        return self.reason in (None, code) and (self.op is None or names_operator(self.op, fallback))
 
 
 class Limits(Section):
@@ -78,9 +84,9 @@ class Limits(Section):
     """The most PyTorch segments."""
     min_engine_share: Share | None = None
     """The least share of operators in engines, from 0 to 1."""
-    deny: Many[ReasonCode] = []
+    deny: Names[ReasonCode] = []
     """Reasons that no fallback may have."""
-    deny_ops: Many[Operator] = []
+    deny_ops: Names[Operator] = []
     """Operators that may not run in PyTorch."""
     waivers: Many[Waiver] = []
     baseline: Text | None = None
@@ -108,3 +114,11 @@ class Limits(Section):
         """The codes of the fallback's reasons that no waiver covers."""
         codes = dict.fromkeys(reason.code for reason in fallback.reasons)
         return [code for code in codes if not any(waiver.covers(fallback, code) for waiver in self.waivers)]
+
+    def unwaived_inside(self, holder: Fallback) -> list[tuple[Fallback, list[str]]]:
+        """The same for each operator inside. A waiver that names the holder covers them all."""
+        covering = [waiver for waiver in self.waivers if waiver.op]
+        return [
+            (inner, [code for code in self.unwaived(inner) if not any(each.covers(holder, code) for each in covering)])
+            for inner in holder.inside
+        ]

@@ -26,7 +26,9 @@ class Cause:
     @property
     def remedy(self) -> str:
         own = [reason.remedy for reason in self.first.reasons if reason.code == self.code and reason.remedy]
-        return own[0] if own else CATALOGUE[self.code].remedy
+        if own:
+            return own[0]
+        return CATALOGUE[self.code].remedy if self.code in CATALOGUE else "A newer splitcheck explains this reason."
 
 
 def causes(model: ModelReport) -> list[Cause]:
@@ -39,7 +41,7 @@ def causes(model: ModelReport) -> list[Cause]:
                     Cause(code, fallback.source, fallback, list(fallback.cured_by)),
                 )
                 cause.messages |= dict.fromkeys(reason.message for reason in fallback.causes if reason.code == code)
-                cause.ops[fallback.op] = None
+                cause.ops |= dict.fromkeys(each.op for each in (fallback, *fallback.inside) if each.causes)
                 cause.nodes[result.policy] += 1
                 cause.cured_by = [name for name in cause.cured_by if name in fallback.cured_by]
     return sorted(found.values(), key=lambda cause: -cause.repeats)

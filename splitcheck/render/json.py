@@ -1,8 +1,8 @@
 import dataclasses
-import json
 
 from splitcheck.report import Report
+from splitcheck.stored import json_text
 
 
 def render(report: Report) -> str:
-    return json.dumps(dataclasses.asdict(report), indent=1, allow_nan=False) + "\n"
+    return json_text(dataclasses.asdict(report))

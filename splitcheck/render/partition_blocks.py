@@ -84,7 +84,7 @@ def _cause(cause: Cause) -> Item:
     details = [
         *quoted(cause.source),
         *(
-            Line(message[0].upper() + message[1:] if message.split()[0].isalpha() else message)
+            Line(message[0].upper() + message[1:] if message.partition(" ")[0].isalpha() else message)
             for message in messages[:2]
         ),
         Line(f"{', '.join(cause.ops)}{module} {shapes}".rstrip(), "quiet"),

@@ -17,7 +17,6 @@ from splitcheck.toolchain.lower import copy_program
 
 _PREFIX = "splitcheck"
 _SOURCE_META = ("stack_trace", "nn_module_stack", "torch_fn", "custom")
-_WRAPPERS = (torch.ops.higher_order.wrap_with_autocast, torch.ops.higher_order.wrap_with_set_grad_enabled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +93,7 @@ def wrapper_calls(module: GraphModule) -> dict[Graph, Node]:
     """The graphs of `no_grad` and `autocast` regions, which can be given more inputs, and the nodes that call them."""
     calls: dict[Graph, Node] = {}
     for node in module.graph.nodes:
-        if node.target in _WRAPPERS:
+        if node.target in nodes.REGIONS:
             (region,) = nodes.branches(node)
             calls |= {region.graph: node} | wrapper_calls(region)
     return calls

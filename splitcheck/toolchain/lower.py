@@ -12,9 +12,9 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from splitcheck import nodes
-from splitcheck.archive.operators import resolve
+from splitcheck.archive.names import overloads
 from splitcheck.errors import SplitcheckError, UsageError, brief
-from splitcheck.toolchain.patches import complex_passes, newer_torch, no_gpu, stand_ins
+from splitcheck.toolchain.patches import complex_passes, newer_torch, no_gpu, origins, stand_ins
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, watching
 from splitcheck.toolchain.settings import OPERATOR_LISTS
 from splitcheck.toolchain.upstream import upstream
@@ -31,18 +31,19 @@ class Lowered:
 
 def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     compiler = upstream("dynamo._compiler")
-    keywords = compile_keywords(program, settings)
+    keywords, copy = compile_keywords(program, settings), copy_program(program)
     try:
         with (
             no_gpu.lowering(program),
             complex_passes.complex_pass_on_host(),
             complex_passes.legacy_complex_pass_faked(),
             newer_torch.metadata_updater_mended(),
+            origins.recorded(copy.graph_module),
             stand_ins.kept_in_place(),
             stopping_at(compiler, "compile_module"),
             watching(compiler, "lift_mutated_buffers") as lifted,
         ):
-            compiler.compile(copy_program(program), arg_inputs=[], **keywords)
+            compiler.compile(copy, arg_inputs=[], **keywords)
     except Captured as call:
         module, _inputs, _keyword_inputs, compilation_settings, *_ = call.args
         ((unlowered, _buffers),) = lifted
@@ -72,24 +73,13 @@ def compile_keywords(program: ExportedProgram, settings: Mapping[str, Any]) -> d
         keywords["autocast_low_precision_type"] = getattr(torch, name)
     for setting in OPERATOR_LISTS:
         if keywords.get(setting):
-            keywords[setting] = {overload for op in keywords[setting] for overload in overloads(op, setting)}
+            keywords[setting] = {overload for op in keywords[setting] for overload in overloads(op)}
     return keywords | {"device": upstream().Device(gpu_id=gpu_index(program))}
 
 
 def gpu_index(program: ExportedProgram) -> int:
     device = nodes.cuda_device(program.graph_module)
     return device.index or 0 if device else 0
-
-
-def overloads(op: str, setting: str) -> list[str]:
-    """Torch-TensorRT ignores a misspelt operator, and one without its overload. Here the first is an error."""
-    if not op.startswith(("torch.ops.aten.", "torch.ops.prims.")):
-        return [op]
-    try:
-        found = resolve(op)
-    except (AttributeError, RuntimeError):
-        raise UsageError(f"{setting} names {op}, which does not exist. Spell it like aten.add.Tensor.") from None
-    return [op] if isinstance(found, torch._ops.OpOverload) else [f"{op}.{name}" for name in found.overloads()]
 
 
 def _blame(error: Exception) -> SplitcheckError:

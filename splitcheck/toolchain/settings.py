@@ -65,7 +65,14 @@ def check_setting(typed: str, value: Any) -> tuple[str, Any]:
 
 def qualified(op: str) -> str:
     """`aten.add.Tensor` as Torch-TensorRT spells it. It silently ignores any other spelling."""
-    return op if op.startswith(("torch.", "_operator.")) else f"torch.ops.{op}" if "." in op else f"torch.ops.aten.{op}"
+    op = op.replace("::", ".")
+    return (
+        op
+        if op.startswith(("torch.", "_operator.", "math."))
+        else f"torch.ops.{op}"
+        if "." in op
+        else f"torch.ops.aten.{op}"
+    )
 
 
 _BOOLEANS = {"true": True, "false": False}

@@ -1,0 +1,38 @@
+"""Keeping, through lowering, the name that each operator has in the user's file."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from torch.fx import GraphModule, Interpreter, Node, traceback
+
+from splitcheck import nodes
+from splitcheck.toolchain.patches.scoped import original, replaced
+
+
+@contextmanager
+def recorded(module: GraphModule) -> Iterator[None]:
+    """Marks the module's nodes. Tracing hands a node's `custom` metadata on to whatever it becomes."""
+    for node in filter(nodes.is_operator, nodes.walk(module)):
+        node.meta["custom"] = {**node.meta.get("custom", {}), **_mark(node)}
+    with ExitStack() as stack:
+        for region in map(type, nodes.REGIONS):  # these would give their own mark to all that is inside
+            call = original(region, "__call__")
+            stack.enter_context(replaced(region, "__call__", functools.partialmethod(_call_marking, call)))
+        yield
+
+
+def _mark(node: Node) -> dict[str, str]:
+    return {nodes.WRITTEN_AS: nodes.op_name(node)}
+
+
+def _call_marking(region: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
+    return call(region, *(_Marker(each).run if isinstance(each, GraphModule) else each for each in args), **kwargs)
+
+
+class _Marker(Interpreter):
+    """Passes on the mark alone. More of the metadata would change what `torch_executed_modules` matches."""
+
+    def _set_current_node(self, node: Node) -> AbstractContextManager[None]:  # type: ignore[override]
+        return traceback.annotate(_mark(node))
