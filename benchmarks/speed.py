@@ -20,13 +20,14 @@ started = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"""
 AFTER_IMPORTS = """import gc, sys, time
-from splitcheck.batch.worker import preload
-from splitcheck.jobs import Job
+from splitcheck.runner.worker import preload
+from splitcheck.toolchain.locate import locate
+import splitcheck
 gc.disable()  # as in a worker
-pipeline = preload(False)
-pipeline.run(Job(sys.argv[2]))  # the first run imports more
+preload(locate(), False)
+splitcheck.audit(sys.argv[2])  # the first run imports more
 started = time.perf_counter()
-report = pipeline.run(Job(sys.argv[1]))
+report = splitcheck.audit(sys.argv[1]).models[0]
 print(time.perf_counter() - started, report.results[0].counts.cuts)"""
 
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from splitcheck.batch.config import json_schema
+from splitcheck.config.file import json_schema
 from splitcheck.render.catalogue import docs_page
 
 ROOT = Path(__file__).parents[1]

@@ -1,8 +1,7 @@
 """Audit where Torch-TensorRT splits an exported model. Importing this package does not import torch."""
 
-from splitcheck.api import audit, policy
+from splitcheck.api import Fixed, Report, audit, build, fix, policy
 from splitcheck.errors import SplitcheckError, UsageError
-from splitcheck.report import Report
 
 __version__ = "0.1.0"
-__all__ = ["Report", "SplitcheckError", "UsageError", "__version__", "audit", "policy"]
+__all__ = ["Fixed", "Report", "SplitcheckError", "UsageError", "__version__", "audit", "build", "fix", "policy"]

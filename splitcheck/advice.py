@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from splitcheck import nodes
+from splitcheck import nodes, rules
 from splitcheck.archive.load import Model
 from splitcheck.errors import SplitcheckError
 from splitcheck.jobs import Job
@@ -18,10 +18,9 @@ from splitcheck.policies import NAMED, STOCK, Policy
 from splitcheck.reasons import PT2E_OPERATORS
 from splitcheck.report import Advice, Step
 from splitcheck.rewrite.choose import choose
+from splitcheck.toolchain.checks import has_dynamic_shapes
 from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.partition import Partitioner, Plan, Scenario
-from splitcheck.toolchain.patches import resize_rule
-from splitcheck.toolchain.upstream import converter_registry
 
 SHOWN = 4
 _CONVERTERS_TRIED = 3
@@ -51,7 +50,7 @@ Levers = tuple[_Lever, ...]
 
 
 def advise(model: Model, partitioner: Partitioner, job: Job) -> tuple[Advice, ...]:
-    policy = STOCK if STOCK in job.policies else job.policies[0]
+    policy = STOCK if STOCK in job.chosen_policies else job.chosen_policies[0]
     trials = _Trials(model, partitioner, job, policy)
     if not trials.base.ops(engine=False):
         return ()
@@ -96,12 +95,18 @@ class _Trials:
         return gain if kept and compiles and after <= before and gain > (0, 0) else None
 
     def fewest(self, levers: Levers) -> Levers:
-        """Drop each step that the gain does not need, the last first, and take the milder policy where it serves."""
-        for lever, milder in [(_ALL, (_DEFAULT,)), *((each, ()) for each in reversed(levers))]:
-            rest = tuple(dict.fromkeys(kept for each in levers for kept in (milder if each is lever else (each,))))
-            if rest and (self.gain(rest) or (0, 0)) >= (self.gain(levers) or (0, 0)):
+        """Take the milder policy where it serves, then drop each step that the gain does not need, the last first."""
+        milder = tuple(dict.fromkeys(_DEFAULT if each is _ALL else each for each in levers))
+        if self._serves_as_well(milder, levers):
+            levers = milder
+        for lever in reversed(levers):
+            rest = tuple(each for each in levers if each is not lever)
+            if rest and self._serves_as_well(rest, levers):
                 levers = rest
         return levers
+
+    def _serves_as_well(self, candidate: Levers, levers: Levers) -> bool:
+        return (self.gain(candidate) or (0, 0)) >= (self.gain(levers) or (0, 0))
 
     def advice(self, levers: Levers) -> Advice:
         counts, gain = self.plan(levers).counts, self.gain(levers) or (0, 0)
@@ -115,7 +120,7 @@ def _levers(partitioner: Partitioner, base: Plan, policy: Policy, deep: bool) ->
     settings = partitioner.lowered.settings
     refused = [node for node in base.ops(engine=False) if node not in base.supported]
     inside = [inner for node in refused for branch in nodes.branches(node) for inner in nodes.walk(branch)]
-    resizes = any(node.target in resize_rule.TARGETS for node in refused + inside)
+    resizes = any(node.target in rules.RESIZES for node in refused + inside)
     dtypes = {nodes.dtype(each) for node in refused + inside for each in (node, *node.all_input_nodes)}
     if resizes and policy == STOCK:
         cost = "float64 weights move pixels by a few thousandths; see `splitcheck drift`"
@@ -138,7 +143,7 @@ def _levers(partitioner: Partitioner, base: Plan, policy: Policy, deep: bool) ->
 
 
 def _a_converter_is_the_remedy(node: Node) -> bool:
-    has_own_remedy = node.target in resize_rule.TARGETS or nodes.op_name(node).startswith(PT2E_OPERATORS)
+    has_own_remedy = node.target in rules.RESIZES or nodes.op_name(node).startswith(PT2E_OPERATORS)
     only_writes = all(user.target is nodes.after_call for user in node.users)  # that takes a plugin
     return not has_own_remedy and not only_writes and nodes.dtype(node) != torch.uint8
 
@@ -156,7 +161,7 @@ def _policy(name: str, cost: str) -> _Lever:
 def _converter(calls: list[Node]) -> _Lever:
     target, op = calls[0].target, nodes.op_name(calls[0])
     arguments = f"torch.ops.{op}" if isinstance(target, torch._ops.OperatorBase) else op.removeprefix("_")
-    if any(map(converter_registry().node_has_dynamic_shapes, calls)):
+    if any(map(has_dynamic_shapes, calls)):
         arguments += ", supports_dynamic_shapes=True"
     step = Step(f"write a converter for {op}", f"@dynamo_tensorrt_converter({arguments})", "depends on the converter")
     return _Lever(step, lambda scenario: replace(scenario, assumed=scenario.assumed | {target}), effort=2)

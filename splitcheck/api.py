@@ -1,53 +1,137 @@
-"""The Python API."""
+"""The Python API. It runs in the caller's process and patches Torch-TensorRT meanwhile, so use it from one thread."""
 
+import functools
+import io
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from splitcheck.errors import SplitcheckError, UsageError
-from splitcheck.jobs import Job
-from splitcheck.policies import NAMED, parse_policies
-from splitcheck.report import Report
+from splitcheck import report
+from splitcheck.attempts import Attempt
+from splitcheck.commands import command_options
+from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.policies import parse_policies
+from splitcheck.render.formats import renderer
 
 if TYPE_CHECKING:
+    from torch import nn
     from torch.export import ExportedProgram
+
+    Model: TypeAlias = str | os.PathLike[str] | ExportedProgram | nn.Module
+
+_IN_MEMORY = "<exported program>"
+
+
+class Report(report.Report):
+    """It has the fields of the JSON report. It prints as on a terminal, and a notebook shows it as HTML."""
+
+    def raise_for_gate(self) -> None:
+        __tracebackhide__ = True  # pytest then points at the caller
+        if self.exit_code:
+            raise AssertionError(f"The gate failed.\n{self}")
+
+    def __str__(self) -> str:
+        return renderer("terminal")(self)
+
+    def _repr_html_(self) -> str:
+        from splitcheck.render.html import framed
+
+        return framed(self)
+
+
+@dataclass(frozen=True)
+class Fixed:
+    report: Report
+    _saved: Path | io.BytesIO = field(repr=False)
+
+    @functools.cached_property
+    def program(self) -> "ExportedProgram":
+        """Read by `torch.export.load`, which trusts the file, and needs a GPU for a CUDA export."""
+        import torch
+
+        from splitcheck.dimensions import mend_derived
+
+        program = torch.export.load(self._saved)
+        mend_derived(program)
+        return program
 
 
 def audit(
-    model: "str | os.PathLike[str] | ExportedProgram",
-    policies: str | Iterable[str] = tuple(NAMED),
+    model: "Model",
+    policies: str | Iterable[str] = (),
     *,
+    args: tuple[Any, ...] | None = None,
+    kwargs: dict[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    gate: Mapping[str, Any] | None = None,
+    update_baseline: bool = False,
+    min_block_size: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    ranges: Mapping[str, tuple[int, int, int]] | None = None,
+    allow_pickle: bool = False,
+) -> Report:
+    """Partition a .pt2 file, an exported program or a module under each policy. The model is left as it was.
+
+    A module is exported with `args`, `kwargs` and `dynamic_shapes`. `gate`, `settings` and `ranges` are as in a config.
+    A failed gate is in the report. Raises `UsageError` for a wrong argument, and `SplitcheckError` where the model
+    cannot be audited.
+    """
+    asked = _asked(policies, min_block_size, settings, allow_pickle) | {"gate": gate, "ranges": ranges}
+    return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
+
+
+def build(
+    model: "Model",
+    policies: str | Iterable[str] = (),
+    *,
+    args: tuple[Any, ...] | None = None,
+    kwargs: dict[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    gate: Mapping[str, Any] | None = None,
+    update_baseline: bool = False,
+    min_block_size: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    ranges: Mapping[str, tuple[int, int, int]] | None = None,
+    allow_pickle: bool = False,
+    compute_capability: str | None = None,
+) -> Report:
+    """As `audit`, and build every engine. One that does not build fails the gate."""
+    asked = _asked(policies, min_block_size, settings, allow_pickle) | command_options("build")
+    asked |= {"gate": gate, "ranges": ranges, "compute_capability": compute_capability}
+    return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
+
+
+def fix(
+    model: "Model",
+    *,
+    args: tuple[Any, ...] | None = None,
+    kwargs: dict[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    output: str | os.PathLike[str] | None = None,
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     allow_pickle: bool = False,
-) -> Report:
-    """Partition a .pt2 file or an exported program under each policy. The program is left as it was.
+) -> Fixed:
+    """Rewrite a copy of the model so that an unpatched Torch-TensorRT fuses it. It is saved to `output`, if given."""
+    from splitcheck.overwrite import check_outputs
 
-    `settings` are keywords of `torch_tensorrt.dynamo.compile`. Raises `UsageError` for a wrong argument, and
-    `SplitcheckError` where the model cannot be audited. It patches Torch-TensorRT while it runs, so do not call it
-    while another thread audits or compiles.
-    """
-    from torch.export import ExportedProgram
-
-    from splitcheck import pipeline
-    from splitcheck.archive.load import Model
-    from splitcheck.toolchain.locate import describe
-    from splitcheck.toolchain.settings import check_settings
-
-    if not isinstance(model, str | os.PathLike | ExportedProgram):
-        raise UsageError(
-            f"audit() takes a path or an ExportedProgram, not {type(model).__name__}. Call torch.export.export first."
-        )
-    chosen = parse_policies([policies] if isinstance(policies, str) else policies) or tuple(NAMED.values())
-    block_size = {} if min_block_size is None else {"min_block_size": min_block_size}
-    path = "<exported program>" if isinstance(model, ExportedProgram) else os.fspath(model)
-    toolchain = describe()
-    job = Job(path, chosen, check_settings({**(settings or {}), **block_size}), allow_pickle=allow_pickle)
-    found = pipeline.run(job, model=Model(model) if isinstance(model, ExportedProgram) else None)
-    if found.error is not None:
-        raise (UsageError if found.wrong_usage else SplitcheckError)(f"{path}: {found.error}")
-    return Report(toolchain=toolchain, models=(found,))
+    source = _exported(model, args, kwargs, dynamic_shapes)
+    asked = _asked((), min_block_size, settings, allow_pickle) | command_options("fix")
+    with tempfile.TemporaryDirectory() as scratch:
+        original = Path(source) if isinstance(source, str) else _saved(source, Path(scratch, "model.pt2"))
+        written = Path(output or Path(scratch, "fixed.pt2"))
+        check_outputs([], [(written, ".pt2")], [original])
+        found = _run(source, asked, attempt=Attempt(original, written))
+        if output:
+            return Fixed(found, written.absolute())
+        (only,) = found.models
+        assert only.fix
+        unsaved = replace(only, fix=replace(only.fix, output="<fixed program>"))
+        return Fixed(replace(found, models=(unsaved,)), io.BytesIO(written.read_bytes()))
 
 
 @contextmanager
@@ -61,7 +145,66 @@ def policy(name: str) -> Iterator[None]:
     chosen = parse_policies([name])
     if len(chosen) != 1:
         raise UsageError(f"'{name}' stands for {len(chosen)} policies, and a compile takes one.")
-    from splitcheck.toolchain.patches.policy import BLOCKS
+    from splitcheck.toolchain.emulation import BLOCKS
 
     with BLOCKS.opened(chosen[0]):
         yield
+
+
+def _asked(
+    policies: str | Iterable[str], min_block_size: int | None, settings: Mapping[str, Any] | None, allow_pickle: bool
+) -> dict[str, Any]:
+    block_size = {} if min_block_size is None else {"min_block_size": min_block_size}
+    return {
+        "policies": [policies] if isinstance(policies, str) else list(policies),
+        "settings": {**(settings or {}), **block_size},
+        "allow_pickle": allow_pickle,
+    }
+
+
+def _exported(model: "Model", args: Any, kwargs: Any, dynamic_shapes: Any) -> "str | ExportedProgram":
+    import torch
+
+    if not isinstance(model, torch.nn.Module):
+        if not isinstance(model, str | os.PathLike | torch.export.ExportedProgram):
+            raise UsageError(f"The model must be a path, an exported program or a module, not {type(model).__name__}.")
+        if any(each is not None for each in (args, kwargs, dynamic_shapes)):
+            raise UsageError("args, kwargs and dynamic_shapes go with a module, and this model is already exported.")
+        return model if isinstance(model, torch.export.ExportedProgram) else os.fspath(model)
+    if not isinstance(args, tuple | list) and not (args is None and kwargs):
+        raise UsageError("To export a module, its inputs are needed as a tuple, such as args=(frame,).")
+    try:
+        return torch.export.export(model, tuple(args or ()), kwargs, dynamic_shapes=dynamic_shapes)
+    except Exception as error:
+        raise SplitcheckError(f"torch.export.export fails on the module: {brief(error)}") from error
+
+
+def _saved(program: "ExportedProgram", path: Path) -> Path:
+    """`fix` works on a file, whose weights it can run on the CPU wherever the program's are."""
+    import torch
+
+    try:
+        torch.export.save(program, path)
+    except Exception as error:
+        raise SplitcheckError(f"fix needs a program that torch.export.save takes: {brief(error)}") from error
+    return path
+
+
+def _run(
+    source: "str | ExportedProgram",
+    asked: dict[str, Any],
+    update_baseline: bool = False,
+    attempt: Attempt | None = None,
+) -> Report:
+    from splitcheck.request import make_request
+    from splitcheck.runner.options import RunOptions
+    from splitcheck.runner.run import run
+    from splitcheck.toolchain.locate import locate
+
+    path, program = (source, None) if isinstance(source, str) else (_IN_MEMORY, source)
+    request = make_request(path, asked, locate(), attempt or Attempt(program))
+    found = run([request], RunOptions(in_this_process=True, update_baseline=update_baseline))
+    (only,) = found.models
+    if only.error is not None:
+        raise (UsageError if only.wrong_usage else SplitcheckError)(f"{path}: {only.error}")
+    return Report(**vars(found))

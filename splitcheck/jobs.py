@@ -1,77 +1,98 @@
-"""What to do with one model, as plain data that can be sent to a worker process."""
+"""The question that is asked of one model: all that decides the answer, and nothing else."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal
 
-from splitcheck.policies import NAMED, Policy
+from pydantic import BeforeValidator, Field, SkipValidation
 
-AdviceDepth = Literal["none", "quick", "deep"]
+from splitcheck.fields import EVERY_COMMAND, ByName, File, Flag, Many, Paths, Section, Text, parsed_by
+from splitcheck.location import Location
+from splitcheck.policies import MATRIX, NAMED, Policy, parse_policies
+
 Range = tuple[int, int, int]
 """The least, the usual and the largest size of a dynamic dimension."""
+_RUNNING = ("time", "drift", "fix")
 
 
-class Progress(Protocol):
-    def __call__(self, stage: str, *, building: bool = False) -> None:
-        """`building` marks a stage in which a crash is the engine's failure, not the model's."""
+def _policy_names(typed: list[str]) -> list[str]:
+    return [policy.name for policy in parse_policies(typed)]
 
 
-def no_progress(stage: str, *, building: bool = False) -> None:
-    pass
+def _capability(typed: Any) -> str:
+    digits = str(typed).lower().removeprefix("sm").strip("_").replace(".", "")
+    if not digits.isdecimal() or len(digits) < 2:
+        raise ValueError(f"'{typed}' is not a compute capability. Write it like 8.9.")
+    return f"{digits[:-1]}.{digits[-1]}"
 
 
-@dataclass(frozen=True)
-class InputOptions:
-    """Where the values come from, for the commands that run the model."""
-
-    file: Path | None = None
-    sizes: Mapping[str, int] = field(default_factory=dict)
-    seed: int = 0
-
-
-@dataclass(frozen=True)
-class BuildOptions:
-    compute_capability: str | None = None
-    crashed: Mapping[str, str] = field(default_factory=dict)
-    """Stages that killed an earlier worker, and how. They are reported, and not tried again."""
+def _range(typed: Any) -> Range:
+    parts = [str(each).strip() for each in typed] if isinstance(typed, list | tuple) else str(typed).split(",")
+    sizes = [int(part) for part in parts if part.strip().isdecimal()]
+    if len(parts) != 3 or len(sizes) != 3 or sizes != sorted(sizes) or sizes[2] >= 2**63:
+        raise ValueError(f"'{','.join(parts)}' is not a range. Write MIN,OPT,MAX in rising order, such as 1,8,32.")
+    return sizes[0], sizes[1], sizes[2]
 
 
-@dataclass(frozen=True)
-class TimeOptions:
-    rounds: int = 30
-    warmup: int = 10
-    cuda_graphs: bool = False
+_Policies = Annotated[Many[Annotated[str, Field(examples=[*NAMED, "matrix", *MATRIX])]], parsed_by(_policy_names)]
+_Range = Annotated[Range, BeforeValidator(_range, list[int] | str)]
+_Capability = Annotated[str, BeforeValidator(_capability)]
+_Size = Annotated[int, Field(ge=0)]
 
 
-@dataclass(frozen=True)
-class DriftOptions:
-    images: tuple[Path, ...] = ()
-    model_outputs: bool = False
-    onnx: Path | None = None
-    corrected_onnx: Path | None = None
+class Options(Section):
+    """The part that a config can set."""
 
-
-@dataclass(frozen=True)
-class Job:
-    path: str
-    policies: tuple[Policy, ...] = tuple(NAMED.values())
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    imports: tuple[str, ...] = ()
-    ranges: Mapping[str, Range] = field(default_factory=dict)
-    gate_ops: tuple[str, ...] = ()
-    """Operators that the gate denies. A misspelt one would deny nothing, so each is looked up."""
-    allow_pickle: bool = False
-    verbose: bool = False
-    advice: AdviceDepth = "quick"
-    inputs: InputOptions = field(default_factory=InputOptions)
-    build: BuildOptions | None = None
-    time: TimeOptions | None = None
-    drift: DriftOptions | None = None
-    fix_output: Path | None = None
+    policies: Annotated[_Policies, Flag("POLICY", names=("--policy",))] = []
+    """stock, off, default, all, matrix, or antialias=off|default|all,uint8=off|on. The gate covers those named.
+    With none, the first four run and the gate covers stock."""
+    settings: Annotated[ByName[Any], Flag("KEY=VALUE", EVERY_COMMAND, ("--set",))] = {}
+    """Keywords of torch_tensorrt.dynamo.compile."""
+    imports: Annotated[Many[Text], Flag("MODULE", EVERY_COMMAND, ("--import",))] = []
+    """Modules or .py files that register operators and converters. They are run."""
+    ranges: Annotated[ByName[_Range], Flag("INPUT:DIM=MIN,OPT,MAX", EVERY_COMMAND, ("--range",))] = {}
+    """The sizes of dynamic dimensions, as torch_tensorrt.Input gives them."""
+    build: bool = False
+    """Build every engine."""
+    compute_capability: Annotated[_Capability | None, Flag("X.Y", ("audit", "build"))] = None
+    """The GPU to build for where there is none. The default is 8.9."""
+    time: bool = False
+    """Time each partition on the GPU."""
+    rounds: Annotated[int, Field(ge=6), Flag("N", ("time",))] = 30
+    """Samples of each variant. The default is 30."""
+    warmup: Annotated[int, Field(ge=1), Flag("N", ("time",))] = 10
+    """Untimed calls first. The default is 10."""
+    cuda_graphs: Annotated[bool, Flag(commands=("time",))] = False
+    """Run the compiled variants with CUDA graphs."""
+    inputs: Annotated[File | None, Paths(), Flag("FILE", _RUNNING)] = None
+    """The model's inputs (.pt, .npy or .npz). Else the file's samples, or seeded ones."""
+    sizes: Annotated[ByName[_Size], Flag("INPUT:DIM=N", _RUNNING, ("--size",))] = {}
+    """The sizes of dynamic dimensions in seeded inputs."""
+    seed: Annotated[int, Field(ge=0, lt=2**63), Flag("N", _RUNNING)] = 0
+    """Seeds the data that is made up."""
+    drift: bool = False
+    """Compare each resize with other ways of doing it."""
+    images: Annotated[Many[File], Paths(), Flag("FILE", ("drift",), ("--image",))] = []
+    """Images or tensors to compare resizes on, in place of seeded bytes."""
+    model_outputs: Annotated[bool, Flag(commands=("drift",))] = False
+    """Also run the model on the CPU with each resize swapped."""
+    onnx: Annotated[File | None, Paths(), Flag("FILE", ("drift",))] = None
+    """An ONNX export whose Resize nodes must agree with the model."""
 
     @property
-    def writes(self) -> list[tuple[Path, str]]:
-        """The models that the job writes, each with the suffix of its format."""
-        outputs = ((self.fix_output, ".pt2"), (self.drift.corrected_onnx if self.drift else None, ".onnx"))
-        return [(path, suffix) for path, suffix in outputs if path]
+    def chosen_policies(self) -> tuple[Policy, ...]:
+        return parse_policies(self.policies or NAMED)
+
+    @property
+    def compares_resizes(self) -> bool:
+        return bool(self.drift or self.onnx or self.images or self.model_outputs)
+
+
+class Job(Options):
+    path: SkipValidation[str]  # a file's name need not be valid Unicode
+    toolchain: Location
+    advice: Annotated[Literal["none", "quick", "deep"], Flag("none|quick|deep", ("audit", "batch"))] = "quick"
+    """How hard to look for remedies. The default is quick; deep also tries `fix`, which lowers again."""
+    allow_pickle: Annotated[bool, Flag(commands=EVERY_COMMAND)] = False
+    """Read pickles in the file. They can run code."""
+    fix: bool = False
+    denied_ops: list[str] = []
+    """The gate's names for operators. A misspelt one would deny nothing, so each is looked up."""

@@ -3,67 +3,62 @@
 import importlib
 import sys
 import traceback
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+
+from torch.export import ExportedProgram
 
 from splitcheck import nodes
 from splitcheck.advice import advise
 from splitcheck.archive.load import Model, open_model
 from splitcheck.archive.names import check_names
-from splitcheck.build import with_builds
+from splitcheck.attempts import Attempt, Progress, no_progress
+from splitcheck.building import with_builds
 from splitcheck.diagnose.results import result_of
-from splitcheck.drift.run import with_drift
+from splitcheck.drift.resizes import with_drift
 from splitcheck.errors import SplitcheckError, UsageError, brief
-from splitcheck.jobs import Job, Progress, no_progress
+from splitcheck.jobs import Job
 from splitcheck.report import ModelReport
 from splitcheck.rewrite.fix import fix
-from splitcheck.timing.run import with_timings
+from splitcheck.timing.variants import with_timings
+from splitcheck.toolchain.importing import load
 from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.on_gpu import GpuBench
-from splitcheck.toolchain.partition import Partitioner
-from splitcheck.toolchain.patches.speed import tuned
+from splitcheck.toolchain.partition import Partitioner, tuned
 from splitcheck.toolchain.quiet import quiet
 from splitcheck.toolchain.ranges import Ranges
 from splitcheck.toolchain.settings import OPERATOR_LISTS
-from splitcheck.toolchain.upstream import upstream
 
 
-def run(job: Job, progress: Progress = no_progress, model: Model | None = None) -> ModelReport:
+def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelReport:
     """A model that cannot be audited gives a report with an error."""
+    report = ModelReport(job.path, settings=dict(job.settings))
     try:
-        with quiet(job.verbose):
-            upstream()
+        with quiet(attempt.verbose):
+            report = replace(report, toolchain=load(job.toolchain))
             for name in job.imports:  # after the toolchain, so that they can register converters with it
                 _import(name)
             progress("reading")
-            with tuned():
-                if model is not None:
-                    return _examine(model, job, progress)
-                with open_model(Path(job.path), job.allow_pickle) as opened:
-                    return _examine(opened, job, progress)
+            with tuned(), _opened(job, attempt) as model:
+                return _examine(report, model, job, attempt, progress)
     except Exception as error:
-        if job.verbose:
+        if attempt.verbose:
             traceback.print_exc()
         ours = f"splitcheck failed: {brief(error)}. Run with --verbose for the traceback."
         message = str(error) if isinstance(error, SplitcheckError) else ours
-        return ModelReport(job.path, message, settings=dict(job.settings), wrong_usage=isinstance(error, UsageError))
+        return replace(report, error=message, wrong_usage=isinstance(error, UsageError))
 
 
-def _examine(model: Model, job: Job, progress: Progress) -> ModelReport:
-    named = {"deny_ops": job.gate_ops} | {setting: job.settings.get(setting) or () for setting in OPERATOR_LISTS}
-    doubts = [
-        note for option, names in named.items() for note in check_names(names, option, model.program.graph_module)
-    ]
-    ranges = Ranges(model.program, job.ranges)
-    bench = GpuBench(model, job, ranges) if job.time else None  # first, as it fails where there is no GPU
+def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, progress: Progress) -> ModelReport:
+    doubts, ranges = _check_operator_names(model, job), Ranges(model.program, job.ranges)
+    bench = GpuBench(model, job, ranges) if job.time else None  # before the work, as it fails where there is no GPU
     progress("lowering")
     partitioner = Partitioner(lower(model.program, job.settings), ranges)
     progress("partitioning")
-    results = tuple(result_of(partitioner, policy) for policy in job.policies)
-    report = ModelReport(
-        job.path,
-        results=results,
-        settings=dict(job.settings),
+    report = replace(
+        report,
+        results=tuple(result_of(partitioner, policy) for policy in job.chosen_policies),
         notes=(*model.notes, *doubts, *ranges.notes),
         exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
     )
@@ -71,15 +66,26 @@ def _examine(model: Model, job: Job, progress: Progress) -> ModelReport:
         progress("trying remedies")
         report = replace(report, advice=advise(model, partitioner, job))
     if job.build:
-        report = with_builds(report, partitioner, job.policies, job.build, progress)
-    if job.time and bench:
-        report = with_timings(report, partitioner, job.policies, job.time, bench, progress)
-    if job.drift:
+        report = with_builds(report, partitioner, job, attempt.crashed, progress)
+    if bench:
+        report = with_timings(report, partitioner, job, bench, progress)
+    if job.compares_resizes:
         progress("comparing resizes")
-        report = with_drift(report, model, job.drift, job.inputs)
-    if job.fix_output:
-        report = replace(report, fix=fix(model, partitioner, job, job.fix_output, progress))
+        report = with_drift(report, model, job, attempt.output)
+    if job.fix and attempt.output:
+        report = replace(report, fix=fix(model, partitioner, job, attempt.output, progress))
     return report
+
+
+def _opened(job: Job, attempt: Attempt) -> AbstractContextManager[Model]:
+    if isinstance(attempt.source, ExportedProgram):
+        return nullcontext(Model(attempt.source))
+    return open_model(attempt.source or Path(job.path), job.allow_pickle)
+
+
+def _check_operator_names(model: Model, job: Job) -> list[str]:
+    named = {"deny_ops": job.denied_ops} | {setting: job.settings.get(setting) or [] for setting in OPERATOR_LISTS}
+    return [note for option, names in named.items() for note in check_names(names, option, model.program.graph_module)]
 
 
 def _import(name: str) -> None:

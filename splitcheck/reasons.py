@@ -9,7 +9,7 @@ CASUALTY = "small-block"
 
 
 @dataclass(frozen=True)
-class Entry:
+class Explanation:
     meaning: str
     remedy: str
 
@@ -22,89 +22,89 @@ PT2E_REMEDY = (
 _FORCE_RESIZE = "Compile with `convert_antialiased_resize=True`"
 
 CATALOGUE = {
-    "antialias-off": Entry(
+    "antialias-off": Explanation(
         "`convert_antialiased_resize` is off, so every antialiased resize runs in PyTorch.",
         f"{_FORCE_RESIZE}, or rewrite the file with `splitcheck fix`. `splitcheck drift` shows the numerical cost.",
     ),
-    "antialias-taps": Entry(
+    "antialias-taps": Explanation(
         "The resize reads more than 6 input pixels per output pixel on an axis, which the default rule refuses.",
         f"{_FORCE_RESIZE}, run `splitcheck fix`, or shrink the image by less than about three times.",
     ),
-    "antialias-upscale": Entry(
+    "antialias-upscale": Explanation(
         "The resize enlarges an axis, and the default rule takes only downscales.",
         f"{_FORCE_RESIZE}. A bilinear resize that shrinks neither axis gives the same image with `antialias=False`.",
     ),
-    "antialias-bicubic": Entry(
+    "antialias-bicubic": Explanation(
         "The resize is bicubic, and the default rule takes only bilinear.",
         f"{_FORCE_RESIZE}, or run `splitcheck fix`. Do not just drop `antialias=True`: that changes the cubic curve.",
     ),
-    "antialias-dtype": Entry(
+    "antialias-dtype": Explanation(
         "The resize has an input type that the rule refuses. The default rule takes float32. `True` takes any float "
         "type, and float64 only with `truncate_double`.",
         "Call `.float()` before the resize. On uint8 that moves pixels by a level; `splitcheck drift` counts them.",
     ),
-    "antialias-dynamic": Entry(
+    "antialias-dynamic": Explanation(
         "The height, the width or the output size of an antialiased resize is dynamic. No setting converts that.",
         "Export one program for each frame size, or resize before the model. The batch size may stay dynamic.",
     ),
-    "uint8-cast": Entry(
+    "uint8-cast": Explanation(
         "A cast to uint8. The uint8 rules would put it in an engine, and they are off.",
         'Run `splitcheck fix`, or compile inside `with splitcheck.policy("default")`.',
     ),
-    "uint8-select": Entry(
+    "uint8-select": Explanation(
         "An index into a uint8 tensor, such as `frames[1]`. The uint8 rules would put it in an engine, and they are "
         "off.",
         'Call `.float()` before indexing, run `splitcheck fix`, or compile inside `with splitcheck.policy("default")`.',
     ),
-    "uint8-cast-source": Entry(
+    "uint8-cast-source": Explanation(
         "A cast to uint8 from a type that the uint8 rules refuse. TensorRT takes int8 as quantized data, and lacks "
         "int16 and float64.",
         "Hold the values as int32 or float32 before the cast, or cast outside the model.",
     ),
-    "uint8-math": Entry(
+    "uint8-math": Explanation(
         "An operator computes a uint8 result. TensorRT allows uint8 only at the inputs and outputs of an engine.",
         "Compute in int32 or float32. Where the wrap at 256 matters, `splitcheck fix` keeps it for arithmetic.",
     ),
-    "no-converter": Entry(
+    "no-converter": Explanation(
         "No converter is registered for the operator.",
         "Write the step with other operators, move it to either end of the model, or register a converter and load "
         "it with `--import`.",
     ),
-    "converter-refused": Entry(
+    "converter-refused": Explanation(
         "The operator has a converter, and its validator refused these arguments.",
         "Change the argument, type or size that the message names.",
     ),
-    "dynamic-shape": Entry(
+    "dynamic-shape": Explanation(
         "The operator's converter takes only static shapes, and this node has a dynamic one.",
         "Export with that dimension fixed, or try `assume_dynamic_shape_support=True` and check with `splitcheck "
         "build`.",
     ),
-    "rank": Entry(
+    "rank": Explanation(
         "A tensor has more dimensions than TensorRT allows.",
         "Merge neighbouring dimensions, so that no tensor has more than 8.",
     ),
-    "complex": Entry(
+    "complex": Explanation(
         "The operator reads or makes a complex tensor, which TensorRT lacks, and lowering did not rewrite it.",
         "Work on real and imaginary parts as float tensors, or move the step to either end of the model.",
     ),
-    "device-transfer": Entry(
+    "device-transfer": Explanation(
         "The tensor is moved off the target GPU, or the operator works on one that was.",
         "Remove the `.cpu()` or `.to(device)` call, or move that work outside the model.",
     ),
-    "data-dependent": Entry(
+    "data-dependent": Explanation(
         "The size of the output depends on the data, and `fallback_data_dependent_ops` is on.",
         "Turn `fallback_data_dependent_ops` off, or use a fixed-size form such as `topk` or `where`.",
     ),
-    "excluded": Entry(
+    "excluded": Explanation(
         "`torch_executed_ops` or `torch_executed_modules` keeps the operator in PyTorch.",
         "Take it off that list, or waive the reason in the gate if it is meant.",
     ),
-    CASUALTY: Entry(
+    CASUALTY: Explanation(
         "TensorRT supports the operator, but its block has fewer operators than `min_block_size`, or it is inside a "
         "branch that runs in PyTorch. It is a casualty, not a cause.",
         "Cure the causes beside it, or lower `min_block_size`. A very small engine can be slower than PyTorch.",
     ),
-    "unknown": Entry(
+    "unknown": Explanation(
         "The partitioner left the operator in PyTorch, and splitcheck cannot tell why.",
         "Run again with `--verbose`, and report the operator and the versions to the splitcheck project.",
     ),

@@ -293,6 +293,17 @@ class Gate:
 
 
 @dataclass(frozen=True)
+class Toolchain:
+    torch: str
+    torch_tensorrt: str
+    origin: Literal["installed", "fetched"] = "installed"
+
+    def __str__(self) -> str:
+        origin = " (a fetched copy, not an installed one)" if self.origin == "fetched" else ""
+        return f"torch {self.torch}, Torch-TensorRT {self.torch_tensorrt}{origin}"
+
+
+@dataclass(frozen=True)
 class ModelReport:
     path: str
     error: str | None = None
@@ -309,17 +320,8 @@ class ModelReport:
     """The device in the file, such as "cpu" or "cuda:0"."""
     wrong_usage: bool = False
     """The error is in what was asked for this model, not in the model."""
-
-
-@dataclass(frozen=True)
-class Toolchain:
-    torch: str
-    torch_tensorrt: str
-    origin: Literal["installed", "fetched"] = "installed"
-
-    def __str__(self) -> str:
-        origin = " (a fetched copy, not an installed one)" if self.origin == "fetched" else ""
-        return f"torch {self.torch}, Torch-TensorRT {self.torch_tensorrt}{origin}"
+    toolchain: Toolchain | None = None
+    """What gave this answer, as the process that gave it saw it."""
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from splitcheck.batch.config import read_config
+from splitcheck.config.file import read_config
 from splitcheck.errors import UsageError
+from splitcheck.toolchain.locate import locate
 
 CLEAN = """\
 defaults:
@@ -30,7 +31,7 @@ def read(tmp_path, monkeypatch):
     def requests(content, name="audits.yaml", **overrides):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_config(Path(name), overrides)
+        return read_config(Path(name), overrides, locate())
 
     return requests
 
@@ -75,16 +76,16 @@ models:
     gate: {max_engines: 3, max_torch_segments: null, require_build: yes}
 """
     first, second = read(text, "ci/audits.yaml", gate={"deny": ["rank"]})
-    assert (first.job.path, first.covered, len(first.job.policies), first.job.build) == (
+    assert (first.job.path, first.covered, len(first.job.chosen_policies), first.job.build) == (
         "ci/exports/a.pt2",
-        ("stock",),
+        ["stock"],
         4,
-        None,
+        False,
     )
     assert (second.job.path, second.covered, second.job.imports) == (
         "ci/exports/b.pt2",
-        ("antialias=off,uint8=on",),
-        ("ci/ops.py", "json"),
+        ["antialias=off,uint8=on"],
+        ["ci/ops.py", "json"],
     )
     assert second.job.settings == {"min_block_size": 2, "convert_antialiased_resize": None}
     assert second.limits.model_dump(exclude_defaults=True) == {

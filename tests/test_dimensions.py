@@ -12,7 +12,7 @@ import splitcheck
 from splitcheck.archive.load import open_model
 from splitcheck.errors import UsageError
 from splitcheck.execution.inputs import model_inputs
-from splitcheck.jobs import InputOptions
+from splitcheck.jobs import Options
 from splitcheck.toolchain.upstream import upstream
 from tests.support.archives import labelled_cuda
 from tests.support.models import export
@@ -68,9 +68,9 @@ def test_the_size_of_a_derived_dimension(tmp_path):
     program = export(lambda x, y: x[1::8] + y, torch.rand(33), torch.rand(4), dynamic=({0: 8 * rows + 1}, {0: rows}))
     torch.export.save(program, tmp_path / "model.pt2")
     with open_model(tmp_path / "model.pt2") as model:
-        assert [len(each) for each in model_inputs(model, InputOptions(sizes={"inputs_0:0": 41}))] == [41, 5]
+        assert [len(each) for each in model_inputs(model, Options(sizes={"inputs_0:0": 41}))] == [41, 5]
         with pytest.raises(UsageError, match="17 to 129 in steps of 8"):
-            model_inputs(model, InputOptions(sizes={"inputs_0:0": 40}))
+            model_inputs(model, Options(sizes={"inputs_0:0": 40}))
 
 
 @pytest.fixture

@@ -13,10 +13,11 @@ import pytest
 import yaml
 
 from splitcheck import report
-from splitcheck.batch.config import read_config
-from splitcheck.batch.options import Options
+from splitcheck.config.file import read_config
 from splitcheck.gate.limits import Limits
+from splitcheck.jobs import Options
 from splitcheck.toolchain import machine
+from splitcheck.toolchain.locate import locate
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")
@@ -57,7 +58,7 @@ def test_the_sample_configs_pass(name, checkout):
 def test_the_schema_takes_the_samples_and_refuses_a_typo(path):
     schema, data = json.loads((ROOT / "configs/schema.json").read_text()), yaml.safe_load(path.read_text())
     jsonschema.validate(data, schema)
-    assert read_config(path, {})
+    assert read_config(path, {}, locate())
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(data | {"defaults": {"gate": {"max_engine": 1}}}, schema)
 

@@ -8,7 +8,6 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from splitcheck.batch.shards import merge
 from splitcheck.gate.judge import judge
 from splitcheck.gate.limits import Limits
 from splitcheck.render import github, junit, markdown, terminal
@@ -16,6 +15,7 @@ from splitcheck.render import html as html_format
 from splitcheck.render.blocks import Strip
 from splitcheck.render.formats import SUFFIXES, renderer
 from splitcheck.report import ModelReport, Segment, Source
+from splitcheck.runner.merge import merge
 
 HOSTILE = "[red]<script>x</script>|`a`**b** [l](http://h) @team 100%,\x1b[2J\x00\ud800\n::error::made up ##[error]"
 
@@ -118,7 +118,7 @@ def test_annotations_are_escaped_and_none_is_lost_past_the_tenth(hostile):
 
 def test_a_json_report_reads_back_whole(hostile, tmp_path):
     (tmp_path / "report.json").write_text(renderer("json")(hostile))
-    assert merge([tmp_path / "report.json"]) == hostile
+    assert vars(merge([tmp_path / "report.json"])) == vars(hostile)
 
 
 def test_markdown_fits_a_job_summary(audited):

@@ -181,7 +181,7 @@ def test_an_audit_leaves_nothing_behind():
 
 def test_policy_blocks_may_overlap_and_the_newest_applies():
     def takes(size):
-        return probe.is_taken(probe.one_node(resize_rule.TARGETS[0], (1, 1, 8, 8), torch.float32, size, False))
+        return probe.is_taken(probe.one_node(resize_rule.RESIZES[0], (1, 1, 8, 8), torch.float32, size, False))
 
     def rules():
         return uint8_rule.toolchain_has_cast(), takes([4, 4]), takes([16, 16])
@@ -203,6 +203,19 @@ def test_a_patch_whose_target_has_moved_fails_loudly(pt2, monkeypatch):
     )
     with pytest.raises(splitcheck.SplitcheckError, match=r"relies on .*_offloaded_constants_on_device"):
         splitcheck.audit(pt2("whole"))
+
+
+def test_a_renamed_kv_cache_key_fails_loudly(pt2, monkeypatch):
+    lift = upstream("dynamo._compiler").lift_mutated_buffers
+
+    def renaming(*args):
+        module, buffers = lift(*args)
+        module.meta["_kv_bindings"] = module.meta.pop("_predicted_kv_bindings")
+        return module, buffers
+
+    monkeypatch.setattr(upstream("dynamo._compiler"), "lift_mutated_buffers", renaming)
+    with pytest.raises(splitcheck.SplitcheckError, match=r"relies on .*_predicted_kv_bindings"):
+        splitcheck.audit(pt2("cache"))
 
 
 def test_plugins_of_a_standard_install_count_as_present():

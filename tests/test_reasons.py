@@ -7,8 +7,7 @@ import torch
 
 import splitcheck
 from splitcheck.reasons import CATALOGUE
-from splitcheck.toolchain.patches.scoped import converters_replaced
-from splitcheck.toolchain.upstream import converters_for, upstream
+from splitcheck.toolchain.upstream import converters_for, converters_replaced, upstream
 from tests.support.archives import labelled_cuda
 from tests.support.models import MODELS, Thumbnailer, export
 from tests.support.refusals import REFUSALS

@@ -12,19 +12,20 @@ import pytest
 import torch
 
 from splitcheck.archive.load import open_model
+from splitcheck.attempts import no_progress
 from splitcheck.diagnose.results import result_of
 from splitcheck.errors import UsageError
 from splitcheck.execution.bench import Variant
-from splitcheck.execution.compare import difference
+from splitcheck.execution.difference import difference
 from splitcheck.execution.inputs import model_inputs
 from splitcheck.gate.judge import judge
 from splitcheck.gate.limits import Limits
-from splitcheck.jobs import InputOptions, TimeOptions, no_progress
+from splitcheck.jobs import Options
 from splitcheck.policies import NAMED
 from splitcheck.render.formats import SUFFIXES, renderer
 from splitcheck.report import Difference, ModelReport, Report, Toolchain
-from splitcheck.timing.run import with_timings
 from splitcheck.timing.statistics import interleaved, speedup
+from splitcheck.timing.variants import with_timings
 from splitcheck.toolchain import machine
 from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.on_gpu import flattened, placed, unchecked_module
@@ -75,19 +76,19 @@ def test_differences():
 def test_inputs_come_from_the_user_the_samples_or_a_seed(pt2, tmp_path):
     with open_model(pt2("dynamic_batch")) as model:
         assert torch.equal(
-            model_inputs(model, InputOptions())[0], torch.export.load(pt2("dynamic_batch")).example_inputs[0][0]
+            model_inputs(model, Options())[0], torch.export.load(pt2("dynamic_batch")).example_inputs[0][0]
         )
         first, again, other = (
-            model_inputs(model, InputOptions(sizes={"inputs_0:0": 5}, seed=seed))[0] for seed in (1, 1, 2)
+            model_inputs(model, Options(sizes={"inputs_0:0": 5}, seed=seed))[0] for seed in (1, 1, 2)
         )
         assert (first.shape, torch.equal(first, again), torch.equal(first, other)) == ((5, 3, 16, 16), True, False)
         np.save(tmp_path / "mine.npy", first.numpy())
-        assert torch.equal(model_inputs(model, InputOptions(tmp_path / "mine.npy"))[0], first)
+        assert torch.equal(model_inputs(model, Options(inputs=tmp_path / "mine.npy"))[0], first)
         torch.save(torch.ones(3), tmp_path / "wrong.pt")
         wrong = {
-            "outside the exported range": InputOptions(sizes={"inputs_0:0": 50}),
-            "inputs_0:0": InputOptions(sizes={"x:0": 2}),
-            "the model takes": InputOptions(tmp_path / "wrong.pt"),
+            "outside the exported range": Options(sizes={"inputs_0:0": 50}),
+            "inputs_0:0": Options(sizes={"x:0": 2}),
+            "the model takes": Options(inputs=tmp_path / "wrong.pt"),
         }
         for says, options in wrong.items():
             with pytest.raises(UsageError, match=says):
@@ -96,7 +97,7 @@ def test_inputs_come_from_the_user_the_samples_or_a_seed(pt2, tmp_path):
 
 def test_each_variant_gets_buffers_of_its_own(pt2):
     with open_model(pt2("cache")) as model:
-        inputs = model_inputs(model, InputOptions())
+        inputs = model_inputs(model, Options())
         first, second = (placed(model.program, "cpu").module(check_guards=False)(*inputs) for _ in range(2))
         assert torch.equal(first, second)
 
@@ -107,7 +108,7 @@ def test_a_variant_takes_and_gives_flat_tuples_and_checks_no_input(name, pt2):
     args, kwargs = original.example_inputs
     with open_model(pt2(name)) as model:
         module = unchecked_module(flattened(placed(model.program, "cpu")))
-        found = module(*model_inputs(model, InputOptions()))
+        found = module(*model_inputs(model, Options()))
     assert (type(found), difference(original.module()(*args, **kwargs), found).identical) == (tuple, True)
     assert (len(module._forward_pre_hooks), hasattr(module, "_guards_fn")) == (0, False)
 
@@ -119,7 +120,7 @@ class CountingBench:
 
     def __init__(self, model):
         self.prepared, self._charge = [], 0
-        self._run = lambda: model.program.module()(*model_inputs(model, InputOptions()))
+        self._run = lambda: model.program.module()(*model_inputs(model, Options()))
 
     def prepare(self, policy):
         self.prepared.append(policy and policy.name)
@@ -151,7 +152,9 @@ def timed(pt2):
             tuple(NAMED.values())[1:],
         )
         report = ModelReport("model.pt2", results=tuple(result_of(partitioner, policy) for policy in policies))
-        return bench, with_timings(report, partitioner, policies, TimeOptions(rounds=6), bench, no_progress)
+        return bench, with_timings(
+            report, partitioner, Options(policies=[each.name for each in policies], rounds=6), bench, no_progress
+        )
 
 
 def test_each_distinct_partition_is_compiled_once_and_compared_with_the_split_one(timed):
@@ -210,7 +213,13 @@ def test_cuda_graphs_change_no_compared_output_and_their_failure_costs_no_timing
     with open_model(pt2("thumbnailer")) as model:
         partitioner, policies = Partitioner(lower(model.program, {})), (NAMED["stock"], NAMED["default"])
         report = ModelReport("model.pt2", results=tuple(result_of(partitioner, policy) for policy in policies))
-        report = with_timings(report, partitioner, policies, TimeOptions(rounds=6), GraphsBench(model), no_progress)
+        report = with_timings(
+            report,
+            partitioner,
+            Options(policies=[each.name for each in policies], rounds=6),
+            GraphsBench(model),
+            no_progress,
+        )
     timings = [each.timing for each in report.results]
     assert [(each.cuda_graphs, each.against_eager.identical) for each in timings] == [(False, True), (True, True)]
     assert report.notes == (

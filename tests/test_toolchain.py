@@ -11,7 +11,7 @@ import pytest
 
 from splitcheck.toolchain import locate
 
-LOCATE = "from splitcheck.toolchain.locate import describe; print(describe())"
+LOCATE = "from splitcheck.toolchain.locate import describe, locate; print(describe(locate()))"
 pytestmark = pytest.mark.skipif(
     not locate.locate().fetched, reason="Torch-TensorRT is installed, so nothing is fetched"
 )

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import splitcheck
-from splitcheck.archive import container, limits, text_rules
+from splitcheck.archive import bounds, container, text_rules
 from splitcheck.archive.load import open_model
 from tests.support import archives
 from tests.support.models import export
@@ -175,7 +175,7 @@ def test_a_pickled_weight_needs_the_flag(pt2, marker, cli):
 )
 def test_each_limit_refuses(limit, value, pt2, monkeypatch):
     path = pt2("dynamic_width")
-    monkeypatch.setattr(limits, limit, value)
+    monkeypatch.setattr(bounds, limit, value)
     text_rules.size_expression.cache_clear()
     with pytest.raises(splitcheck.SplitcheckError, match="over the limit"):
         splitcheck.audit(path)
@@ -185,7 +185,7 @@ def test_deep_json_and_a_weight_bomb_are_refused(pt2, monkeypatch):
     contents = archives.members(pt2("thumbnailer"))
     with pytest.raises(splitcheck.SplitcheckError, match="nesting"):
         splitcheck.audit(archives.write(Path("deep.pt2"), contents | {archives.PROGRAM: b"[" * 200_000}))
-    monkeypatch.setattr(limits, "UNPACKED_BYTES", 0)
+    monkeypatch.setattr(bounds, "UNPACKED_BYTES", 0)
     with pytest.raises(splitcheck.SplitcheckError, match="unpack"):
         splitcheck.audit(
             archives.write(

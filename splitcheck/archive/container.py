@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from splitcheck.archive import limits
+from splitcheck.archive import bounds
 from splitcheck.errors import SplitcheckError
 
 _ALIGNMENT = 16  # the widest element, complex128
@@ -25,13 +25,13 @@ class Container:
     def __init__(self, file: IO[bytes], size: int) -> None:
         self._file = file
         self._zip = zipfile.ZipFile(file)
-        self._unpack_budget = max(limits.UNPACKED_BYTES, limits.UNPACKED_RATIO * size)
+        self._unpack_budget = max(bounds.UNPACKED_BYTES, bounds.UNPACKED_RATIO * size)
         infos = [info for info in self._zip.infolist() if not info.is_dir()]
-        if len(infos) > limits.MEMBERS:
-            raise limits.over("archive members", limits.MEMBERS)
+        if len(infos) > bounds.MEMBERS:
+            raise bounds.over("archive members", bounds.MEMBERS)
         named = {info.filename.replace("\\", "/"): info for info in infos}
         if len(named) < len(infos):
-            raise limits.damaged("two members have the same name")
+            raise bounds.damaged("two members have the same name")
         markers = [name for name in named if name.rsplit("/", 1)[-1] == "archive_format"]
         if not markers:
             raise SplitcheckError(_other_zip(list(named)))
@@ -53,7 +53,7 @@ class Container:
                 "This is an AOTInductor package: compiled code with no graph. "
                 "Audit the exported program that it was made from, saved with torch.export.save."
             )
-        raise limits.damaged("it holds no program")
+        raise bounds.damaged("it holds no program")
 
     def open(self, name: str) -> IO[bytes]:
         return self._zip.open(self._info(name))
@@ -63,26 +63,26 @@ class Container:
             with self.open(name) as member:
                 return member.read(self._info(name).file_size)
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise limits.damaged(f"{name[:80]!r} has a wrong checksum or does not unpack") from error
+            raise bounds.damaged(f"{name[:80]!r} has a wrong checksum or does not unpack") from error
 
     def read_json(self, name: str) -> Any:
         info = self._info(name)
-        if info.file_size > limits.JSON_BYTES:
-            raise limits.over("bytes of unpacked JSON", limits.JSON_BYTES)
-        if info.file_size > max(limits.JSON_SMALL_BYTES, limits.JSON_RATIO * info.compress_size):
+        if info.file_size > bounds.JSON_BYTES:
+            raise bounds.over("bytes of unpacked JSON", bounds.JSON_BYTES)
+        if info.file_size > max(bounds.JSON_SMALL_BYTES, bounds.JSON_RATIO * info.compress_size):
             raise SplitcheckError(
-                f"The file's JSON unpacks to over the limit of {limits.JSON_RATIO} times its size, which no real "
+                f"The file's JSON unpacks to over the limit of {bounds.JSON_RATIO} times its size, which no real "
                 "graph does. Audit the file as torch.export.save wrote it."
             )
         text = self.read(name)
-        if sum(map(text.count, (b"{", b"[", b","))) > limits.JSON_VALUES:
-            raise limits.over("JSON values", limits.JSON_VALUES)
+        if sum(map(text.count, (b"{", b"[", b","))) > bounds.JSON_VALUES:
+            raise bounds.over("JSON values", bounds.JSON_VALUES)
         try:
             return json.loads(text)
         except RecursionError:
-            raise limits.over("levels of nesting", limits.NESTING) from None
+            raise bounds.over("levels of nesting", bounds.NESTING) from None
         except ValueError as error:
-            raise limits.damaged(f"{name} is not JSON ({error})") from error
+            raise bounds.damaged(f"{name} is not JSON ({error})") from error
 
     def map(self, name: str) -> memoryview:
         """A member's bytes, read from disk only when touched. Writes to them never reach the file."""
@@ -113,7 +113,7 @@ class Container:
 
     def _info(self, name: str) -> zipfile.ZipInfo:
         if name not in self.members:
-            raise limits.damaged(f"{name[:80]!r} is missing")
+            raise bounds.damaged(f"{name[:80]!r} is missing")
         return self.members[name]
 
 
@@ -129,12 +129,12 @@ def open_container(path: Path) -> Iterator[Container]:
         size = path.stat().st_size
         _check_start(file.read(256))
         file.seek(max(size - 70_000, 0))
-        if _directory_bytes(file.read()) > limits.DIRECTORY_BYTES:
-            raise limits.over("bytes of zip directory", limits.DIRECTORY_BYTES)
+        if _directory_bytes(file.read()) > bounds.DIRECTORY_BYTES:
+            raise bounds.over("bytes of zip directory", bounds.DIRECTORY_BYTES)
         try:
             container = Container(file, size)
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
-            raise limits.damaged("it is truncated, or its zip directory is unreadable") from error
+            raise bounds.damaged("it is truncated, or its zip directory is unreadable") from error
         yield container
 
 
@@ -150,7 +150,7 @@ def _directory_bytes(tail: bytes) -> int:
     return 0
 
 
-_CHECKPOINT = f"This is a torch.save checkpoint, not an exported program. {limits.SAVE_AGAIN}"
+_CHECKPOINT = f"This is a torch.save checkpoint, not an exported program. {bounds.SAVE_AGAIN}"
 
 
 def _check_start(start: bytes) -> None:
@@ -164,7 +164,7 @@ def _check_start(start: bytes) -> None:
         raise SplitcheckError(_CHECKPOINT)
     if start.startswith(b"\x08") and start[2:3] in b"\x12\x1a\x22\x28\x32\x3a":
         raise SplitcheckError("This is an ONNX file. Audit the .pt2; `splitcheck drift --onnx` compares the two.")
-    raise SplitcheckError(f"This is not a .pt2 archive. {limits.SAVE_AGAIN}")
+    raise SplitcheckError(f"This is not a .pt2 archive. {bounds.SAVE_AGAIN}")
 
 
 def _other_zip(names: list[str]) -> str:
@@ -175,9 +175,9 @@ def _other_zip(names: list[str]) -> str:
             "Export it with a newer torch."
         )
     if "constants.pkl" in last_parts:
-        return f"This is a TorchScript file, not an exported program. {limits.SAVE_AGAIN}"
+        return f"This is a TorchScript file, not an exported program. {bounds.SAVE_AGAIN}"
     if "data.pkl" in last_parts:
         return _CHECKPOINT
     if any(name.endswith(".pt2") for name in names):
         return "This is a zip file with a .pt2 inside. Unzip it, and audit that."
-    return f"This is a zip file, but not a .pt2 archive. {limits.SAVE_AGAIN}"
+    return f"This is a zip file, but not a .pt2 archive. {bounds.SAVE_AGAIN}"

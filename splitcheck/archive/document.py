@@ -17,7 +17,7 @@ import torch
 from torch._export.serde import schema
 from torch._export.serde.union import _Union
 
-from splitcheck.archive import limits, text_rules
+from splitcheck.archive import bounds, text_rules
 from splitcheck.errors import SplitcheckError
 
 T = TypeVar("T")
@@ -43,8 +43,8 @@ _TEXT_RULES: dict[str, TextRule] = {
 
 def read_program(data: Any) -> schema.ExportedProgram:
     _check_version(data)
-    if _count_nodes(data.get("graph_module")) > limits.NODES:
-        raise limits.over("nodes", limits.NODES)
+    if _count_nodes(data.get("graph_module")) > bounds.NODES:
+        raise bounds.over("nodes", bounds.NODES)
     try:
         program = read(schema.ExportedProgram, data)
     except _Mismatch as error:
@@ -54,7 +54,7 @@ def read_program(data: Any) -> schema.ExportedProgram:
     program.guards_code = []  # Python source; the guards node is rebuilt from the input shapes
     for symbol in program.range_constraints:
         if re.match(r"(u|zuf)\d{8}", symbol):  # torch counts up to the number
-            raise limits.unsafe("the symbol", symbol)
+            raise bounds.unsafe("the symbol", symbol)
     for spec in program.graph_module.signature.input_specs:
         if spec.type == "constant_input" and spec.constant_input.value.type == "as_string":
             text_rules.quotable(spec.constant_input.value.as_string)
@@ -70,7 +70,7 @@ def read(cls: type[T], data: Any) -> T:
 
 class _Mismatch(SplitcheckError):
     def __init__(self, expected: str, found: Any) -> None:
-        super().__init__(str(limits.damaged(f"found {str(found)[:60]!r} where {expected} belongs")))
+        super().__init__(str(bounds.damaged(f"found {str(found)[:60]!r} where {expected} belongs")))
 
 
 def _count_nodes(graph_module: Any) -> int:
@@ -87,7 +87,7 @@ def _check_version(data: Any) -> None:
             if major != schema.SCHEMA_VERSION[0]:
                 raise _version_error(data, newer=major > schema.SCHEMA_VERSION[0])
         case _:
-            raise limits.damaged("the program has no schema version")
+            raise bounds.damaged("the program has no schema version")
 
 
 def _version_error(data: Any, newer: bool) -> SplitcheckError:
@@ -139,8 +139,8 @@ def _field_readers(cls: type) -> dict[str, Reader]:
 
 
 def _read_object(cls: Any, data: Any, depth: int) -> Any:
-    if depth > limits.NESTING:
-        raise limits.over("levels of nesting", limits.NESTING)
+    if depth > bounds.NESTING:
+        raise bounds.over("levels of nesting", bounds.NESTING)
     readers = _field_readers(cls)
     fields = {name: readers[name](each, depth + 1) for name, each in _expect(data, dict).items() if name in readers}
     if "metadata" in fields:

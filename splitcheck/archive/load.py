@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import tree_unflatten
 
 from splitcheck import dimensions, nodes
-from splitcheck.archive import document, limits, packages, specs
+from splitcheck.archive import bounds, document, packages, specs
 from splitcheck.archive.container import Container, open_container
 from splitcheck.archive.operators import check_operators
 from splitcheck.archive.stand_ins import stand_ins
@@ -27,6 +27,7 @@ class Model:
     container: Container | None = None
     stand_in_ops: tuple[str, ...] = ()
     stand_in_classes: tuple[str, ...] = ()
+    path: Path | None = None
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -60,8 +61,8 @@ def open_model(path: Path, allow_pickle: bool = False) -> Iterator[Model]:
         except SplitcheckError:
             raise
         except Exception as error:  # whatever torch raises on a graph that does not hold together
-            raise limits.damaged(f"its program does not load ({brief(error)})") from error
-        yield model
+            raise bounds.damaged(f"its program does not load ({brief(error)})") from error
+        yield replace(model, path=path)
 
 
 def samples_member(container: Container) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._export.serde import schema
 
-from splitcheck.archive import limits, packages
+from splitcheck.archive import bounds, packages
 from splitcheck.errors import SplitcheckError
 
 _OPERATOR = re.compile(r"torch\.ops\.([A-Za-z_]\w*)\.(\w+)\.(\w+)", re.ASCII)
@@ -41,8 +41,8 @@ def check_operators(program: schema.ExportedProgram) -> dict[str, list[Call]]:
     """Refuse what may not be called. Returns the calls of operators that are not registered here, by target."""
     missing: dict[str, list[Call]] = {}
     for count, (node, graph) in enumerate(_calls(program.graph_module.graph)):
-        if count >= limits.NODES:
-            raise limits.over("nodes", limits.NODES)
+        if count >= bounds.NODES:
+            raise bounds.over("nodes", bounds.NODES)
         if not _is_available(node.target, program):
             missing.setdefault(node.target, []).append((node, graph))
         for given in node.inputs:
@@ -66,7 +66,7 @@ def _check_argument(target: str, argument: schema.Argument, program: schema.Expo
         )
     for each in argument.as_string_to_argument.values() if kind == "as_string_to_argument" else ():
         if each.type in ("as_graph", "as_operator", "as_string_to_argument"):
-            raise limits.unsafe("a nested argument of", target)
+            raise bounds.unsafe("a nested argument of", target)
 
 
 @functools.cache
@@ -83,7 +83,7 @@ def _is_available(target: str, program: schema.ExportedProgram) -> bool:
         return True
     parts = _OPERATOR.fullmatch(target)
     if not parts or _REFUSED_NAMESPACES.fullmatch(parts[1]) or parts[1].startswith("__") or parts[3].startswith("__"):
-        raise limits.unsafe("the operator", target)
+        raise bounds.unsafe("the operator", target)
     if parts[1] == "tensorrt" and re.search("engine|placeholder", parts[2]):
         raise SplitcheckError(
             "This program was already compiled by Torch-TensorRT. Audit the exported program that it was made from."
@@ -100,7 +100,7 @@ def _is_available(target: str, program: schema.ExportedProgram) -> bool:
         packages.refuse_stand_in(target.removeprefix("torch.ops."))
         return False
     if not isinstance(found, torch._ops.OpOverload) or _takes_refused_string(found):
-        raise limits.unsafe("the operator", target)
+        raise bounds.unsafe("the operator", target)
     return True
 
 

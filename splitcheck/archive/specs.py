@@ -5,7 +5,7 @@ from typing import Any
 
 from torch._export.serde import schema
 
-from splitcheck.archive import limits, text_rules
+from splitcheck.archive import bounds, text_rules
 
 _SEQUENCES = ("builtins.tuple", "builtins.list")
 _MAPPINGS = ("builtins.dict", "collections.OrderedDict")
@@ -28,8 +28,8 @@ def make_plain(program: schema.ExportedProgram) -> list[str]:
 
 
 def _plain(spec: dict[str, Any], replaced: list[str], depth: int) -> dict[str, Any]:
-    if depth > limits.NESTING:
-        raise limits.over("levels of nesting", limits.NESTING)
+    if depth > bounds.NESTING:
+        raise bounds.over("levels of nesting", bounds.NESTING)
     kind, keys = spec["type"], None
     if kind is None:
         return {"type": None, "context": None, "children_spec": []}

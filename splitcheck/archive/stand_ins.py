@@ -1,6 +1,6 @@
 """Stand-ins for custom operators that are not registered here, made from what the file records of each call.
 
-The file does not record which arguments an operator writes to. `toolchain/patches/stand_ins.py` allows for any.
+The file does not record which arguments an operator writes to. `toolchain/patches/stand_in_order.py` allows for any.
 """
 
 from collections.abc import Iterator, Mapping

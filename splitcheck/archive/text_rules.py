@@ -4,7 +4,7 @@ import ast
 import functools
 import re
 
-from splitcheck.archive import limits
+from splitcheck.archive import bounds
 
 _QUOTING = re.compile(r"""['"\\\x00-\x1f\x7f\x85\u2028\u2029]""")
 _SYMBOL = re.compile(r"[A-Za-z]{1,8}\d{1,9}")
@@ -22,34 +22,34 @@ _CONSTANTS = {"true", "false", "oo", "int_oo"}
 
 def identifier(text: str) -> str:
     if text and not text.isidentifier():
-        raise limits.unsafe("the name", text)
+        raise bounds.unsafe("the name", text)
     return text
 
 
 def quotable(text: str) -> str:
     """Text that stays text between quotes in generated code."""
     if _QUOTING.search(text):
-        raise limits.unsafe("the text", text)
+        raise bounds.unsafe("the text", text)
     return text
 
 
 def attribute_path(text: str) -> str:
     if any(part.startswith("__") and part.endswith("__") for part in text.split(".")):
-        raise limits.unsafe("the attribute", text)
+        raise bounds.unsafe("the attribute", text)
     return quotable(text)
 
 
 @functools.lru_cache(maxsize=4096)
 def size_expression(text: str) -> str:
     """A size as sympy's `srepr` writes it. torch hands it to `sympify`, which calls `eval`."""
-    if len(text) > limits.EXPRESSION_CHARS:
-        raise limits.over("characters in a size expression", limits.EXPRESSION_CHARS)
+    if len(text) > bounds.EXPRESSION_CHARS:
+        raise bounds.over("characters in a size expression", bounds.EXPRESSION_CHARS)
     try:
         allowed = text.isascii() and text.isprintable() and _is_size(ast.parse(text, mode="eval").body)
     except (SyntaxError, RecursionError, MemoryError, ValueError):
         allowed = False
     if not allowed:
-        raise limits.unsafe("the size expression", text)
+        raise bounds.unsafe("the size expression", text)
     return text
 
 
@@ -76,11 +76,11 @@ def _is_size(node: ast.expr, in_power: bool = False) -> bool:
 def _is_small(node: ast.expr) -> bool:
     match node:
         case ast.Constant(value=int(number) | float(number)):
-            return abs(number) <= limits.EXPONENT
+            return abs(number) <= bounds.EXPONENT
         case (
             ast.UnaryOp(op=ast.USub(), operand=inner) | ast.Call(func=ast.Name(id="Integer"), args=[inner], keywords=[])
         ):
             return _is_small(inner)
         case ast.Call(func=ast.Name(id="Float"), args=[ast.Constant(value=str(text))]):
-            return _is_size(node) and abs(float(text)) <= limits.EXPONENT
+            return _is_size(node) and abs(float(text)) <= bounds.EXPONENT
     return False

@@ -10,7 +10,7 @@ import torch
 from torch._export.serde import schema
 from torch._export.serde.serialize import deserialize_scalar_type
 
-from splitcheck.archive import document, limits
+from splitcheck.archive import bounds, document
 from splitcheck.archive.container import Container
 from splitcheck.errors import SplitcheckError
 
@@ -45,7 +45,7 @@ def read_payloads(container: Container, kind: str, allow_pickle: bool) -> dict[s
             data = container.map(member) or mmap.mmap(-1, max(needed, 1), access=mmap.ACCESS_COPY)
             storages[member] = torch.frombuffer(data, dtype=torch.uint8).untyped_storage()
         if needed > storages[member].nbytes():
-            raise limits.damaged(f"the data of {name[:80]!r} is cut short")
+            raise bounds.damaged(f"the data of {name[:80]!r} is cut short")
         tensor = torch.empty(0, dtype=dtype).set_(storages[member], meta.storage_offset.as_int, sizes, strides)
         payloads[name] = torch.nn.Parameter(tensor, meta.requires_grad) if payload.is_param else tensor
     return payloads

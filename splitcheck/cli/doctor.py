@@ -7,6 +7,7 @@ import splitcheck
 from splitcheck.errors import brief
 from splitcheck.render.blocks import Block, Heading, Table
 from splitcheck.toolchain import locate, machine
+from splitcheck.toolchain.importing import load
 from splitcheck.toolchain.quiet import quiet
 
 
@@ -42,16 +43,13 @@ def examine() -> tuple[list[Block], bool]:
 
 
 def _toolchain() -> dict[str, str]:
-    described = locate.describe()
-    from splitcheck.toolchain.patches import resize_rule, uint8_rule
+    location = locate.locate()
+    from splitcheck.toolchain.emulation import own_rules
 
-    rules = {
-        "default resize rule": resize_rule.toolchain_has_default_rule(),
-        "uint8 cast rule": uint8_rule.toolchain_has_cast(),
-        "uint8 select rule": uint8_rule.toolchain_has_select(),
+    rows = {"toolchain": str(load(location)), "its folder": str(location.package)}
+    return rows | {
+        name: "the toolchain's own" if own else "emulated by splitcheck" for name, own in own_rules().items()
     }
-    rows = {"toolchain": str(described), "its folder": str(locate.locate().package)}
-    return rows | {name: "the toolchain's own" if own else "emulated by splitcheck" for name, own in rules.items()}
 
 
 def _version(distribution: str) -> str:

@@ -11,16 +11,16 @@ import typer
 
 from splitcheck import files
 from splitcheck.cli.flags import Output
-from splitcheck.cli.overwrite import check_outputs
 from splitcheck.cli.streams import to_stdout
 from splitcheck.errors import UsageError, suggestion
+from splitcheck.human_text import printable
+from splitcheck.overwrite import check_outputs
 from splitcheck.render import terminal
 from splitcheck.render.blocks import Block
 from splitcheck.render.document import document
 from splitcheck.render.formats import SUFFIXES, renderer
 from splitcheck.render.gate_blocks import emulated_pass, rule_of
 from splitcheck.report import Report
-from splitcheck.wording import printable
 
 Destinations = list[tuple[str, Path | None]]
 """Formats and their files. None is stdout."""
@@ -29,7 +29,7 @@ _WIDEST = 110
 
 def destinations(output: Output, reads: Sequence[Path], writes: Sequence[tuple[Path, str]] = ()) -> Destinations:
     """Each --output goes with the next --format that names no file. Checked before the work, which can be long."""
-    paths, found = list(output.output or ()), []
+    paths, found = list(map(Path, output.files)), []
     by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
     for typed in output.formats or [by_suffix.get(path.suffix.lower(), "terminal") for path in paths] or ["terminal"]:
         name, _, file = typed.partition("=")

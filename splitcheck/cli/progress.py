@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column
 
-from splitcheck.batch.pool import Watcher
-from splitcheck.wording import printable
+from splitcheck.human_text import printable
+from splitcheck.runner.pool import Watcher
 
 _QUIET_SECONDS = 15
 

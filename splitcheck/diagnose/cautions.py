@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import torch
 from torch.fx import Node
 
-from splitcheck import nodes
-from splitcheck.diagnose.ranges import range_cautions
+from splitcheck import nodes, rules
+from splitcheck.diagnose.range_cautions import range_cautions
 from splitcheck.nodes import aten
 from splitcheck.report import Caution
 from splitcheck.toolchain.partition import Partitioner, Plan
-from splitcheck.toolchain.patches import resize_rule
 
 _ROUNDINGS = (aten.round, aten.floor, aten.ceil, aten.trunc)
 _KEEP_PIXELS = (
@@ -37,7 +36,7 @@ def cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
 
 def _rounded_resizes(plan: Plan) -> Iterator[Caution]:
     for node in plan.ops(engine=True):
-        if node.target in resize_rule.TARGETS and (rounding := _rounding_after(node)):
+        if node.target in rules.RESIZES and (rounding := _rounding_after(node)):
             where = f" at {source}" if (source := nodes.source(rounding)) else ""
             yield Caution(
                 "resize-feeds-rounding",

@@ -5,7 +5,7 @@ from torch.fx import Node
 
 from splitcheck import nodes
 from splitcheck.report import Reason
-from splitcheck.toolchain.patches.resize_rule import default_rule_objections
+from splitcheck.rules import default_rule_objections
 
 _UINT8 = (
     "the input is uint8, which no setting converts. torchvision picks this kernel only for CPU tensors: "

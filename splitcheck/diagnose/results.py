@@ -11,8 +11,8 @@ from splitcheck.diagnose.explain import Explainer, fallback
 from splitcheck.policies import NAMED, STOCK, Policy
 from splitcheck.reasons import CASUALTY
 from splitcheck.report import Fallback, Reason, Result, Segment
+from splitcheck.toolchain.emulation import is_emulated
 from splitcheck.toolchain.partition import Partitioner, Plan, Scenario
-from splitcheck.toolchain.patches.policy import is_emulated
 
 
 def result_of(partitioner: Partitioner, policy: Policy) -> Result:
@@ -47,8 +47,8 @@ def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fal
     others = [other for other in NAMED.values() if other != policy and not plan.supported.issuperset(left)]
     supported_by = {other.name: partitioner.supported(Scenario(other)) for other in others}
     found: list[Fallback] = []
-    with partitioner.judging(Scenario(policy)) as settings:
-        explainer = Explainer(partitioner.lowered.module, policy, settings)
+    with partitioner.checks(Scenario(policy)) as checks:
+        explainer, settings = Explainer(checks, policy), checks.settings
         stranded = Reason(CASUALTY, f"supported, but its block has fewer than {settings.min_block_size} operators")
         for node in left:
             is_casualty = node in plan.supported and settings.min_block_size > 1
@@ -71,8 +71,8 @@ def _as_pytorch_runs_it(node: Node) -> dict[str, str]:
 
 
 def _segments(plan: Plan) -> Iterator[Segment]:
-    home = {node: index for index, block in enumerate(plan.blocks) for node in block.ops}
-    for index, block in enumerate(plan.blocks):
-        crossing = [node for node in block.reads if home.get(nodes.producer(node), index) != index]
-        ops = len(block.ops) if block.engine else sum(len(_as_pytorch_runs_it(node)) for node in block.ops)
-        yield Segment("tensorrt" if block.engine else "pytorch", ops, nodes.tensors(*crossing))
+    home = {node: index for index, part in enumerate(plan.parts) for node in part.ops}
+    for index, part in enumerate(plan.parts):
+        crossing = [node for node in part.reads if home.get(nodes.producer(node), index) != index]
+        ops = len(part.ops) if part.engine else sum(len(_as_pytorch_runs_it(node)) for node in part.ops)
+        yield Segment("tensorrt" if part.engine else "pytorch", ops, nodes.tensors(*crossing))

@@ -14,12 +14,13 @@ from torch.utils._pytree import tree_leaves
 from splitcheck import dimensions, nodes
 from splitcheck.archive.load import Model, samples_member
 from splitcheck.errors import UsageError, brief
-from splitcheck.jobs import InputOptions
+from splitcheck.jobs import Options
 
 
-def model_inputs(model: Model, options: InputOptions) -> list[Any]:
-    if options.file:
-        return _fitted(read_tensors(options.file), nodes.user_inputs(model.program), options.file)
+def model_inputs(model: Model, options: Options) -> list[Any]:
+    if options.inputs:
+        file = Path(options.inputs)
+        return _fitted(read_tensors(file), nodes.user_inputs(model.program), file)
     if not options.sizes and (found := _samples(model)):
         return found
     return seeded_inputs(model.program, options)
@@ -41,7 +42,7 @@ def read_tensors(path: Path) -> list[torch.Tensor]:
     return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
 
-def seeded_inputs(program: ExportedProgram, options: InputOptions, floats: tuple[float, float] = (0, 1)) -> list[Any]:
+def seeded_inputs(program: ExportedProgram, options: Options, floats: tuple[float, float] = (0, 1)) -> list[Any]:
     """Bytes cover their whole range. Other integers are 0 or 1, which is safe for indices and masks."""
     generator = torch.Generator().manual_seed(options.seed)
     chosen = _chosen_sizes(program, options)
@@ -65,7 +66,7 @@ def seeded_inputs(program: ExportedProgram, options: InputOptions, floats: tuple
     return [make(nodes.value(node)) for node in nodes.user_inputs(program)]
 
 
-def _chosen_sizes(program: ExportedProgram, options: InputOptions) -> dict[Any, int]:
+def _chosen_sizes(program: ExportedProgram, options: Options) -> dict[Any, int]:
     known, chosen = dimensions.dynamic_dimensions(program), {}
     for name, size in options.sizes.items():
         dimension = dimensions.named(name, known)

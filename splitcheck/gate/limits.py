@@ -1,124 +1,153 @@
-"""What a gate can ask for. The command line and YAML both fill in these models."""
+"""What a gate can ask for. A limit is a field of `Limits`, with the function here that checks it."""
 
-from typing import Annotated, Any, Self, TypeVar
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import Field
 
-from splitcheck.errors import UsageError
-from splitcheck.reasons import CATALOGUE, parse_reason
-from splitcheck.report import Fallback
-
-T = TypeVar("T")
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [] if value in (None, "") else [value]
-
-
-def _split_at_commas(value: Any) -> Any:
-    return [part for each in _as_list(value) for part in (each.split(",") if isinstance(each, str) else [each])]
+from splitcheck.compare import Finding, first_cause
+from splitcheck.fields import File, Flag, Many, Names, Operator, Paths, ReasonCode, Section, Share
+from splitcheck.human_text import count
+from splitcheck.reasons import CASUALTY
+from splitcheck.report import CPU_UINT8_KERNEL, FLOAT32_WEIGHTS, FLOAT64_WEIGHTS, ModelReport, Result
+from splitcheck.waivers import Waiver, names_operator, unwaived
 
 
-def _reason(typed: str) -> str:
-    try:
-        return parse_reason(typed)
-    except UsageError as error:
-        raise ValueError(str(error)) from None
+@dataclass(frozen=True)
+class Case:
+    """What a limit is held against: one model under one policy."""
+
+    model: ModelReport
+    result: Result
+    waivers: list[Waiver]
 
 
-def _operator(typed: str) -> str:
-    name = typed.strip().removeprefix("torch.ops.").replace("::", ".")
-    return name if "." in name else f"aten.{name}"
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    check: Callable[[Any, Case], Iterable[Finding]] | None = None
+    """Given the limit's value. None for the baseline and for builds, which `judge` is handed or always looks at."""
+    needs: Literal["build", "time", "drift"] | None = None
+    """The work that the limit switches on."""
 
 
-Many = Annotated[list[T], BeforeValidator(_as_list)]
-"""A list, or a single value in place of one."""
-Names = Annotated[list[T], BeforeValidator(_split_at_commas)]
-"""The same, where commas separate names too."""
-Text = Annotated[str, Field(min_length=1)]
-ReasonCode = Annotated[str, AfterValidator(_reason), Field(examples=list(CATALOGUE))]
-Operator = Annotated[Text, AfterValidator(_operator)]
-Share = Annotated[float, Field(ge=0, le=1)]
+def _max_engines(most: int, case: Case) -> Iterator[Finding]:
+    if case.result.engines > most:
+        yield first_cause(f"found {count(case.result.engines, 'engine')}; the limit is {most}", case.result)
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty(cls, data: Any) -> Any:
-        return {} if data in (None, "") else data
+def _max_torch_segments(most: int, case: Case) -> Iterator[Finding]:
+    if (found := case.result.torch_segments) > most:
+        yield first_cause(f"found {count(found, 'PyTorch segment')}; the limit is {most}", case.result)
 
 
-def names_operator(name: str, fallback: Fallback) -> bool:
-    """Before or after lowering. A name without an overload, such as aten.add, stands for all of them."""
-    return any(f"{op}.".lower().startswith(f"{name}.".lower()) for op in (fallback.op, fallback.written_as) if op)
+def _min_engine_share(least: float, case: Case) -> Iterator[Finding]:
+    if (share := case.result.engine_share) < least:
+        yield first_cause(f"found {share:.2%} of operators in engines; the least is {least:.2%}", case.result)
 
 
-class Waiver(Section):
-    """Excuses fallbacks from `deny`, `deny_ops` and the baseline's lists. They still count as segments."""
+def _deny(denied: list[str], case: Case) -> Iterator[Finding]:
+    found = []
+    for fallback in case.result.fallbacks:
+        own = unwaived(fallback, case.waivers)
+        found += [Finding(f"{code} on {fallback.op}", fallback.source) for code in own if code in denied]
+        for inner in fallback.inside:
+            codes = [code for code in unwaived(inner, case.waivers, fallback) if code not in (*own, CASUALTY)]
+            where = f"{inner.op}, inside {fallback.op}"
+            found += [Finding(f"{code} on {where}", inner.source) for code in codes if code in denied]
+    return _none_allowed(found)
 
-    reason: ReasonCode | None = None
-    op: Operator | None = None
-    note: Text
-    """Why this is acceptable."""
 
-    @model_validator(mode="after")
-    def _has_target(self) -> Self:
-        if self.reason is None and self.op is None:
-            raise ValueError("A waiver needs a reason, an op or both.")
-        return self
+def _deny_ops(denied: list[str], case: Case) -> Iterator[Finding]:
+    found = []
+    for fallback in case.result.fallbacks:
+        for each in (fallback, *fallback.inside):
+            codes = unwaived(each, case.waivers)
+            if codes and any(names_operator(name, each) for name in denied):
+                what = f"{each.op} in PyTorch ({', '.join(codes)})"
+                if each is not fallback:
+                    what += f", inside {fallback.op}"
+                if each.written_as not in (None, each.op):
+                    what += f", written as {each.written_as}"
+                found.append(Finding(what, each.source))
+    return _none_allowed(found)
 
-    @property
-    def target(self) -> str:
-        return " on ".join(filter(None, (self.reason, self.op)))
 
-    def covers(self, fallback: Fallback, code: str) -> bool:
-        return self.reason in (None, code) and (self.op is None or names_operator(self.op, fallback))
+def _none_allowed(found: list[Finding]) -> Iterator[Finding]:
+    for (what, source), nodes in Counter(found).items():
+        yield Finding(f"found {what}, at {count(nodes, 'node')}; none is allowed", source)
+
+
+def _max_ms(most: float, case: Case) -> Iterator[Finding]:
+    if (timing := case.result.timing) and timing.median_ms > most:
+        yield Finding(f"found a median of {timing.median_ms:.4g} ms; the limit is {most:g}")
+
+
+def _min_speedup(least: float, case: Case) -> Iterator[Finding]:
+    if (timing := case.result.timing) and (best := timing.speedups[0]).low < least:
+        yield Finding(f"found a speed-up over {best.over} of {best.low:.2f} to {best.high:.2f}; the least is {least:g}")
+
+
+def _max_error(most: float, case: Case) -> Iterator[Finding]:
+    if (timing := case.result.timing) and timing.against_eager:
+        error = timing.against_eager.max_error
+        if error is None or error > most:
+            what = "outputs that differ in shape or NaN" if error is None else f"an error of {error:.3g}"
+            yield Finding(f"found {what} against eager PyTorch; the limit is {most:g}")
+
+
+def _max_uint8_flips(most: float, case: Case) -> Iterator[Finding]:
+    """Judges each resize as if it were fused: with the policy's weights, and in float where it works on uint8."""
+    weights = FLOAT64_WEIGHTS if case.result.policy == "stock" else FLOAT32_WEIGHTS
+    changes = {weights: f"with {weights}", CPU_UINT8_KERNEL: "in float, where it now works on uint8"}
+    for resize in case.model.resizes or ():
+        for row, how in changes.items():
+            if row in resize.against and (share := resize.against[row].uint8_flips) > most:
+                message = f"found {share:.4%} of pixels changed by {resize.node} {how}; the limit is {most:.4%}"
+                yield Finding(message, resize.source)
+
+
+_Count = Annotated[int, Field(ge=0)]
+_Positive = Annotated[float, Field(gt=0)]
+_Error = Annotated[float, Field(ge=0)]
 
 
 class Limits(Section):
-    max_engines: Annotated[int, Field(ge=0)] | None = None
-    """The most TensorRT engines."""
-    max_torch_segments: Annotated[int, Field(ge=0)] | None = None
-    """The most PyTorch segments."""
-    min_engine_share: Share | None = None
-    """The least share of operators in engines, from 0 to 1."""
-    deny: Names[ReasonCode] = []
-    """Reasons that no fallback may have."""
-    deny_ops: Names[Operator] = []
-    """Operators that may not run in PyTorch."""
-    waivers: Many[Waiver] = []
-    baseline: Text | None = None
-    """A file written by --update-baseline. Anything worse than it fails."""
-    require_build: bool = False
-    """Every engine must build."""
-    max_ms: Annotated[float, Field(gt=0)] | None = None
-    """The longest median time, in milliseconds. Needs a GPU."""
-    min_speedup: Annotated[float, Field(gt=0)] | None = None
-    """The least speed-up, at the low end of its interval. Needs a GPU."""
-    max_error: Annotated[float, Field(ge=0)] | None = None
-    """The largest difference between an output and eager PyTorch's. Needs a GPU."""
-    max_uint8_flips: Share | None = None
-    """The largest share of pixels that fusing a resize may move by a level, from 0 to 1."""
+    max_engines: Annotated[_Count | None, Flag("N"), Rule("max-engines", _max_engines)] = None
+    """Fail on more TensorRT engines."""
+    max_torch_segments: Annotated[_Count | None, Flag("N"), Rule("max-torch-segments", _max_torch_segments)] = None
+    """Fail on more PyTorch segments."""
+    min_engine_share: Annotated[Share | None, Flag("0..1"), Rule("min-engine-share", _min_engine_share)] = None
+    """Fail on a smaller share of operators in engines."""
+    deny: Annotated[Names[ReasonCode], Flag("REASON"), Rule("deny", _deny)] = []
+    """Fail on a fallback with one of these reasons."""
+    deny_ops: Annotated[Names[Operator], Flag("OP", names=("--deny-op",)), Rule("deny-op", _deny_ops)] = []
+    """Fail if one of these operators runs in PyTorch."""
+    waivers: Annotated[Many[Waiver], Flag("WHAT=NOTE", names=("--waive",))] = []
+    """Excuse a reason or an operator, and say why."""
+    baseline: Annotated[File | None, Paths(), Flag("FILE"), Rule("baseline")] = None
+    """Fail on anything worse than this file records. --update-baseline writes it."""
+    require_build: Annotated[bool, Flag(), Rule("build", needs="build")] = False
+    """Build the engines, and fail if one does not build."""
+    max_ms: Annotated[_Positive | None, Flag("MS", ("time",)), Rule("max-ms", _max_ms, "time")] = None
+    """Fail on a longer median time. Needs a GPU."""
+    min_speedup: Annotated[_Positive | None, Flag("X", ("time",)), Rule("min-speedup", _min_speedup, "time")] = None
+    """Fail unless the whole interval of the speed-up is above this. Needs a GPU."""
+    max_error: Annotated[_Error | None, Flag("X", ("time",)), Rule("max-error", _max_error, "time")] = None
+    """Fail on a larger difference between an output and eager PyTorch's. Needs a GPU."""
+    max_uint8_flips: Annotated[
+        Share | None, Flag("0..1", ("drift",)), Rule("max-uint8-flips", _max_uint8_flips, "drift")
+    ] = None
+    """Fail if fusing a resize moves a larger share of pixels by a level."""
 
     @property
-    def is_set(self) -> bool:
-        return bool(self.model_dump(exclude_defaults=True, exclude={"waivers"}))
+    def rules(self) -> list[tuple[Rule, Any]]:
+        """The limits that are set, with their values."""
+        changed = self.model_dump(exclude_defaults=True)
+        return [(rule, getattr(self, name)) for name, rule in self.marked(Rule).items() if name in changed]
 
     @property
-    def needs_timing(self) -> bool:
-        return any(limit is not None for limit in (self.max_ms, self.min_speedup, self.max_error))
-
-    def unwaived(self, fallback: Fallback) -> list[str]:
-        """The codes of the fallback's reasons that no waiver covers."""
-        codes = dict.fromkeys(reason.code for reason in fallback.reasons)
-        return [code for code in codes if not any(waiver.covers(fallback, code) for waiver in self.waivers)]
-
-    def unwaived_inside(self, holder: Fallback) -> list[tuple[Fallback, list[str]]]:
-        """The same for each operator inside. A waiver that names the holder covers them all."""
-        covering = [waiver for waiver in self.waivers if waiver.op]
-        return [
-            (inner, [code for code in self.unwaived(inner) if not any(each.covers(holder, code) for each in covering)])
-            for inner in holder.inside
-        ]
+    def needs(self) -> set[str]:
+        return {rule.needs for rule, _ in self.rules if rule.needs}

@@ -54,7 +54,8 @@ class Strip:
         """Where each segment runs, and its characters: at least one, and more for more operators."""
         shown = self.segments[: width - 1] if len(self.segments) > width else self.segments
         spare, total = width - len(self.segments), sum(each.ops for each in shown) or 1
-        cells, done, drawn = [], 0, 0
+        cells: list[tuple[str, str]] = []
+        done = drawn = 0
         for index, segment in enumerate(shown):
             done += segment.ops
             extra = max(round(spare * done / total) - drawn, 0)
@@ -62,7 +63,7 @@ class Strip:
             joins = segment.runs_in == "tensorrt" and index > 0 and shown[index - 1].runs_in == "tensorrt"
             mark = "░" if segment.runs_in == "pytorch" else "█"
             cells.append((segment.runs_in, ("▐" if joins else mark) + mark * extra))
-        return cells + [("", "…")] * (len(shown) < len(self.segments))
+        return [*cells, ("", "…")] if len(shown) < len(self.segments) else cells
 
 
 @dataclass(frozen=True)

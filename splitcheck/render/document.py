@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from splitcheck.human_text import starred
 from splitcheck.render import drift_blocks, engine_blocks, fix_blocks, gate_blocks, partition_blocks
 from splitcheck.render.blocks import Block, Footer, Heading, Line, Table
 from splitcheck.report import ModelReport, Report
-from splitcheck.wording import starred
 
 
 def document(report: Report) -> Iterator[Block]:

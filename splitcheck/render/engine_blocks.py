@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitcheck import wording
+from splitcheck import human_text
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table
 from splitcheck.report import Build, Difference, ModelReport, Timing
 
@@ -13,7 +13,7 @@ def builds(model: ModelReport) -> Iterator[Block]:
     yield Heading("Builds")
     rows: list[tuple[str, ...]] = []
     for result in model.results:
-        name = wording.starred(result)
+        name = human_text.starred(result)
         rows += [(name, str(number), *_build(build)) for number, build in enumerate(result.builds or (), 1)] or [
             (name, "", "no engine to build", "", "")
         ]
@@ -23,7 +23,7 @@ def builds(model: ModelReport) -> Iterator[Block]:
 def timings(model: ModelReport) -> Iterator[Block]:
     if model.eager is None:
         return
-    timed = [(wording.starred(result), result.timing) for result in model.results if result.timing]
+    timed = [(human_text.starred(result), result.timing) for result in model.results if result.timing]
     yield Heading(f"Timing on {platform(timed[0][1] if timed else model.eager)}")
     if any(timing.runtime == "Python" for _, timing in timed):
         yield Line("An installed torch-tensorrt has the C++ runtime, in which a cut may cost less.", "warn")
@@ -50,11 +50,11 @@ def difference(found: Difference) -> str:
 def _build(build: Build) -> tuple[str, str, str]:
     if not build.ok:
         return "refused by TensorRT-RTX only" if build.rtx_only else "FAILED", "", ""
-    return "built", wording.size(build.bytes), "as above" if build.reused else f"{build.seconds:.1f} s"
+    return "built", human_text.size(build.bytes), "as above" if build.reused else f"{build.seconds:.1f} s"
 
 
 def _timing(name: str, timing: Timing) -> tuple[str, ...]:
-    memory = ("" if each is None else wording.size(each) for each in (timing.activation_bytes, timing.peak_bytes))
+    memory = ("" if each is None else human_text.size(each) for each in (timing.activation_bytes, timing.peak_bytes))
     label = f"{name}, CUDA graphs" if timing.cuda_graphs else name
     return label, f"{timing.median_ms:.3f}", f"{timing.p10_ms:.3f} to {timing.p90_ms:.3f}", *memory
 

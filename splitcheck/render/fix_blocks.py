@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitcheck import wording
+from splitcheck import human_text
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line
 from splitcheck.render.engine_blocks import difference
 from splitcheck.render.partition_blocks import quoted, titled
@@ -10,8 +10,10 @@ from splitcheck.report import Fix, Rewrite
 
 
 def blocks(fix: Fix) -> Iterator[Block]:
-    yield Line(f"Before, under stock: {wording.partition(fix.before)}.")
-    yield Line(f"After, under stock: {wording.partition(fix.after)}.", "good" if fix.after != fix.before else "plain")
+    yield Line(f"Before, under stock: {human_text.partition(fix.before)}.")
+    yield Line(
+        f"After, under stock: {human_text.partition(fix.after)}.", "good" if fix.after != fix.before else "plain"
+    )
     for heading, applied in (("Rewritten", True), ("Left as it was", False)):
         if items := tuple(dict.fromkeys(_rewrite(each) for each in fix.rewrites if each.applied == applied)):
             yield Heading(heading)

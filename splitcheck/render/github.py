@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from splitcheck import files, wording
+from splitcheck import files, human_text
 from splitcheck.render.causes import causes, cautions
 from splitcheck.render.engine_blocks import conclusions, platform
 from splitcheck.render.gate_blocks import emulated_pass, rule_of, unused_waivers
@@ -52,7 +52,7 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
         yield "warning", code, f"{model.path}: {message}", source
     lines = [*notes(model), *model.gate.notes]
     for result in model.results:
-        lines.append(f"{result.policy}{' (emulated)' * result.emulated}: {wording.partition(result.counts)}")
+        lines.append(f"{human_text.labelled(result)}: {human_text.partition(result.counts)}")
         if result.timing:
             lines += [
                 f"{result.timing.median_ms:.3f} ms on {platform(result.timing)}",
@@ -74,4 +74,4 @@ def _command(level: str, title: str, message: str, source: Source | None) -> str
 
 
 def _escape(text: str) -> str:
-    return wording.printable(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
+    return human_text.printable(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))

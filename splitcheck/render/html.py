@@ -1,6 +1,8 @@
+import html
+
 import jinja2
 
-from splitcheck import wording
+from splitcheck import human_text
 from splitcheck.render.document import document
 from splitcheck.report import Report
 
@@ -10,10 +12,20 @@ def render(report: Report) -> str:
         loader=jinja2.PackageLoader("splitcheck.render", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: wording.printable(value) if type(value) is str else value,
+        finalize=lambda value: human_text.printable(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"size": wording.size, "counted": wording.count, "kind": lambda block: type(block).__name__}
+    environment.filters |= {
+        "size": human_text.size,
+        "counted": human_text.count,
+        "kind": lambda block: type(block).__name__,
+    }
     return environment.get_template("page.html.jinja").render(blocks=list(document(report)), report=report)
+
+
+def framed(report: Report) -> str:
+    """For a notebook, whose own page the report's styles must not reach."""
+    page = html.escape(render(report))
+    return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 36em; border: 0; resize: vertical"></iframe>'

@@ -4,12 +4,12 @@ from collections import Counter
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from splitcheck.human_text import printable
 from splitcheck.render.document import footer, model_blocks
 from splitcheck.render.gate_blocks import rule_of
 from splitcheck.render.partition_blocks import titled
 from splitcheck.render.terminal import render_blocks
 from splitcheck.report import ModelReport, Report
-from splitcheck.wording import printable
 
 
 def render(report: Report) -> str:
@@ -17,7 +17,7 @@ def render(report: Report) -> str:
     seen: Counter[str] = Counter()
     for model in report.models:
         seen[model.path] += 1
-        name = printable(model.path) + f" ({seen[model.path]})" * (seen[model.path] > 1)
+        name = printable(model.path if seen[model.path] == 1 else f"{model.path} ({seen[model.path]})")
         suite = SubElement(root, "testsuite", name=name)
         _cases(suite, name, model)
         SubElement(suite, "system-out").text = render_blocks([*model_blocks(model), *footer(report)], width=120)
@@ -34,7 +34,9 @@ def _cases(suite: Element, name: str, model: ModelReport) -> None:
     if model.error is not None:
         SubElement(case("audit"), "error", message=printable(model.error)).text = printable(model.error)
         return
-    labels: dict[str | None, str] = {each.policy: each.policy + ", emulated" * each.emulated for each in model.results}
+    labels: dict[str | None, str] = {
+        each.policy: f"{each.policy}, emulated" if each.emulated else each.policy for each in model.results
+    }
     for policy, label in (labels | ({None: "onnx"} if model.onnx else {})).items():
         element = case(label)
         found = [

@@ -2,10 +2,10 @@ import itertools
 import re
 from collections.abc import Iterable
 
+from splitcheck.human_text import printable
 from splitcheck.render.blocks import STRIP_KEY, Block, Heading, Items, Line, Strip, Table
 from splitcheck.render.document import document, footer, summary
 from splitcheck.report import Report
-from splitcheck.wording import printable
 
 MAX_BYTES = 1_000_000  # a GitHub step summary over 1 MiB fails
 _STRIP_WIDTH = 24
@@ -41,7 +41,8 @@ def _draw(block: Block) -> str:
                 rule,
                 *(map(_cell, row) for row in block.rows),
             ]
-            return "\n".join(f"| {' | '.join(row)} |" for row in rows) + f"\n\n{STRIP_KEY}" * block.has_strips
+            table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+            return f"{table}\n\n{STRIP_KEY}" if block.has_strips else table
     return ""
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitcheck import wording
+from splitcheck import human_text
 from splitcheck.render.blocks import Block, Flow, Heading, Item, Items, Line, Strip, Table
 from splitcheck.render.causes import Cause, causes, cautions
 from splitcheck.report import Advice, Counts, ModelReport, Result, Source
@@ -16,7 +16,7 @@ def blocks(model: ModelReport) -> Iterator[Block]:
         yield Line(f"* {_emulation(emulated[0])} To get the emulated result, compile inside", "warn")
         yield Line(_scope(emulated[0]), code=True)
     for result in model.results:
-        yield Flow(result.policy + " (emulated)" * result.emulated, result.segments)
+        yield Flow(human_text.labelled(result), result.segments)
         if result.compile_error:
             yield Line(f"Under {result.policy}, compile() raises: {result.compile_error}.", "bad")
     found, casualties = causes(model), _casualties(model)
@@ -28,8 +28,8 @@ def blocks(model: ModelReport) -> Iterator[Block]:
             tuple(Item(Line(titled(code, source), "warn"), (Line(text),)) for code, text, source in warnings), shown=3
         )
     if model.advice:
-        start = model.advice[0].policy
-        yield Heading(f"What to change, from {start}" + " (emulated)" * any(each.policy == start for each in emulated))
+        start = next(result for result in model.results if result.policy == model.advice[0].policy)
+        yield Heading(f"What to change, from {human_text.labelled(start)}")
         yield Items(tuple(_advice(number, advice) for number, advice in enumerate(model.advice, 1)))
 
 
@@ -46,7 +46,7 @@ def emulation(result: Result) -> str:
 
 
 def _emulation(result: Result) -> str:
-    today = f" Today you get {wording.partition(result.today)}." if result.today else ""
+    today = f" Today you get {human_text.partition(result.today)}." if result.today else ""
     return f"Emulated: this Torch-TensorRT lacks the rules behind that result.{today}"
 
 
@@ -65,11 +65,11 @@ def quoted(source: Source | None) -> list[Line]:
 def _row(result: Result) -> tuple[str | Strip, ...]:
     share = f"{int(result.engine_share * 100 + 1e-9)}%"  # rounded down, so that 100% means all
     return (
-        wording.starred(result),
+        human_text.starred(result),
         str(result.engines),
         str(result.torch_segments),
         share,
-        wording.size(result.crossing_bytes),
+        human_text.size(result.crossing_bytes),
         Strip(result.segments),
     )
 
@@ -90,9 +90,8 @@ def _cause(cause: Cause) -> Item:
         Line(f"{', '.join(cause.ops)}{module} {shapes}".rstrip(), "quiet"),
         Line(f"Under {', '.join(cause.nodes)}. {cure}", "good" if cause.cured_by else "plain"),
     ]
-    return Item(
-        Line(titled(cause.code, cause.source) + f" ×{cause.repeats}" * (cause.repeats > 1), "bad"), tuple(details)
-    )
+    repeats = f" ×{cause.repeats}" if cause.repeats > 1 else ""
+    return Item(Line(titled(cause.code, cause.source) + repeats, "bad"), tuple(details))
 
 
 def _casualties(model: ModelReport) -> list[Item]:
@@ -104,12 +103,12 @@ def _casualties(model: ModelReport) -> list[Item]:
 
 def _advice(number: int, advice: Advice) -> Item:
     gain = (
-        f"removes {wording.count(advice.cuts_removed, 'cut')}"
+        f"removes {human_text.count(advice.cuts_removed, 'cut')}"
         if advice.cuts_removed
-        else f"moves {wording.count(advice.ops_gained, 'operator')} into engines"
+        else f"moves {human_text.count(advice.ops_gained, 'operator')} into engines"
     )
     actions = ", and ".join(step.action for step in advice.steps)
-    result = wording.partition(Counts(advice.engines, advice.torch_segments))
+    result = human_text.partition(Counts(advice.engines, advice.torch_segments))
     costs = "; ".join(dict.fromkeys(step.cost for step in advice.steps if step.cost != "none")) or "none of its own"
     details = (*(Line(step.type_this, code=True) for step in advice.steps), Line(f"Numerical cost: {costs}.", "quiet"))
     return Item(Line(f"{number}. {actions[0].upper()}{actions[1:]}: {gain}, giving {result}", "good"), details)

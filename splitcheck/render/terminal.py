@@ -7,10 +7,10 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from splitcheck.human_text import printable
 from splitcheck.render.blocks import STRIP_KEY, Block, Footer, Heading, Items, Line, Strip, Table
 from splitcheck.render.document import document
 from splitcheck.report import Report
-from splitcheck.wording import printable
 
 _STYLES = {
     "plain": "",
@@ -66,7 +66,7 @@ def _draw(block: Block, width: int) -> list[RenderableType]:
                 for index, line in enumerate((item.title, *item.details))
             ]
         case Table():
-            return [_table(block, width), *[Text(STRIP_KEY, "dim")] * block.has_strips]
+            return [_table(block, width), Text(STRIP_KEY, "dim")] if block.has_strips else [_table(block, width)]
     return []
 
 

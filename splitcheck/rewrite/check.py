@@ -7,7 +7,7 @@ given the original's result; everything else must be bit for bit the same.
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,11 +17,11 @@ from splitcheck import nodes
 from splitcheck.archive.load import Model
 from splitcheck.dimensions import dynamic_dimensions
 from splitcheck.errors import SplitcheckError, brief
-from splitcheck.execution.compare import difference
+from splitcheck.execution.difference import difference
 from splitcheck.execution.inputs import model_inputs, seeded_inputs
 from splitcheck.execution.on_host import run_on_host
-from splitcheck.execution.resizes import as_on_cuda
-from splitcheck.jobs import InputOptions
+from splitcheck.execution.swap_resize import as_on_cuda
+from splitcheck.jobs import Options
 from splitcheck.report import Difference
 from splitcheck.rewrite.choose import Choice
 from splitcheck.rewrite.editor import Site
@@ -55,7 +55,7 @@ _Run = tuple[list[Any], dict[Site, _Resized]]
 """The original's outputs, and what went through each inexact site."""
 
 
-def check(model: Model, choice: Choice, options: InputOptions) -> Checked:
+def check(model: Model, choice: Choice, options: Options) -> Checked:
     model.require_real_operators()
     inputs = model_inputs(model, options)
     try:
@@ -73,14 +73,14 @@ def check(model: Model, choice: Choice, options: InputOptions) -> Checked:
     return Checked(errors, difference(expected, run_on_host(choice.program, inputs)), tuple(notes))
 
 
-def _at_a_second_size(model: Model, choice: Choice, options: InputOptions) -> str:
+def _at_a_second_size(model: Model, choice: Choice, options: Options) -> str:
     for sizes in _other_sizes(model.program, options):
-        if _hold_if_it_runs(model, choice, seeded_inputs(model.program, replace(options, sizes=sizes))):
+        if _hold_if_it_runs(model, choice, seeded_inputs(model.program, options.model_copy(update={"sizes": sizes}))):
             return f"Also checked at {', '.join(f'{name}={size}' for name, size in sizes.items())}."
     return "Other sizes are unchecked: the original does not run on seeded inputs of a second size."
 
 
-def _other_sizes(program: ExportedProgram, options: InputOptions) -> Iterator[dict[str, int]]:
+def _other_sizes(program: ExportedProgram, options: Options) -> Iterator[dict[str, int]]:
     """A neighbouring size; then a doubled or halved one, for a model that needs a multiple of something."""
     near, far = {}, {}
     for name, dimension in dynamic_dimensions(program).items():

@@ -5,9 +5,10 @@ from pathlib import Path
 from splitcheck import files, nodes
 from splitcheck.archive.load import Model, open_model
 from splitcheck.archive.save import save_with_graph
+from splitcheck.attempts import Progress
 from splitcheck.dimensions import dynamic_dimensions
 from splitcheck.errors import SplitcheckError
-from splitcheck.jobs import Job, Progress
+from splitcheck.jobs import Job
 from splitcheck.policies import STOCK
 from splitcheck.report import Fix, Rewrite
 from splitcheck.rewrite.check import check
@@ -24,13 +25,13 @@ def fix(model: Model, partitioner: Partitioner, job: Job, output: Path, progress
     checked = None
     if choice.applied:
         progress("checking on the CPU")
-        checked = check(model, choice, job.inputs)
+        checked = check(model, choice, job)
         after = Partitioner(lower(choice.program, job.settings)).plan(Scenario(STOCK)).counts
     progress("writing")
     with files.replacing(output) as scratch:
         save_with_graph(model, choice.program if choice.applied else None, scratch)
         if choice.applied:
-            _check_dimensions(Path(job.path), scratch, job.allow_pickle)
+            _check_dimensions(model, scratch, job.allow_pickle)
 
     def entry(site: Site) -> Rewrite:
         node, applied = site.nodes[0], site in choice.applied
@@ -52,9 +53,10 @@ def fix(model: Model, partitioner: Partitioner, job: Job, output: Path, progress
     return Fix(str(output), before, after, rewrites, checked.outputs, checked.notes)
 
 
-def _check_dimensions(original: Path, written: Path, allow_pickle: bool) -> None:
+def _check_dimensions(original: Model, written: Path, allow_pickle: bool) -> None:
     """Both files are read afresh: a size that tracing has frozen is frozen in every program in memory."""
-    with open_model(original, allow_pickle) as old, open_model(written, allow_pickle) as new:
+    assert original.path
+    with open_model(original.path, allow_pickle) as old, open_model(written, allow_pickle) as new:
         before, after = dynamic_dimensions(old.program), dynamic_dimensions(new.program)
     for name, dimension in before.items():
         if after.get(name) != dimension:

@@ -14,9 +14,10 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_leaves
 
 from splitcheck import nodes
+from splitcheck.human_text import count
 from splitcheck.nodes import aten
 from splitcheck.rewrite.editor import Editor, Site
-from splitcheck.toolchain.patches.uint8_rule import CAST_SOURCES
+from splitcheck.rules import CAST_SOURCES
 
 
 def _packets(names: str) -> set[Any]:
@@ -56,9 +57,7 @@ def sites(module: GraphModule) -> Iterator[Site]:
             if mutated:
                 yield Site(members, "the model changes a uint8 tensor in place, which an int32 copy would not follow")
             else:
-                yield Site(
-                    members, f"int32 with an exact wrap, for {len(run)} uint8 node{'s' * (len(run) > 1)}", _apply
-                )
+                yield Site(members, f"int32 with an exact wrap, for {count(len(run), 'uint8 node')}", _apply)
 
 
 def _is_uint8(node: Any) -> bool:

@@ -12,6 +12,7 @@ from splitcheck import nodes
 from splitcheck.errors import SplitcheckError, UsageError, brief
 from splitcheck.report import Build
 from splitcheck.toolchain import machine
+from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.patches import capture
 from splitcheck.toolchain.patches.rtx import rtx_mode
 from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for, upstream
@@ -52,7 +53,7 @@ class Builder:
             f"Built by {self.name}. That is evidence, not proof, that standard TensorRT builds the same engines.",
         )
 
-    def build(self, engine: capture.Engine) -> Build:
+    def build(self, engine: Engine) -> Build:
         settings = copy.copy(engine.settings)
         with ExitStack() as stack:
             if self._target:
@@ -69,7 +70,7 @@ class Builder:
                 return self._failure(f"unchecked: {nodes.op_name(node)} converts only inside a distributed job", node)
             return self._build(engine, settings)
 
-    def _build(self, engine: capture.Engine, settings: Any) -> Build:
+    def _build(self, engine: Engine, settings: Any) -> Build:
         started, interpreter, plan = time.perf_counter(), None, None
         with upstream("logging").TRT_LOGGER.capture_errors() as said:
             try:
@@ -94,14 +95,14 @@ class Builder:
         return Build(False, error=message, builder=self.name, node=name, source=source, rtx_only=rtx_only)
 
 
-def network_of(engine: capture.Engine, settings: Any) -> Any:
+def network_of(engine: Engine, settings: Any) -> Any:
     """Torch-TensorRT's interpreter for the engine. Its `run` is no use here: it loads what it builds, on a GPU."""
     conversion = upstream("dynamo.conversion._conversion")
     dtypes = conversion.infer_module_output_dtypes(engine.source, truncate_double=settings.truncate_double)
     return conversion.TRTInterpreter(engine.source, engine.inputs, output_dtypes=dtypes, compilation_settings=settings)
 
 
-def _refused(engine: capture.Engine, settings: Any) -> Node | None:
+def _refused(engine: Engine, settings: Any) -> Node | None:
     checks = upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport
     converters = converter_registry().DYNAMO_CONVERTERS
     operators = filter(nodes.is_operator, engine.nodes)
@@ -110,7 +111,7 @@ def _refused(engine: capture.Engine, settings: Any) -> Node | None:
     )
 
 
-def _collective(engine: capture.Engine) -> Node | None:
+def _collective(engine: Engine) -> Node | None:
     """With no process group, its converter would take the job to have one rank."""
     needs_ranks = (
         node for node in engine.nodes if any(entry.requires_native_multidevice for entry in converters_for(node.target))
@@ -118,7 +119,7 @@ def _collective(engine: capture.Engine) -> Node | None:
     return next(needs_ranks, None)
 
 
-def _named_in(message: str, engine: capture.Engine) -> Node | None:
+def _named_in(message: str, engine: Engine) -> Node | None:
     """TensorRT's messages name layers, and each layer's name starts with its node's."""
     named = {converter_utils().get_node_name(node): node for node in engine.nodes if nodes.is_operator(node)}
     found = [name for name in named if f"[{name}" in message]

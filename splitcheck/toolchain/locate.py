@@ -12,7 +12,6 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
@@ -20,6 +19,7 @@ import platformdirs
 from packaging.version import InvalidVersion, Version
 
 from splitcheck.errors import SplitcheckError
+from splitcheck.location import Location
 from splitcheck.report import Toolchain
 
 OLDEST_TORCH = (2, 14)  # older ones lower differently, and abort on CUDA files
@@ -36,22 +36,6 @@ PIP_DOWNLOAD = (
     "--platform manylinux_2_28_x86_64 --python-version 3.11"
 )
 _OFFLINE = f"To work offline, run `{PIP_DOWNLOAD}` elsewhere and set SPLITCHECK_WHEEL to the file."
-
-
-@dataclass(frozen=True)
-class Location:
-    package: Path
-    fetched: bool
-
-    def declared(self, name: str) -> str:
-        """A value from the package's _version.py."""
-        file = self.package / "_version.py"
-        found = re.search(rf"^{name} = ['\"](.*)['\"]", file.read_text("utf-8") if file.is_file() else "", re.MULTILINE)
-        return found[1] if found else ""
-
-    @property
-    def version(self) -> str:
-        return self.declared("__version__")
 
 
 def cached() -> Location:
@@ -90,6 +74,11 @@ def is_at_least(version: str, oldest: tuple[int, int]) -> bool:
 
 
 def locate() -> Location:
+    torch_version = importlib.metadata.version("torch")
+    if not is_at_least(torch_version, OLDEST_TORCH):
+        raise SplitcheckError(
+            f"torch {torch_version} partitions differently from Torch-TensorRT's own. Install torch 2.14 or newer."
+        )
     found = installed()
     if found and is_at_least(found.version, OLDEST):
         return found
@@ -110,14 +99,10 @@ def locate() -> Location:
     return copy
 
 
-def describe() -> Toolchain:
-    torch_version = importlib.metadata.version("torch")
-    if not is_at_least(torch_version, OLDEST_TORCH):
-        raise SplitcheckError(
-            f"torch {torch_version} partitions differently from Torch-TensorRT's own. Install torch 2.14 or newer."
-        )
-    location = locate()
-    return Toolchain(torch_version, location.version, "fetched" if location.fetched else "installed")
+def describe(location: Location) -> Toolchain:
+    return Toolchain(
+        importlib.metadata.version("torch"), location.version, "fetched" if location.fetched else "installed"
+    )
 
 
 def _is_whole(copy: Location) -> bool:

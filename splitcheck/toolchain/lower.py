@@ -5,7 +5,7 @@ import re
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.export import ExportedProgram
@@ -14,17 +14,27 @@ from torch.fx import GraphModule
 from splitcheck import nodes
 from splitcheck.archive.names import overloads
 from splitcheck.errors import SplitcheckError, UsageError, brief
-from splitcheck.toolchain.patches import complex_passes, newer_torch, no_gpu, origins, stand_ins
+from splitcheck.toolchain.patches import complex_passes, newer_torch, no_gpu, origins, stand_in_order
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, watching
+from splitcheck.toolchain.scoped import moved
 from splitcheck.toolchain.settings import OPERATOR_LISTS
 from splitcheck.toolchain.upstream import upstream
+
+_KV_CACHES = "_predicted_kv_bindings"
+
+
+class Settings(Protocol):
+    """What the rest of splitcheck reads of Torch-TensorRT's `CompilationSettings`."""
+
+    min_block_size: int
+    truncate_double: bool
+    use_fast_partitioner: bool
 
 
 @dataclass(frozen=True)
 class Lowered:
     module: GraphModule
-    settings: Any
-    """Torch-TensorRT's `CompilationSettings`."""
+    settings: Settings
     kv_caches: tuple[str, ...]
     """Inputs whose write-back lowering has dropped, counting on an engine to update them in place."""
 
@@ -39,20 +49,27 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
             complex_passes.legacy_complex_pass_faked(),
             newer_torch.metadata_updater_mended(),
             origins.recorded(copy.graph_module),
-            stand_ins.kept_in_place(),
+            stand_in_order.kept_in_place(),
             stopping_at(compiler, "compile_module"),
             watching(compiler, "lift_mutated_buffers") as lifted,
         ):
             compiler.compile(copy, arg_inputs=[], **keywords)
     except Captured as call:
         module, _inputs, _keyword_inputs, compilation_settings, *_ = call.args
-        ((unlowered, _buffers),) = lifted
-        return Lowered(module, compilation_settings, tuple(unlowered.meta.get("_predicted_kv_bindings", ())))
+        return Lowered(module, compilation_settings, _kv_caches(*lifted[0]))
     except SplitcheckError:
         raise
     except Exception as error:
         raise _blame(error) from error
     raise SplitcheckError("Torch-TensorRT's compile() returned without partitioning. Upgrade splitcheck.")
+
+
+def _kv_caches(module: GraphModule, mutated_buffers: list[Any]) -> tuple[str, ...]:
+    if not mutated_buffers:
+        return ()
+    if _KV_CACHES not in module.meta:
+        raise moved(f"the metadata key {_KV_CACHES}")
+    return tuple(module.meta[_KV_CACHES])
 
 
 def copy_program(program: ExportedProgram) -> ExportedProgram:

@@ -36,7 +36,7 @@ class GpuBench:
             )
         torch.cuda.set_device(index)
         self.device = torch.cuda.get_device_name()
-        self._model, self._job, self._inputs = model, job, model_inputs(model, job.inputs)
+        self._model, self._job, self._inputs = model, job, model_inputs(model, job)
         self._ranges = ranges
 
     def prepare(self, policy: Policy | None) -> Variant:
@@ -55,7 +55,7 @@ class GpuBench:
             tensorrt=getattr(machine.bindings("tensorrt"), "__version__", None),
             runtime="C++" if upstream().ENABLED_FEATURES.torch_tensorrt_runtime else "Python",
         )
-        if self._job.time and self._job.time.cuda_graphs:
+        if self._job.cuda_graphs:
             return replace(variant, ready=functools.partial(_with_cuda_graphs, module, inputs), without_graphs=plain)
         return variant
 

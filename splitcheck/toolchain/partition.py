@@ -1,7 +1,6 @@
 """Asking Torch-TensorRT's `compile_module` where each node of a lowered graph runs."""
 
 import copy
-import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,13 +14,16 @@ from splitcheck import nodes
 from splitcheck.errors import SplitcheckError, UsageError, brief
 from splitcheck.policies import Policy
 from splitcheck.report import Counts
+from splitcheck.toolchain.checks import Checks
+from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.late_failures import late_failure
 from splitcheck.toolchain.lower import Lowered
 from splitcheck.toolchain.patches import capture, modelopt, no_gpu
 from splitcheck.toolchain.patches.policy import applied
-from splitcheck.toolchain.patches.scoped import converters_replaced
+from splitcheck.toolchain.quiet import collector_paused
 from splitcheck.toolchain.ranges import Ranges, optimum_left_out
-from splitcheck.toolchain.upstream import converter_registry, converters_for, upstream
+from splitcheck.toolchain.scoped import replaced
+from splitcheck.toolchain.upstream import converter_registry, converters_for, converters_replaced, upstream
 
 _POSITION = "splitcheck_position"  # in a node's meta: it survives copying and splitting, and names do not
 _PARTITIONING_SETTINGS = ("min_block_size", "use_fast_partitioner", "require_full_compilation")
@@ -38,7 +40,7 @@ class Scenario:
 
 
 @dataclass(frozen=True)
-class Block:
+class Part:
     engine: bool
     ops: tuple[Node, ...]
 
@@ -49,17 +51,24 @@ class Block:
 
 @dataclass(frozen=True)
 class Plan:
-    blocks: tuple[Block, ...]
+    parts: tuple[Part, ...]
     supported: frozenset[Node]
     compile_error: str | None = None
 
     @property
     def counts(self) -> Counts:
-        engines = sum(block.engine for block in self.blocks)
-        return Counts(engines, len(self.blocks) - engines)
+        engines = sum(part.engine for part in self.parts)
+        return Counts(engines, len(self.parts) - engines)
 
     def ops(self, engine: bool) -> list[Node]:
-        return [node for block in self.blocks if block.engine == engine for node in block.ops]
+        return [node for part in self.parts if part.engine == engine for node in part.ops]
+
+
+@contextmanager
+def tuned() -> Iterator[None]:
+    """Changes no answer, and saves time: every lookup of one converter checks the types of all of them."""
+    with collector_paused(), replaced(converter_registry().ConverterRegistry, "validate_invariants", lambda _: None):
+        yield
 
 
 class Partitioner:
@@ -74,7 +83,7 @@ class Partitioner:
             node.meta[_POSITION] = position
 
     @contextmanager
-    def judging(self, scenario: Scenario) -> Iterator[Any]:
+    def _judging(self, scenario: Scenario) -> Iterator[Any]:
         """Within the block, Torch-TensorRT's validators answer for this scenario. Yields its settings."""
         settings = copy.copy(self.lowered.settings)
         vars(settings).update(scenario.settings, release_weights_after_build=False, offload_module_to_cpu=False)
@@ -89,26 +98,31 @@ class Partitioner:
             stack.enter_context(converters_replaced(nodes.after_call, [relay]))
             yield settings
 
+    @contextmanager
+    def checks(self, scenario: Scenario) -> Iterator[Checks]:
+        with self._judging(scenario) as settings:
+            yield Checks(self.lowered.module, settings)
+
     def supported(self, scenario: Scenario) -> frozenset[Node]:
         changed = {name: value for name, value in scenario.settings.items() if name not in _PARTITIONING_SETTINGS}
         key = (scenario.policy, scenario.assumed, frozenset(changed.items()))
         if key not in self._verdicts:
-            with self.judging(scenario) as settings:
+            with self._judging(scenario) as settings:
                 self._verdicts[key] = self._supported(settings)
         return self._verdicts[key]
 
     def plan(self, scenario: Scenario) -> Plan:
         supported = self.supported(scenario)
-        with self.judging(scenario) as settings:
+        with self._judging(scenario) as settings:
             key = (supported, *(getattr(settings, name) for name in _PARTITIONING_SETTINGS))
             if key not in self._plans:
                 self._plans[key] = self._plan(settings, supported)
             return self._plans[key]
 
     @contextmanager
-    def engines(self, scenario: Scenario) -> Iterator[list[capture.Engine]]:
+    def engines(self, scenario: Scenario) -> Iterator[list[Engine]]:
         """What each engine would be built from, in the order that they run. Convert them within the block."""
-        with self.judging(scenario) as settings:
+        with self._judging(scenario) as settings:
             yield _engines(self._compile(settings))
 
     def _supported(self, settings: Any) -> frozenset[Node]:
@@ -132,7 +146,7 @@ class Partitioner:
 
     def _plan(self, settings: Any, supported: frozenset[Node]) -> Plan:
         try:
-            plan = Plan(self._blocks(settings), supported)
+            plan = Plan(self._parts(settings), supported)
         except SplitcheckError:
             raise
         except Exception as error:
@@ -148,22 +162,28 @@ class Partitioner:
             ) from error
         return replace(plan, compile_error=late_failure(self.lowered, plan.ops(engine=True)))
 
-    def _blocks(self, settings: Any) -> tuple[Block, ...]:
-        try:
-            with ExitStack() as stack:
-                stack.enter_context(optimum_left_out())
-                if not settings.enable_resource_partitioning:  # the plan is final here; splitting is the slow part
-                    fast = upstream("dynamo.partitioning._adjacency_partitioner").TRTPartitioner
-                    stack.enter_context(capture.stopping_at(fast, "tag"))
-                groups = _groups(self._compile(settings))
-        except capture.Captured as call:
-            groups = [(subgraph.is_acc, subgraph.nodes) for subgraph in call.args[1]]
-        found = [Block(engine, self._originals(group)) for engine, group in groups]
-        blocks: list[Block] = []
-        for engine, run in itertools.groupby((b for b in found if b.engine or b.ops), key=lambda block: block.engine):
-            members = list(run)
-            blocks += members if engine else [Block(False, tuple(node for block in members for node in block.ops))]
-        return tuple(blocks) or (Block(False, ()),)
+    def _parts(self, settings: Any) -> tuple[Part, ...]:
+        """In running order. Neighbouring groups in PyTorch are one part, and an empty one is none."""
+        parts: list[Part] = []
+        for is_engine, copies in self._groups(settings):
+            ops = self._originals(copies)
+            if not is_engine and parts and not parts[-1].engine:
+                parts[-1] = Part(False, parts[-1].ops + ops)
+            elif is_engine or ops:
+                parts.append(Part(is_engine, ops))
+        return tuple(parts) or (Part(False, ()),)
+
+    def _groups(self, settings: Any) -> list[tuple[bool, list[Node]]]:
+        """Whether each of the partitioner's groups is an engine, and its nodes."""
+        with ExitStack() as stack:
+            stack.enter_context(optimum_left_out())
+            if not settings.enable_resource_partitioning:  # the plan is final at `tag`; splitting is the slow part
+                fast = upstream("dynamo.partitioning._adjacency_partitioner").TRTPartitioner
+                stack.enter_context(capture.stopping_at(fast, "tag"))
+            try:
+                return _groups_of(self._compile(settings))
+            except capture.Captured as call:
+                return [(subgraph.is_acc, subgraph.nodes) for subgraph in call.args[1]]
 
     def _compile(self, settings: Any) -> torch.nn.Module:
         module = self.lowered.module
@@ -181,22 +201,22 @@ class Partitioner:
         return tuple(node for position in sorted(positions) if nodes.is_operator(node := self._nodes[position]))
 
 
-def _groups(compiled: torch.nn.Module) -> list[tuple[bool, list[Node]]]:
-    if isinstance(compiled, capture.Engine):
+def _groups_of(compiled: torch.nn.Module) -> list[tuple[bool, list[Node]]]:
+    if isinstance(compiled, Engine):
         return [(True, compiled.nodes)]
     groups = []
     for node, callee in _calls(compiled):
-        if isinstance(callee, capture.Engine):
+        if isinstance(callee, Engine):
             groups.append((True, callee.nodes))
         else:
             groups.append((False, list(callee.graph.nodes) if isinstance(callee, GraphModule) else [node]))
     return groups
 
 
-def _engines(compiled: torch.nn.Module) -> list[capture.Engine]:
-    if isinstance(compiled, capture.Engine):
+def _engines(compiled: torch.nn.Module) -> list[Engine]:
+    if isinstance(compiled, Engine):
         return [compiled]
-    return [callee for _, callee in _calls(compiled) if isinstance(callee, capture.Engine)]
+    return [callee for _, callee in _calls(compiled) if isinstance(callee, Engine)]
 
 
 def _calls(compiled: Any) -> Iterator[tuple[Node, torch.nn.Module | None]]:

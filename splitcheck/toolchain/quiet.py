@@ -1,5 +1,6 @@
-"""Keeping the warnings and logs of torch and Torch-TensorRT from the user."""
+"""Keeping the warnings and logs of torch and Torch-TensorRT from the user, and their garbage from the collector."""
 
+import gc
 import logging
 import warnings
 from collections.abc import Iterator
@@ -18,3 +19,15 @@ def quiet(verbose: bool = False) -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Importing and tracing make millions of objects and little garbage, and each collection visits them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

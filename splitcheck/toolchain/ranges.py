@@ -13,8 +13,10 @@ from splitcheck import dimensions, nodes
 from splitcheck.dimensions import Dimension
 from splitcheck.errors import UsageError
 from splitcheck.jobs import Range
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.scoped import original, replaced
 from splitcheck.toolchain.upstream import upstream
+
+SymbolBounds = dict[object, tuple[int, int]]
 
 
 class Ranges:
@@ -43,9 +45,9 @@ class Ranges:
         placeholders = lowered.graph.find_nodes(op="placeholder")
         return {node.target: node for node in placeholders if node.target in ranged and node.name != node.target}
 
-    def symbol_bounds(self, lowered: GraphModule) -> Any:
+    def symbol_bounds(self, lowered: GraphModule) -> SymbolBounds:
         build = original(upstream("dynamo._compiler"), "_build_user_symbol_bounds")
-        return build(lowered, self.inputs, {}, self.signature(lowered))
+        return dict(build(lowered, self.inputs, {}, self.signature(lowered)))
 
     def _add(self, name: str, dimension: Dimension, sizes: Range) -> None:
         least, _, most = sizes
@@ -84,7 +86,7 @@ class Ranges:
         return max(dimension.lowest, 1), dimension.exported, dimension.highest
 
 
-def invented_maximum(size: torch.SymInt, symbol_bounds: Any) -> int | None:
+def invented_maximum(size: torch.SymInt, symbol_bounds: SymbolBounds) -> int | None:
     """The largest size that an engine takes, where Torch-TensorRT knows no bound and makes one up."""
     common = upstream("dynamo.partitioning.common")
     if common.extract_var_range_info(size, symbol_bounds)["max"] is not None:

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from splitcheck.errors import UsageError, suggestion
-from splitcheck.toolchain.locate import locate
-from splitcheck.toolchain.upstream import moved
+from splitcheck.location import Location
+from splitcheck.toolchain.scoped import moved
 
 _NOT_SETTINGS = {
     "dryrun": "splitcheck predicts the real compile, which the dry run does not",
@@ -25,13 +25,13 @@ _TYPES: dict[str, Any] = {
 OPERATOR_LISTS = ("torch_executed_ops", "autocast_excluded_ops")
 
 
-def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(check_setting(name, value) for name, value in settings.items())
+def check_settings(settings: Mapping[str, Any], toolchain: Location) -> dict[str, Any]:
+    return dict(check_setting(name, value, toolchain) for name, value in settings.items())
 
 
-def check_setting(typed: str, value: Any) -> tuple[str, Any]:
+def check_setting(typed: str, value: Any, toolchain: Location) -> tuple[str, Any]:
     """The setting's own spelling, and its value as plain data of the right type."""
-    name, known = typed.strip().lower().replace("-", "_"), _signature()
+    name, known = typed.strip().lower().replace("-", "_"), _signature(toolchain)
     if name in _NOT_SETTINGS:
         raise UsageError(f"The setting '{name}' cannot be set: {_NOT_SETTINGS[name]}.")
     if name not in known:
@@ -89,8 +89,8 @@ def _example(name: str, kind: Any) -> str:
 
 
 @functools.cache
-def _signature() -> dict[str, ast.expr]:
-    tree = ast.parse((locate().package / "dynamo" / "_compiler.py").read_text("utf-8"))
+def _signature(toolchain: Location) -> dict[str, ast.expr]:
+    tree = ast.parse((toolchain.package / "dynamo" / "_compiler.py").read_text("utf-8"))
     for node in tree.body:
         if isinstance(node, ast.FunctionDef) and node.name == "compile":
             return {each.arg: each.annotation for each in node.args.kwonlyargs if each.annotation}

@@ -3,39 +3,24 @@
 import functools
 import importlib
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from splitcheck.errors import SplitcheckError, brief
+from splitcheck.toolchain.importing import load
 from splitcheck.toolchain.locate import locate
+from splitcheck.toolchain.scoped import moved
 
 
 @functools.cache
 def upstream(module: str = "") -> Any:
     """A module of Torch-TensorRT by its name inside the package, such as "dynamo._compiler"."""
-    if "torch_tensorrt" not in sys.modules:
-        from splitcheck.toolchain.patches.importing import import_torch_tensorrt
-
-        location = locate()
-        try:
-            import_torch_tensorrt(location)
-        except Exception as error:
-            way_out = "Install the one made for your torch, or run splitcheck in an environment without it."
-            if location.fetched:
-                way_out = f"Delete {location.package.parent} to fetch it again. If that fails too, use torch 2.15."
-            raise SplitcheckError(
-                f"Torch-TensorRT {location.version} does not import ({brief(error)}). {way_out}"
-            ) from error
+    if "torch_tensorrt" not in sys.modules:  # outside a job, which loads its own
+        load(locate())
     try:
         return importlib.import_module(f"torch_tensorrt.{module}".rstrip("."))
     except ImportError as error:
         raise moved(f"torch_tensorrt.{module}") from error
-
-
-def moved(name: str) -> SplitcheckError:
-    return SplitcheckError(
-        f"splitcheck relies on {name}, which this torch or Torch-TensorRT does not have. "
-        "Upgrade splitcheck, or audit in an environment with Torch-TensorRT 2.15.0."
-    )
 
 
 def converter_registry() -> Any:
@@ -49,3 +34,18 @@ def converter_utils() -> Any:
 def converters_for(target: Any) -> list[Any]:
     """The registered `ConverterSupport` entries of an operator, in the order that they are tried."""
     return list(converter_registry().DYNAMO_ATEN_CONVERTERS.get(target, ()))
+
+
+@contextmanager
+def converters_replaced(target: Any, entries: list[Any]) -> Iterator[None]:
+    """Converters that someone else registers during the block are kept."""
+    table = converter_registry().DYNAMO_ATEN_CONVERTERS
+    before = table.get(target, [])
+    table[target] = list(entries)
+    try:
+        yield
+    finally:
+        added = [entry for entry in table.pop(target) if entry not in entries]
+        if before or added:
+            before.extend(added)
+            table[target] = before

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
-import torch
-from torch.fx import GraphModule
-
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.engine import Engine
+from splitcheck.toolchain.scoped import original, replaced
 from splitcheck.toolchain.upstream import converter_registry, upstream
 
 
@@ -33,21 +31,6 @@ def watching(owner: Any, name: str) -> Iterator[list[Any]]:
 
     with replaced(owner, name, watched):
         yield results
-
-
-class Engine(torch.nn.Module):
-    """Takes the place of a built engine, and keeps what it would have been built from."""
-
-    def __init__(self, module: GraphModule, inputs: Any, settings: Any, **_: Any) -> None:
-        super().__init__()
-        self.source, self.inputs, self.settings = module, inputs, settings
-        self.nodes = list(module.graph.nodes)
-
-    def set_output_tensors_as_unowned(self, enabled: bool) -> None:
-        """compile_module calls this and `setup_engine` on what it has built."""
-
-    def setup_engine(self) -> None:
-        pass
 
 
 @contextmanager

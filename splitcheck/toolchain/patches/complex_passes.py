@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from splitcheck import nodes
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.toolchain.patches.no_gpu import ATTENTION, host_weights_as_recorded, storage
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.scoped import original, replaced
 from splitcheck.toolchain.upstream import upstream
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from splitcheck.archive.packages import MODELOPT_QUANTIZER
 from splitcheck.archive.stand_ins import REGISTERED
-from splitcheck.toolchain.patches.scoped import converters_replaced, original
-from splitcheck.toolchain.upstream import converter_registry, upstream
+from splitcheck.toolchain.scoped import original
+from splitcheck.toolchain.upstream import converter_registry, converters_replaced, upstream
 
 
 def is_quantizer(operator: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from torch._inductor.fx_utils import FakeTensorUpdater
 from torch.fx import Graph, GraphModule
 
-from splitcheck.toolchain.patches.scoped import replaced
+from splitcheck.toolchain.scoped import replaced
 from splitcheck.toolchain.upstream import upstream
 
 

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_map_only
 
 from splitcheck import nodes
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.scoped import original, replaced
 from splitcheck.toolchain.upstream import upstream
 
 ATTENTION = nodes.aten.scaled_dot_product_attention.default

@@ -10,40 +10,15 @@ from torch.fx import Node
 
 from splitcheck import nodes
 from splitcheck.policies import ANTIALIAS_SETTING
-from splitcheck.report import Reason
-from splitcheck.resize.weights import tap_count
+from splitcheck.rules import RESIZES, default_rule_objections
 from splitcheck.toolchain.patches import probe, resize_converter
-from splitcheck.toolchain.patches.scoped import converters_replaced
-from splitcheck.toolchain.upstream import converters_for, moved, upstream
-
-MAX_TAPS = 6
-TARGETS = (nodes.aten._upsample_bilinear2d_aa.default, nodes.aten._upsample_bicubic2d_aa.default)
+from splitcheck.toolchain.scoped import moved
+from splitcheck.toolchain.upstream import converters_for, converters_replaced, upstream
 
 
 def toolchain_has_default_rule() -> bool:
-    halving = probe.one_node(TARGETS[0], (1, 3, 8, 8), torch.float32, [4, 4], False)
+    halving = probe.one_node(RESIZES[0], (1, 3, 8, 8), torch.float32, [4, 4], False)
     return probe.is_taken(halving, convert_antialiased_resize=None)
-
-
-def default_rule_objections(node: Node) -> list[Reason]:
-    """Why the `None` rule refuses a resize that `True` would take."""
-    call, found = nodes.resize_call(node), []
-    assert call is not None
-    if call.mode == "bicubic":
-        found.append(Reason("antialias-bicubic", "the resize is bicubic; the default rule takes only bilinear"))
-    if (dtype := nodes.dtype(node)) != torch.float32:
-        found.append(
-            Reason("antialias-dtype", f"the input is {nodes.dtype_name(dtype)}; the default rule takes only float32")
-        )
-    for name, axis in zip(("height", "width"), call.axes if call.static and call.axes else (), strict=False):
-        change = f"{name} {axis.size_in} → {axis.size_out}"
-        if axis.size_out > axis.size_in:
-            found.append(Reason("antialias-upscale", f"{change} is an upscale; the default rule takes only downscales"))
-        if (count := tap_count(axis, call.mode)) > MAX_TAPS:
-            found.append(
-                Reason("antialias-taps", f"{change} reads {count} pixels per output pixel; the limit is {MAX_TAPS}")
-            )
-    return found
 
 
 @contextmanager
@@ -62,7 +37,7 @@ def applied(word: str) -> Iterator[None]:
         return dataclasses.replace(entry, capability_validator=validator, converter_implementation=_in_float32(entry))
 
     with ExitStack() as stack:
-        for target in TARGETS:
+        for target in RESIZES:
             if not converters_for(target):
                 raise moved(f"a converter for {target}")
             stack.enter_context(converters_replaced(target, [ruled(entry) for entry in converters_for(target)]))

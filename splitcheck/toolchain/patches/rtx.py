@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from splitcheck.toolchain.patches.scoped import original, replaced, replaced_everywhere
+from splitcheck.toolchain.scoped import original, replaced, replaced_everywhere
 from splitcheck.toolchain.upstream import upstream
 
 

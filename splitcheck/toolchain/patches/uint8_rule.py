@@ -13,24 +13,12 @@ import torch
 from torch.fx import Node
 
 from splitcheck import nodes
+from splitcheck.rules import CAST, SELECT, is_cast, is_select
 from splitcheck.toolchain.patches import probe
-from splitcheck.toolchain.patches.scoped import converters_replaced, original, replaced_everywhere
-from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for
+from splitcheck.toolchain.scoped import original, replaced_everywhere
+from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for, converters_replaced
 
-CAST, SELECT = nodes.aten._to_copy.default, nodes.aten.select.int
 _COPY = nodes.aten.copy.default
-CAST_SOURCES = (torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32)
-
-
-def is_select(node: Node) -> bool:
-    return node.target is SELECT and nodes.dtype(node) == torch.uint8
-
-
-def is_cast(node: Node) -> bool:
-    """A cast to uint8 that the rules take."""
-    if node.target is not CAST or nodes.dtype(node) != torch.uint8:
-        return False
-    return nodes.dtype(node.args[0]) in CAST_SOURCES and not nodes.changes_device(node)
 
 
 def toolchain_has_cast() -> bool:

@@ -1,1 +1,0 @@
-"""Running many models: what is asked for each, worker processes, the gate, and shards."""

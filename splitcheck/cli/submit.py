@@ -1,0 +1,54 @@
+"""From flags to requests, and from requests to a delivered report."""
+
+import glob
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from splitcheck.attempts import Attempt
+from splitcheck.cli.flags import Flags
+from splitcheck.cli.output import deliver, destinations
+from splitcheck.cli.progress import showing_progress
+from splitcheck.config.file import read_config
+from splitcheck.errors import UsageError
+from splitcheck.report import Shard
+from splitcheck.request import Request, make_request
+from splitcheck.runner.run import run
+from splitcheck.runner.shards import take_shard
+from splitcheck.toolchain.locate import locate
+
+
+def models(typed: list[str], flags: Flags, work: Mapping[str, Any], output: Path | None = None) -> None:
+    """`work` has the options that the command itself stands for."""
+    toolchain, paths = locate(), [path for each in typed for path in _expanded(each)]
+    requests = [make_request(path, {**flags.asked, **work}, toolchain, Attempt(output=output)) for path in paths]
+    job = requests[0].job
+    if len(requests) > 1 and (job.fix or job.onnx):
+        raise UsageError(f"`fix` and --onnx each take one model, and {len(requests)} were named. Run it once for each.")
+    writes = [(output, ".pt2" if job.fix else ".onnx")] if output else []
+    _submit(requests, flags, [path for each in requests for path in each.reads], writes)
+
+
+def config(path: Path, shard: str | None, flags: Flags) -> None:
+    requests = read_config(path, flags.asked, locate())
+    taken, part = take_shard(requests, shard, path, flags.run.update_baseline) if shard else (requests, None)
+    _submit(taken, flags, [path, *(read for each in requests for read in each.reads)], shard=part)
+
+
+def _submit(
+    requests: Sequence[Request],
+    flags: Flags,
+    reads: Sequence[Path],
+    writes: Sequence[tuple[Path, str]] = (),
+    shard: Shard | None = None,
+) -> None:
+    where = destinations(flags.output, reads, writes)
+    with showing_progress(len(requests)) as watch:
+        report = run(requests, flags.run, watch)
+    deliver(replace(report, shard=shard), where)
+
+
+def _expanded(typed: str) -> list[str]:
+    """For shells that pass a glob on as it was typed."""
+    return [typed] if Path(typed).exists() else sorted(glob.glob(typed, recursive=True)) or [typed]  # noqa: PTH207

@@ -1,0 +1,40 @@
+"""Numbers and untrusted text as people should read them."""
+
+import re
+
+from splitcheck.report import Counts, Result
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Control characters spelt out, so that text from a model cannot steer a terminal, break XML or start a line."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def partition(counts: Counts) -> str:
+    engines = count(counts.engines, "engine") if counts.engines else "no engine"
+    return f"{engines} and {count(counts.torch_segments, 'PyTorch segment')}" if counts.torch_segments else engines
+
+
+def starred(result: Result) -> str:
+    """The policy's name, with a star where the result is emulated."""
+    return f"{result.policy}*" if result.emulated else result.policy
+
+
+def labelled(result: Result) -> str:
+    """The same in words, for where no footnote explains the star."""
+    return f"{result.policy} (emulated)" if result.emulated else result.policy
+
+
+def size(nbytes: int | None) -> str:
+    if nbytes is None:
+        return "unknown"
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if nbytes >= scale:
+            return f"{nbytes / scale:.1f} {unit}"
+    return f"{nbytes} B"

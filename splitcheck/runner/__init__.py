@@ -1,0 +1,1 @@
+"""Carrying out requests: the one `run`, its worker processes, and shards."""

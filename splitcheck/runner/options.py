@@ -1,0 +1,24 @@
+"""How a whole run is carried out."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from splitcheck.fields import EVERY_COMMAND, Flag, Section
+
+_Seconds = Annotated[float, Field(ge=0.001, allow_inf_nan=True)]
+
+
+class RunOptions(Section):
+    jobs: Annotated[int | None, Field(ge=1), Flag("N", names=("--jobs", "-j"))] = None
+    """Models to work on at once."""
+    timeout: Annotated[_Seconds | None, Flag("SECONDS", EVERY_COMMAND)] = None
+    """Give up on a model after this long."""
+    update_baseline: Annotated[bool, Flag()] = False
+    """Record this run in the baseline."""
+    verbose: Annotated[bool, Flag(None, EVERY_COMMAND, ("--verbose", "-v"))] = False
+    """Show upstream warnings, and tracebacks."""
+    in_this_process: bool = False
+    """With no workers, so that the caller's programs, operators and converters are at hand."""
+    record_command: str = "update_baseline=True"
+    """What the user would type to update the baseline."""

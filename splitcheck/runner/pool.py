@@ -1,0 +1,135 @@
+"""Worker processes, so that a crash, a hang or an out-of-memory kill costs one model and no more."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from multiprocessing.connection import wait
+from typing import Any
+
+from splitcheck import files
+from splitcheck.attempts import Attempt, EngineId
+from splitcheck.errors import SplitcheckError
+from splitcheck.jobs import Job
+from splitcheck.report import ModelReport
+from splitcheck.runner.options import RunOptions
+from splitcheck.runner.worker import preload, serve
+from splitcheck.toolchain import machine
+
+Watcher = Callable[[int, str], None]
+"""Told how many models are done, and what is going on."""
+
+
+def run_in_workers(tasks: Sequence[tuple[Job, Attempt]], options: RunOptions, watch: Watcher) -> list[ModelReport]:
+    """The reports in the order of the tasks."""
+    jobs = [job for job, _ in tasks]
+    most_workers, threads = _most_workers(jobs, options), None
+    watch(0, "importing torch")
+    if _can_share_imports(jobs):
+        preload(jobs[0].toolchain, options.verbose)
+        threads = 1
+    waiting = deque((index, job, attempt) for index, (job, attempt) in enumerate(tasks))
+    reports: dict[int, ModelReport] = {}
+    busy: list[_Worker] = []
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < most_workers:
+                busy.append(_Worker(*waiting.popleft(), threads))
+            wait([each.connection for each in busy], timeout=0.2)
+            for worker in list(busy):
+                outcome = worker.poll(options.timeout)
+                if isinstance(outcome, ModelReport):
+                    reports[worker.index] = outcome
+                elif outcome is not None:
+                    waiting.appendleft((worker.index, worker.job, outcome))
+                watch(len(reports), f"{worker.job.path}: {worker.stage}")
+                if outcome is None:
+                    continue
+                if waiting and worker.can_take(waiting[0][1]):
+                    worker.take(*waiting.popleft())
+                else:
+                    worker.stop()
+                    busy.remove(worker)
+    finally:
+        for worker in busy:
+            worker.stop()
+    return [reports[index] for index in range(len(jobs))]
+
+
+def _most_workers(jobs: list[Job], options: RunOptions) -> int:
+    if any(job.time or (job.build and machine.has_driver()) for job in jobs):
+        return 1  # they would share the GPU. A builder times its kernels too, and takes all the memory that it finds
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return options.jobs or min(cores, 4)  # each can take a gigabyte
+
+
+def _can_share_imports(jobs: list[Job]) -> bool:
+    """A forked worker starts with the parent's imports, but CUDA does not survive a fork, and the import starts it."""
+    has_one_toolchain = len({job.toolchain for job in jobs}) == 1
+    return len(jobs) > 1 and has_one_toolchain and sys.platform == "linux" and not machine.has_driver()
+
+
+class _Worker:
+    def __init__(self, index: int, job: Job, attempt: Attempt, threads: int | None) -> None:
+        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        self.connection, theirs = context.Pipe()
+        self._process = context.Process(target=serve, args=(theirs, job.toolchain, attempt.verbose, threads))
+        self._process.start()
+        theirs.close()
+        self.take(index, job, attempt)
+
+    def can_take(self, job: Job) -> bool:
+        """A process holds one toolchain, and the converters of its imports would change another job's answer."""
+        return (job.toolchain, job.imports) == (self.job.toolchain, self.job.imports) and not self.connection.closed
+
+    def take(self, index: int, job: Job, attempt: Attempt) -> None:
+        self.index, self.job, self._attempt, self.stage = index, job, attempt, "importing torch"
+        self._building: EngineId | None = None
+        self._started: float | None = None
+        with contextlib.suppress(ConnectionError):  # the process has died, which `poll` reports
+            self.connection.send((job, attempt))
+
+    def poll(self, timeout: float | None) -> ModelReport | Attempt | None:
+        """The report; or the next attempt, where an engine's build ended the process; or None while it works."""
+        try:
+            while self.connection.poll():
+                message = self.connection.recv()
+                if isinstance(message, SplitcheckError):
+                    raise message
+                if isinstance(message, ModelReport):
+                    self.stage = "done"
+                    return message
+                self.stage, self._building = message
+                self._started = self._started or time.monotonic()
+        except (EOFError, ConnectionError):
+            return self._crashed()
+        if timeout and self._started and time.monotonic() - self._started > timeout:
+            self.stop()
+            return ModelReport(self.job.path, f"Timed out after {timeout:g} s while {self.stage}. Raise --timeout.")
+        return None
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.join()
+        if self._attempt.output:
+            files.remove_scratch(self._attempt.output, self._process.pid)
+        self.connection.close()
+
+    def _crashed(self) -> ModelReport | Attempt:
+        self._process.join(5)
+        code = self._process.exitcode or 0
+        self.stop()
+        how = f"exit code {code}" if code >= 0 else signal.Signals(-code).name
+        if how == "SIGKILL":
+            how += ", which often means that memory ran out"
+        if self._building:
+            crashed = {**self._attempt.crashed, self._building: f"the builder crashed its process ({how})"}
+            return replace(self._attempt, crashed=crashed)
+        return ModelReport(
+            self.job.path, f"The worker crashed ({how}) while {self.stage}. Run this model alone, with --verbose."
+        )

@@ -1,0 +1,61 @@
+"""From requests to a gated report. The command line, configs and the Python API all come through `run`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from splitcheck import files
+from splitcheck.errors import UsageError
+from splitcheck.gate.baseline import Baseline
+from splitcheck.gate.judge import judge
+from splitcheck.report import Gate, ModelReport, Report
+from splitcheck.request import Request
+from splitcheck.runner.options import RunOptions
+from splitcheck.runner.pool import Watcher, run_in_workers
+from splitcheck.toolchain.locate import describe, locate
+
+
+def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambda *_: None) -> Report:
+    baselines = _open_baselines(requests, options.update_baseline)
+    tasks = [(each.job, replace(each.attempt, verbose=options.verbose)) for each in requests]
+    if options.in_this_process:
+        from splitcheck import pipeline
+
+        models = [pipeline.run(*task) for task in tasks]
+    else:
+        models = run_in_workers(tasks, options, watch)
+    gated = tuple(
+        replace(model, gate=_gate(request, model, baselines, options))
+        for request, model in zip(requests, models, strict=True)
+    )
+    if options.update_baseline and any(model.error is None for model in models):
+        for baseline in baselines.values():
+            baseline.save()
+    first = next((model.toolchain for model in models if model.toolchain), None)
+    return Report(toolchain=first or describe(locate()), models=gated)  # an empty shard names one too
+
+
+def _gate(request: Request, model: ModelReport, baselines: dict[Path, Baseline], options: RunOptions) -> Gate:
+    limits, covered = request.limits, request.covered
+    if not limits.baseline:
+        return judge(model, limits, covered)
+    baseline = baselines[Path(limits.baseline).resolve()]
+    if options.update_baseline:
+        baseline.record(model, covered)
+        return judge(model, limits, covered, notes=[f"Recorded in {baseline.path}."])
+    return judge(model, limits, covered, *baseline.compare(model, covered, limits.waivers, options.record_command))
+
+
+def _open_baselines(requests: Sequence[Request], update: bool) -> dict[Path, Baseline]:
+    """Before any model is audited, so that a wrong path costs no time."""
+    using = [(Path(each.limits.baseline), each) for each in requests if each.limits.baseline]
+    if update and requests and not using:
+        raise UsageError("--update-baseline needs a baseline: add --baseline FILE, or `baseline:` under `gate:`.")
+    entries = Counter(
+        (path.resolve(), files.relative(each.job.path), policy) for path, each in using for policy in each.covered
+    )
+    for (_, model, policy), times in entries.items():
+        if times > 1:
+            raise UsageError(f"{model} is listed twice under {policy} with one baseline. Give each entry its own.")
+    return {path.resolve(): Baseline(path, may_be_new=update) for path in dict.fromkeys(path for path, _ in using)}

@@ -1,0 +1,40 @@
+"""Splitting a list of models across CI jobs."""
+
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from splitcheck import files
+from splitcheck.errors import UsageError
+from splitcheck.report import Shard
+from splitcheck.request import Request
+
+
+def take_shard(
+    requests: Sequence[Request], typed: str, config: Path, updating_baseline: bool
+) -> tuple[Sequence[Request], Shard]:
+    parts = re.fullmatch(r"(\d{1,6})/(\d{1,6})", typed.strip())
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/4, and not '{typed}'.")
+    index, total = int(parts[1]), int(parts[2])
+    fleet = _digest([files.relative(each.job.path, config.parent) for each in requests])
+    asked = _digest([updating_baseline, *(_asked(each, config.parent) for each in requests)])
+    taken = requests[index - 1 :: total]
+    return taken, Shard(index, total, fleet, asked, tuple(each.job.path for each in taken))
+
+
+def _digest(plain: Any) -> str:
+    return hashlib.sha256(ascii(plain).encode()).hexdigest()[:16]
+
+
+def _asked(request: Request, folder: Path) -> str:
+    """What decides the model's verdict. Paths are from the config, since each runner may have its own checkout."""
+    from_config = functools.partial(files.relative, start=folder)
+    job = request.job.model_dump() | request.job.with_paths(from_config)
+    job["imports"] = [from_config(each) if each.endswith(".py") else each for each in request.job.imports]
+    del job["path"], job["toolchain"], job["advice"]
+    return json.dumps([job, request.limits.model_dump() | request.limits.with_paths(from_config)], sort_keys=True)

@@ -1,0 +1,68 @@
+"""The inside of a worker process: import once, then run jobs until told to stop."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import threading
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from splitcheck import files
+from splitcheck.attempts import EngineId
+from splitcheck.errors import SplitcheckError
+from splitcheck.location import Location
+from splitcheck.toolchain.importing import load
+from splitcheck.toolchain.quiet import collector_paused, quiet
+
+
+def preload(toolchain: Location, verbose: bool) -> None:
+    """Import all that a job needs. The imports are exempted from garbage collection."""
+    with collector_paused(), quiet(verbose):
+        load(toolchain)
+        from splitcheck import pipeline  # noqa: F401
+
+        gc.freeze()
+
+
+def serve(connection: Connection, toolchain: Location, verbose: bool, threads: int | None) -> None:
+    """Sends (stage, building) while it works, then a ModelReport, or an error that ends the whole run."""
+
+    def progress(stage: str, building: EngineId | None = None) -> None:
+        connection.send((stage, building))
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C, and stops its workers
+    outputs: list[Path] = []
+    threading.Thread(target=_exit_with_parent, args=(outputs,), daemon=True).start()
+    if not verbose:  # native code and `print` write past the logging system
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    os.dup2(2, 1)
+    gc.disable()  # once between jobs is enough, and the last job's garbage goes with the process
+    try:
+        preload(toolchain, verbose)
+    except SplitcheckError as error:
+        connection.send(error)
+        return
+    import torch
+
+    from splitcheck import pipeline
+
+    if threads:
+        torch.set_num_threads(threads)
+    job, attempt = connection.recv()
+    while True:
+        if attempt.output:
+            outputs.append(attempt.output)
+        progress("starting")
+        connection.send(pipeline.run(job, attempt, progress))
+        job, attempt = connection.recv()
+        gc.collect()
+
+
+def _exit_with_parent(outputs: list[Path]) -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    for output in outputs:
+        files.remove_scratch(output, os.getpid())
+    os._exit(1)

@@ -1,0 +1,165 @@
+"""Importing Torch-TensorRT where TensorRT or a GPU is missing.
+
+The import needs a module named `tensorrt`. Partitioning reads only its types and enums, so with no GPU that name is
+given to TensorRT-RTX's bindings, which can also build, or else to a placeholder. What its native libraries would add to
+a standard install is claimed in their absence. All this stays for the life of the process, as Torch-TensorRT holds on
+to it.
+"""
+
+import functools
+import importlib.machinery
+import importlib.metadata
+import importlib.util
+import os
+import sys
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from splitcheck.errors import SplitcheckError, brief
+from splitcheck.location import Location
+from splitcheck.report import Toolchain
+from splitcheck.toolchain import machine
+from splitcheck.toolchain.locate import describe, installed
+from splitcheck.toolchain.quiet import collector_paused
+from splitcheck.toolchain.scoped import replaced
+
+
+def load(location: Location) -> Toolchain:
+    """Import this Torch-TensorRT, and say what is in use. A process can hold only one."""
+    if "torch_tensorrt" not in sys.modules:
+        try:
+            _import(location)
+        except Exception as error:
+            way_out = "Install the one made for your torch, or run splitcheck in an environment without it."
+            if location.fetched:
+                way_out = f"Delete {location.package.parent} to fetch it again. If that fails too, use torch 2.15."
+            raise SplitcheckError(
+                f"Torch-TensorRT {location.version} does not import ({brief(error)}). {way_out}"
+            ) from error
+    if (loaded := installed()) is None or loaded.package != location.package:
+        raise SplitcheckError(f"Another Torch-TensorRT than {location.package} is already imported in this process.")
+    return describe(loaded)
+
+
+def _import(location: Location) -> None:
+    with collector_paused(), ExitStack() as stack:
+        import torch  # noqa: F401  # it loads the CUDA libraries that TensorRT links to
+
+        if machine.missing_to_run_engines():
+            real = machine.bindings("tensorrt_rtx") or machine.bindings("tensorrt")
+            sys.modules["tensorrt"] = _alias(real, location.declared("__tensorrt_version__"))
+            # The native libraries need TensorRT's. Where their files seem absent, it runs in its Python-only mode.
+            stack.enter_context(replaced(os.path, "isfile", functools.partial(_is_file, os.path.isfile)))
+        native_libraries_missing = location.fetched or bool(machine.missing_to_run_engines())
+        if native_libraries_missing:
+            _claim_plugins(sys.modules["tensorrt"])
+            # It scans every installed distribution, which is slow, to see if it was installed as torch-tensorrt-rtx.
+            stack.enter_context(replaced(importlib.metadata, "packages_distributions", dict))
+        if sys.platform == "linux":
+            import pwd
+
+            stack.enter_context(replaced(pwd, "getpwuid", functools.partial(_user, pwd.getpwuid)))
+        _import_from(location.package, native_libraries_missing)
+
+
+def _user(look_up: Any, user_id: int) -> Any:
+    """The import names a debug folder after the user, who in a container may have no passwd entry."""
+    try:
+        return look_up(user_id)
+    except KeyError:
+        import pwd
+
+        return pwd.struct_passwd((f"uid_{user_id}", "", user_id, os.getgid(), "", "/", ""))
+
+
+def _is_file(is_file: Any, path: Any) -> bool:
+    return bool(is_file(path)) and not Path(os.fsdecode(path)).name.startswith(("libtorchtrt", "torchtrt"))
+
+
+def _import_from(package: Path, native_libraries_missing: bool) -> None:
+    spec = importlib.util.spec_from_file_location("torch_tensorrt", package / "__init__.py")
+    assert spec and spec.loader
+    sys.modules["torch_tensorrt"] = module = importlib.util.module_from_spec(spec)
+    try:
+        with _collectives_claimed() if native_libraries_missing else nullcontext():
+            spec.loader.exec_module(module)
+    except BaseException:
+        for name in [name for name in sys.modules if name.partition(".")[0] == "torch_tensorrt"]:
+            del sys.modules[name]
+        raise
+
+
+def _collectives_claimed() -> AbstractContextManager[None]:
+    """The converters for NCCL are registered if the native library says that it has NCCL, as the official one does."""
+    importlib.import_module("torch_tensorrt._TensorRTProxyModule")  # first, as in the package's own __init__
+    return replaced(importlib.import_module("torch_tensorrt._utils"), "check_native_trt_collectives", lambda *_: True)
+
+
+def _alias(real: ModuleType | None, version: str) -> ModuleType:
+    """It reports the version of standard TensorRT that the toolchain was made for, since validators compare that."""
+    alias = ModuleType("tensorrt")
+    spec = importlib.machinery.ModuleSpec("tensorrt", None)
+    vars(alias).update(__spec__=spec, __path__=[], __file__=__file__, __version__=version, splitcheck_alias=True)
+
+    def lookup(name: str) -> Any:
+        if name == "tensorrt":
+            return alias
+        if name == "tensorrt_rtx" or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(real or _Names, name)
+
+    vars(alias).update(__getattr__=lookup)
+    return alias
+
+
+def _claim_plugins(tensorrt: Any) -> None:
+    registry = tensorrt.get_plugin_registry
+    tensorrt.get_plugin_registry = lambda: _Plugins(registry())
+
+
+class _Plugins:
+    """Validators ask for two plugins that every standard install has, in native libraries that are not loaded here."""
+
+    def __init__(self, registry: Any) -> None:
+        self._registry = registry
+
+    def get_creator(self, name: str, *args: Any) -> Any:
+        found = self._registry.get_creator(name, *args)
+        if found is None and name in ("ScatterAdd", "ScatterElements"):
+            return _AbsentPlugin(name)
+        return found
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._registry, name)
+
+
+class _AbsentPlugin:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def create_plugin(self, *_: Any) -> NoReturn:
+        raise SplitcheckError(
+            f"The {self._name} plugin comes with Torch-TensorRT's native libraries, which are not loaded here. "
+            "Build on a GPU host with torch-tensorrt installed."
+        )
+
+
+def _of_class(instance: object, name: str) -> Any:
+    return getattr(type(instance), name)
+
+
+class _AnyName(type):
+    """A class on which every public name exists, as another such class. Its instances have the same names."""
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        setattr(cls, name, made := _AnyName(name, (), {"__init__": lambda *_, **__: None, "__getattr__": _of_class}))
+        return made
+
+
+class _Names(metaclass=_AnyName):
+    class Dims:
+        MAX_DIMS = 8

@@ -1,0 +1,74 @@
+"""Lowering a graph with stand-ins, each of which may write to any of its arguments.
+
+Lowering drops a call whose result is unused, and the partitioner orders nodes by what they read. So the call is kept,
+and whatever reads one of its arguments later is made to read it through the call.
+"""
+
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from splitcheck import nodes
+from splitcheck.archive.stand_ins import REGISTERED
+from splitcheck.toolchain.patches import modelopt
+from splitcheck.toolchain.scoped import original, replaced
+from splitcheck.toolchain.upstream import upstream
+
+_VIEWS_IN_THE_MODEL = (nodes.aten._reshape_copy.default, operator.getitem)  # lowering writes a view as the first
+
+
+@contextmanager
+def kept_in_place() -> Iterator[None]:
+    compiler, wrappers = (
+        upstream("dynamo._compiler"),
+        upstream("dynamo.conversion.plugins._auto_functionalized_converter"),
+    )
+    lower, is_kept = original(compiler, "post_lowering"), original(wrappers, "_is_matching_writeback")
+
+    def post_lowering(module: GraphModule, settings: Any) -> Any:
+        for call in [node for node in module.graph.nodes if _may_write(node)]:
+            _order_readers_after(call, module)
+        return lower(module, settings)
+
+    with (
+        replaced(compiler, "post_lowering", post_lowering),
+        replaced(wrappers, "_is_matching_writeback", lambda node: _may_write(node) or is_kept(node)),
+    ):
+        yield
+
+
+def _may_write(node: Node) -> bool:
+    if node.target in REGISTERED:
+        return not modelopt.is_quantizer(node.target)
+    return any(_may_write(inner) for branch in nodes.branches(node) for inner in branch.graph.nodes)
+
+
+def _order_readers_after(call: Node, module: GraphModule) -> None:
+    graph = list(module.graph.nodes)
+    earlier, later = graph[: graph.index(call)], set(graph[graph.index(call) + 1 : -1])
+    written = {base for base in map(_base, call.all_input_nodes) if not _is_parameter(base, module)}
+    for tensor in earlier:
+        readers = later.intersection(tensor.users)
+        if readers and isinstance(nodes.value(tensor), torch.Tensor) and _base(tensor) in written:
+            with module.graph.inserting_after(call):
+                relay = module.graph.call_function(nodes.after_call, (call, tensor))
+            relay.meta["val"] = nodes.value(tensor)
+            for reader in readers:
+                reader.replace_input_with(tensor, relay)
+
+
+def _base(node: Node) -> Node:
+    """The node whose memory this one shares."""
+    if node.target is nodes.after_call:
+        return _base(node.all_input_nodes[-1])
+    is_view = node.target in _VIEWS_IN_THE_MODEL or getattr(node.target, "is_view", False)
+    return _base(node.all_input_nodes[0]) if is_view else node
+
+
+def _is_parameter(node: Node, module: GraphModule) -> bool:
+    """Export refuses a model that writes to one."""
+    return node.op == "get_attr" and isinstance(nodes.attribute(module, node), torch.nn.Parameter)

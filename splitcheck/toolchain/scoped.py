@@ -1,0 +1,55 @@
+"""The ways that a patch is applied."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from splitcheck.errors import SplitcheckError
+
+_INHERITED = object()
+
+
+def moved(name: str) -> SplitcheckError:
+    return SplitcheckError(
+        f"splitcheck relies on {name}, which this torch or Torch-TensorRT does not have. "
+        "Upgrade splitcheck, or audit in an environment with Torch-TensorRT 2.15.0."
+    )
+
+
+def original(owner: Any, name: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        raise moved(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}") from None
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original(owner, name)
+    own = vars(owner).get(name, _INHERITED)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if own is _INHERITED:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, own)
+
+
+@contextmanager
+def replaced_everywhere(home: Any, name: str, value: Any) -> Iterator[None]:
+    """Replace it in its home module, and in every module of Torch-TensorRT that imported it by name."""
+
+    def swap(old: Any, new: Any) -> None:
+        for module_name, module in list(sys.modules.items()):
+            if module_name.startswith("torch_tensorrt") and getattr(module, "__dict__", {}).get(name) is old:
+                setattr(module, name, new)
+
+    current = original(home, name)
+    swap(current, value)
+    try:
+        yield
+    finally:
+        swap(value, current)  # a second search, for modules that were first imported during the block

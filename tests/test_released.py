@@ -1,0 +1,48 @@
+"""What users stored with the first release, commit 262d598, opens whole. released/ was written by that commit."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def stored(pt2, cli):
+    shutil.copytree(ROOT / "tests/released", ".", dirs_exist_ok=True)
+    for name in ("camera_encoder", "resize_small"):
+        shutil.copy(ROOT / f"examples/{name}.pt2", ".")
+    shutil.copy(pt2("cast_in_branch"), "branch.pt2")
+
+
+def holds(new, old):
+    """Whether all that is in `old` is in `new`, which may have more keys."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_the_config_and_its_baseline_still_pass(stored, cli):
+    run = cli("batch", "audits.yaml", "--format", "json")
+    assert (run.code, [each["gate"]["policies"] for each in run.json["models"]]) == (0, [["stock", "default"]] * 3)
+    assert [each["matches"] for each in run.model["gate"]["waivers"]] == [1]
+
+
+def test_an_update_keeps_the_entries_that_it_did_not_audit(stored, cli):
+    before = json.loads(Path("baseline.json").read_text())
+    assert cli("resize_small.pt2", "--policy", "off", "--baseline", "baseline.json", "--update-baseline").code in (0, 1)
+    after = json.loads(Path("baseline.json").read_text())
+    del after["models"]["resize_small.pt2"]["off"]
+    assert after == before
+
+
+@pytest.mark.parametrize("names", [["report.json"], ["shard-1.json", "shard-2.json"]], ids=["report", "shards"])
+def test_a_report_loses_no_value(names, stored, cli):
+    run = cli("merge", *names, "--format", "json", "--format", "html=report.html", "--format", "terminal=report.txt")
+    old = [model for name in names for model in json.loads(Path(name).read_text())["models"]]
+    assert (run.code, holds(run.json["models"], old)) == (0 if len(names) > 1 else 1, True)
+    assert not holds(run.json["models"], [old[0] | {"path": "another.pt2"}, *old[1:]])
