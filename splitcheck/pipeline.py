@@ -15,6 +15,7 @@ from splitcheck.archive.load import Model, open_model
 from splitcheck.archive.names import check_names
 from splitcheck.attempts import Attempt, Progress, no_progress
 from splitcheck.building import with_builds
+from splitcheck.conversion import with_conversions
 from splitcheck.diagnose.results import result_of
 from splitcheck.drift.resizes import with_drift
 from splitcheck.errors import SplitcheckError, UsageError, brief
@@ -62,6 +63,7 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         notes=(*model.notes, *doubts, *ranges.notes),
         exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
     )
+    report = with_conversions(report, model.program, partitioner, job, attempt.crashed, progress)
     if job.advice != "none":
         progress("trying remedies")
         report = replace(report, advice=advise(model, partitioner, job))

@@ -147,6 +147,35 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Complaint:
+    """About converting one node."""
+
+    node: str
+    op: str
+    message: str
+    source: Source | None = None
+
+
+@dataclass(frozen=True)
+class WayOut:
+    """A compile setting with which everything was converted again, and the partition that it gives."""
+
+    type_this: str
+    cost: str
+    engines: int
+    torch_segments: int
+
+
+@dataclass(frozen=True)
+class Conversion:
+    checked_by: str | None
+    """The bindings that the networks were defined with. None where there are none, and nothing was checked."""
+    failures: tuple[Complaint, ...] = ()
+    unchecked: tuple[Complaint, ...] = ()
+    ways_out: tuple[WayOut, ...] = ()
+
+
+@dataclass(frozen=True)
 class Result:
     """One model under one policy."""
 
@@ -166,6 +195,9 @@ class Result:
     cautions: tuple[Caution, ...] = ()
     builds: tuple[Build, ...] | None = None
     timing: Timing | None = None
+    compile_error_source: Source | None = None
+    conversion: Conversion | None = None
+    """None where there is no engine, or `compile()` raises before it converts."""
 
     @property
     def counts(self) -> Counts:

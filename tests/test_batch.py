@@ -134,7 +134,7 @@ def test_a_crash_a_kill_and_a_hang_each_cost_one_model(pt2, cli):
 def test_one_models_imports_do_not_reach_the_next(pt2, cli):
     Path("lgamma.py").write_text(
         "import torch\nfrom torch_tensorrt.dynamo.conversion import dynamo_tensorrt_converter\n"
-        "dynamo_tensorrt_converter(torch.ops.aten.lgamma.default)(print)\n"
+        "dynamo_tensorrt_converter(torch.ops.aten.lgamma.default)(lambda ctx, target, args, kwargs, name: args[0])\n"
     )
     path = str(pt2("many_cuts"))
     Path("audits.yaml").write_text(json.dumps({"models": [{"path": path, "imports": "lgamma.py"}, path]}))

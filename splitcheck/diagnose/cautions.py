@@ -30,6 +30,14 @@ _KEEP_PIXELS = (
 
 
 def cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
+    for node in partitioner.lowered.taken_as_causal:
+        yield Caution(
+            "mask-taken-as-causal",
+            "Lowering drops this attention mask and sets is_causal=True, with no proof that the mask is causal. Any "
+            'other mask, such as one for padding, then gives wrong values. attn_bias_is_causal="proven" keeps it.',
+            node.name,
+            nodes.source(node),
+        )
     yield from range_cautions(partitioner, plan)
     yield from _rounded_resizes(plan)
 

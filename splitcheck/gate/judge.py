@@ -22,7 +22,8 @@ def judge(
     must_compile = is_gated or model.settings.get("require_full_compilation")
     for result in results:
         if result.compile_error and (must_compile or result.builds is not None):
-            violations.append(Violation("compile", f"compile() raises: {result.compile_error}", result.policy))
+            message = f"compile() raises: {result.compile_error}"
+            violations.append(Violation("compile", message, result.policy, result.compile_error_source))
     for result in results if is_gated else ():
         violations += _past_the_limits(Case(model, result, limits.waivers), limits)
     only_emulated = "stock" not in covered and any(result.emulated for result in results)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from splitcheck.report import Segment
+from splitcheck.report import Segment, Source
 
 Tone = Literal["plain", "quiet", "good", "warn", "bad"]
 STRIP_KEY = "█ TensorRT engine  ░ PyTorch"
@@ -94,3 +94,11 @@ class HeatMaps:
 
 
 Block = Heading | Line | Items | Table | Flow | HeatMaps
+
+
+def titled(title: str, source: Source | None) -> str:
+    return f"{title} at {source}" if source else title
+
+
+def quoted(source: Source | None) -> list[Line]:
+    return [Line(source.text[:300], code=True)] if source and source.text else []

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Heading, HeatMaps, Item, Items, Line, Table
+from splitcheck.render.blocks import Block, Heading, HeatMaps, Item, Items, Line, Table, quoted, titled
 from splitcheck.render.engine_blocks import difference
-from splitcheck.render.partition_blocks import quoted, titled
 from splitcheck.report import CPU_UINT8_KERNEL, Comparison, ModelReport, Resize, Spread
 
 _REFERENCES = {

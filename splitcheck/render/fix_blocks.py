@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from splitcheck import human_text
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
 from splitcheck.render.engine_blocks import difference
-from splitcheck.render.partition_blocks import quoted, titled
 from splitcheck.report import Fix, Rewrite
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line
-from splitcheck.render.partition_blocks import emulation, quoted, titled
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
+from splitcheck.render.partition_blocks import emulation
 from splitcheck.report import ModelReport, Report, Violation
 
 

@@ -48,6 +48,9 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
             f"{model.path}, under {', '.join(cause.nodes)}: {next(iter(cause.messages))}",
             cause.source,
         )
+    for error, source in dict.fromkeys((each.compile_error, each.compile_error_source) for each in model.results):
+        if error:
+            yield "warning", "compile() raises", f"{model.path}: {error}", source
     for code, message, source in cautions(model):
         yield "warning", code, f"{model.path}: {message}", source
     lines = [*notes(model), *model.gate.notes]

@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from splitcheck.human_text import printable
+from splitcheck.render.blocks import titled
 from splitcheck.render.document import footer, model_blocks
 from splitcheck.render.gate_blocks import rule_of
-from splitcheck.render.partition_blocks import titled
 from splitcheck.render.terminal import render_blocks
 from splitcheck.report import ModelReport, Report
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from splitcheck import human_text
-from splitcheck.render.blocks import Block, Flow, Heading, Item, Items, Line, Strip, Table
+from splitcheck.render import conversion_blocks
+from splitcheck.render.blocks import Block, Flow, Heading, Item, Items, Line, Strip, Table, quoted, titled
 from splitcheck.render.causes import Cause, causes, cautions
-from splitcheck.report import Advice, Counts, ModelReport, Result, Source
+from splitcheck.report import Advice, Counts, ModelReport, Result
 
 
 def blocks(model: ModelReport) -> Iterator[Block]:
@@ -17,8 +18,9 @@ def blocks(model: ModelReport) -> Iterator[Block]:
         yield Line(_scope(emulated[0]), code=True)
     for result in model.results:
         yield Flow(human_text.labelled(result), result.segments)
-        if result.compile_error:
+        if result.compile_error and result.conversion is None:
             yield Line(f"Under {result.policy}, compile() raises: {result.compile_error}.", "bad")
+    yield from conversion_blocks.blocks(model)
     found, casualties = causes(model), _casualties(model)
     if found or casualties:
         yield Heading("Causes")
@@ -38,7 +40,8 @@ def notes(model: ModelReport) -> list[str]:
         "This is a CPU export, in which .cpu() steps and CUDA-only lowering cannot be seen. "
         "If you compile a GPU export, audit that one."
     )
-    return [*model.notes, cpu_export] if model.exported_on == "cpu" else list(model.notes)
+    found = [*model.notes, *conversion_blocks.unchecked(model)]
+    return [*found, cpu_export] if model.exported_on == "cpu" else found
 
 
 def emulation(result: Result) -> str:
@@ -52,14 +55,6 @@ def _emulation(result: Result) -> str:
 
 def _scope(result: Result) -> str:
     return f'with splitcheck.policy("{result.policy}"):'
-
-
-def titled(title: str, source: Source | None) -> str:
-    return f"{title} at {source}" if source else title
-
-
-def quoted(source: Source | None) -> list[Line]:
-    return [Line(source.text[:300], code=True)] if source and source.text else []
 
 
 def _row(result: Result) -> tuple[str | Strip, ...]:

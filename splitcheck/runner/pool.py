@@ -128,7 +128,10 @@ class _Worker:
         if how == "SIGKILL":
             how += ", which often means that memory ran out"
         if self._building:
-            crashed = {**self._attempt.crashed, self._building: f"the builder crashed its process ({how})"}
+            crashed = {
+                **self._attempt.crashed,
+                self._building: f"a converter or the builder crashed its process ({how})",
+            }
             return replace(self._attempt, crashed=crashed)
         return ModelReport(
             self.job.path, f"The worker crashed ({how}) while {self.stage}. Run this model alone, with --verbose."

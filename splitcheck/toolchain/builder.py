@@ -2,7 +2,8 @@
 
 import copy
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -54,20 +55,15 @@ class Builder:
         )
 
     def build(self, engine: Engine) -> Build:
-        settings = copy.copy(engine.settings)
-        with ExitStack() as stack:
-            if self._target:
-                stack.enter_context(rtx_mode())
-                settings.target_compute_capabilities = [self._target]
-            stack.enter_context(capture.registry_settings(settings))
-            if self._target and (node := _refused(engine, settings)):
-                return self._failure(
-                    f"only TensorRT-RTX refuses {nodes.op_name(node)}; standard TensorRT has a converter for it",
-                    node,
-                    True,
-                )
-            if node := _collective(engine):
-                return self._failure(f"unchecked: {nodes.op_name(node)} converts only inside a distributed job", node)
+        if node := next(filter(is_collective, engine.nodes), None):
+            return self._failure(f"unchecked: {nodes.op_name(node)} converts only inside a distributed job", node)
+        if self._target is None:
+            with capture.registry_settings(engine.settings):
+                return self._build(engine, engine.settings)
+        if node := refused_by_rtx(engine.nodes, engine.settings, self._target):
+            message = f"only TensorRT-RTX refuses {nodes.op_name(node)}; standard TensorRT has a converter for it"
+            return self._failure(message, node, rtx_only=True)
+        with _as_rtx(engine.settings, self._target) as settings:
             return self._build(engine, settings)
 
     def _build(self, engine: Engine, settings: Any) -> Build:
@@ -102,21 +98,27 @@ def network_of(engine: Engine, settings: Any) -> Any:
     return conversion.TRTInterpreter(engine.source, engine.inputs, output_dtypes=dtypes, compilation_settings=settings)
 
 
-def _refused(engine: Engine, settings: Any) -> Node | None:
+@contextmanager
+def _as_rtx(standard_settings: Any, target: tuple[int, ...]) -> Iterator[Any]:
+    settings = copy.copy(standard_settings)
+    settings.target_compute_capabilities = [target]
+    with rtx_mode(), capture.registry_settings(settings):
+        yield settings
+
+
+def refused_by_rtx(graph: list[Node], standard_settings: Any, target: tuple[int, ...] = (8, 9)) -> Node | None:
+    """The first operator that TensorRT-RTX's rules keep out of an engine."""
     checks = upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport
-    converters = converter_registry().DYNAMO_CONVERTERS
-    operators = filter(nodes.is_operator, engine.nodes)
-    return next(
-        (node for node in operators if node not in converters or checks._has_bf16_on_turing(node, settings)), None
-    )
+    with _as_rtx(standard_settings, target) as settings:
+        for node in filter(nodes.is_operator, graph):
+            if node not in converter_registry().DYNAMO_CONVERTERS or checks._has_bf16_on_turing(node, settings):
+                return node
+    return None
 
 
-def _collective(engine: Engine) -> Node | None:
+def is_collective(node: Node) -> bool:
     """With no process group, its converter would take the job to have one rank."""
-    needs_ranks = (
-        node for node in engine.nodes if any(entry.requires_native_multidevice for entry in converters_for(node.target))
-    )
-    return next(needs_ranks, None)
+    return any(entry.requires_native_multidevice for entry in converters_for(node.target))
 
 
 def _named_in(message: str, engine: Engine) -> Node | None:

@@ -1,25 +1,24 @@
 """Lowering a program with the toolchain's own `compile()`, stopped where partitioning begins."""
 
-import itertools
-import re
-import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from splitcheck import nodes
 from splitcheck.archive.names import overloads
-from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.errors import SplitcheckError
+from splitcheck.toolchain.blame import blame
 from splitcheck.toolchain.patches import complex_passes, newer_torch, no_gpu, origins, stand_in_order
-from splitcheck.toolchain.patches.capture import Captured, stopping_at, watching
+from splitcheck.toolchain.patches.capture import Captured, stopping_at, unproven_masks, watching
 from splitcheck.toolchain.scoped import moved
 from splitcheck.toolchain.settings import OPERATOR_LISTS
 from splitcheck.toolchain.upstream import upstream
 
+_EFFICIENT_ATTENTION = nodes.aten._scaled_dot_product_efficient_attention
 _KV_CACHES = "_predicted_kv_bindings"
 
 
@@ -37,6 +36,8 @@ class Lowered:
     settings: Settings
     kv_caches: tuple[str, ...]
     """Inputs whose write-back lowering has dropped, counting on an engine to update them in place."""
+    taken_as_causal: tuple[Node, ...]
+    """Attention whose mask lowering has replaced with `is_causal=True`, without proof."""
 
 
 def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
@@ -52,15 +53,17 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
             stand_in_order.kept_in_place(),
             stopping_at(compiler, "compile_module"),
             watching(compiler, "lift_mutated_buffers") as lifted,
+            unproven_masks() as masked,
         ):
             compiler.compile(copy, arg_inputs=[], **keywords)
     except Captured as call:
         module, _inputs, _keyword_inputs, compilation_settings, *_ = call.args
-        return Lowered(module, compilation_settings, _kv_caches(*lifted[0]))
+        unmasked = tuple(node for node in masked if nodes.packet(node) is _EFFICIENT_ATTENTION and node.args[3] is None)
+        return Lowered(module, compilation_settings, _kv_caches(*lifted[0]), unmasked)
     except SplitcheckError:
         raise
     except Exception as error:
-        raise _blame(error) from error
+        raise blame(error) from error
     raise SplitcheckError("Torch-TensorRT's compile() returned without partitioning. Upgrade splitcheck.")
 
 
@@ -97,20 +100,3 @@ def compile_keywords(program: ExportedProgram, settings: Mapping[str, Any]) -> d
 def gpu_index(program: ExportedProgram) -> int:
     device = nodes.cuda_device(program.graph_module)
     return device.index or 0 if device else 0
-
-
-def _blame(error: Exception) -> SplitcheckError:
-    frames = traceback.extract_tb(error.__traceback__)
-    names = [frame.name for frame in frames]
-    if isinstance(error, ValueError) and names[-1] in ("compile", "__post_init__"):
-        return UsageError(f"Torch-TensorRT refuses these settings: {error}")
-    passes = [
-        called.name for caller, called in itertools.pairwise(frames) if caller.filename.endswith("pass_manager.py")
-    ]
-    steps = [name for name in names[names.index("lower") + 1 :] if name not in ("compile", "wrapper")]
-    stage = passes[-1] if passes else next(iter(steps), "compile")
-    node = re.search(r"While executing %(\w+)", str(error))
-    return SplitcheckError(
-        f"Torch-TensorRT's lowering failed in {stage}{f', at node {node[1]}' if node else ''}: {brief(error)}. "
-        "Run with --verbose for the traceback."
-    )

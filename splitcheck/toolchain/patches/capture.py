@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
+from torch.fx import Node
+
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.scoped import original, replaced
 from splitcheck.toolchain.upstream import converter_registry, upstream
@@ -31,6 +33,21 @@ def watching(owner: Any, name: str) -> Iterator[list[Any]]:
 
     with replaced(owner, name, watched):
         yield results
+
+
+@contextmanager
+def unproven_masks() -> Iterator[list[Node]]:
+    """Yields a list that gets each reader of an attention mask that lowering could not prove causal, or not causal."""
+    causal_pass = upstream("dynamo.lowering.passes.force_causal_efficient_attention")
+    prove, readers = original(causal_pass, "_prove_causal"), list[Node]()
+
+    def watched(module: Any, mask: Node, length: Any) -> Any:
+        if (proof := prove(module, mask, length)) is None:
+            readers.extend(mask.users)
+        return proof
+
+    with replaced(causal_pass, "_prove_causal", watched):
+        yield readers
 
 
 @contextmanager

@@ -1,0 +1,43 @@
+"""Converters that fail, and what could not be converted here."""
+
+from collections.abc import Iterator
+
+from splitcheck import human_text
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
+from splitcheck.report import Complaint, Conversion, Counts, ModelReport, WayOut
+
+
+def blocks(model: ModelReport) -> Iterator[Block]:
+    policies: dict[Conversion, list[str]] = {}
+    for result in model.results:
+        if result.conversion and result.conversion.failures:
+            policies.setdefault(result.conversion, []).append(result.policy)
+    for conversion, names in policies.items():
+        yield Heading(f"Under {', '.join(names)}, compile() raises in a converter")
+        yield Items(tuple(dict.fromkeys(map(_failure, conversion.failures))), shown=12)
+        if conversion.ways_out:
+            yield Items(tuple(map(_way_out, conversion.ways_out)))
+        else:
+            yield Line("No setting that was tried gets round it. Write the step with other operators or types.")
+
+
+def unchecked(model: ModelReport) -> list[str]:
+    conversions = [result.conversion for result in model.results if result.conversion]
+    if any(each.checked_by is None for each in conversions):
+        return ["Conversion was not checked: it needs tensorrt-rtx, or a GPU with TensorRT."]
+    left = (each for conversion in conversions for each in conversion.unchecked)
+    return list(
+        dict.fromkeys(
+            f"The conversion of {titled(each.op, each.source)} is unchecked: {each.message}." for each in left
+        )
+    )
+
+
+def _failure(failure: Complaint) -> Item:
+    return Item(Line(titled(failure.op, failure.source), "bad"), (*quoted(failure.source), Line(failure.message)))
+
+
+def _way_out(way: WayOut) -> Item:
+    partition = human_text.partition(Counts(way.engines, way.torch_segments))
+    details = (Line(way.type_this, code=True), Line(f"Numerical cost: {way.cost}.", "quiet"))
+    return Item(Line(f"It converts with this setting, giving {partition}", "good"), details)

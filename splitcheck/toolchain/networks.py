@@ -1,0 +1,107 @@
+"""Running the converters on an engine: its TensorRT network is defined, and not built."""
+
+import functools
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves, tree_map
+
+from splitcheck import nodes
+from splitcheck.errors import brief
+from splitcheck.report import Complaint
+from splitcheck.toolchain import machine
+from splitcheck.toolchain.builder import is_collective, network_of, refused_by_rtx
+from splitcheck.toolchain.engine import Engine
+from splitcheck.toolchain.patches.capture import watching
+from splitcheck.toolchain.upstream import upstream
+
+_NOISE = re.compile(r"^\S+: Error Code \d+: [\w ]+ \(|\[[A-Z_]+\]-\[[^]]*\]-\[[^]]*\]:? ?|\s*In \w+ at /\S+:\d+\)?|\)$")
+"""Error codes, layer names and places in TensorRT's own source."""
+_HELD_AS = {torch.uint8: torch.int32, torch.float64: torch.float32}
+_UNKNOWN = object()
+
+
+def bindings_name() -> str | None:
+    """What defines networks here. Standard TensorRT needs a GPU even for that."""
+    name, title = ("tensorrt_rtx", "TensorRT-RTX") if machine.missing_to_run_engines() else ("tensorrt", "TensorRT")
+    found = machine.bindings(name)
+    return f"{title} {found.__version__}" if found else None
+
+
+class Network:
+    """A node that fails gets a new input in place of its result, so that the nodes after it are converted too."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.failures: list[Complaint] = []
+        self.unchecked: list[Complaint] = []
+        self._settings = engine.settings
+        self._interpreter = network_of(engine, engine.settings)
+        self._interpreter.run_node = functools.partial(self._convert, self._interpreter.run_node)
+        self._interpreter._construct_trt_network_def()
+
+    def _convert(self, run_node: Callable[[Node], Any], node: Node) -> Any:
+        if any(self._interpreter.env.get(each) is _UNKNOWN for each in node.all_input_nodes):
+            why = "it reads a value from a node that was not converted"
+        elif is_collective(node):
+            why = "it converts only inside a distributed job"
+        else:
+            with (
+                upstream("logging").TRT_LOGGER.capture_errors() as said,
+                watching(sys.modules["tensorrt"], "get_plugin_registry") as plugin_lookups,
+            ):
+                try:
+                    return _valid(run_node(node))
+                except Exception as error:
+                    message = _plain(said, error)
+            if not (why := self._excuse(node, message, bool(plugin_lookups))):
+                self.failures.append(_complaint(node, message))
+        if why and nodes.is_operator(node):
+            self.unchecked.append(_complaint(node, why))
+        return self._stand_in(node)
+
+    def _excuse(self, node: Node, message: str, wants_plugin: bool) -> str:
+        """Why a failure here says nothing about a GPU host with standard TensorRT. Empty where it does."""
+        if wants_plugin and not upstream().ENABLED_FEATURES.torch_tensorrt_runtime:
+            return "it needs a plugin that is not loaded here"
+        if not machine.missing_to_run_engines():
+            return ""
+        inside = [inner for branch in nodes.branches(node) for inner in nodes.walk(branch)]
+        if refused_by_rtx([node, *inside], self._settings):
+            return "TensorRT-RTX, which stands in for standard TensorRT here, lacks it"
+        return "its converter needs a GPU" if re.search("NVIDIA driver|CUDA GPU|with CUDA", message) else ""
+
+    def _stand_in(self, node: Node) -> Any:
+        def new_input(value: torch.Tensor) -> Any:
+            network, dtype = self._interpreter.ctx.net, upstream().dtype._from(_HELD_AS.get(value.dtype, value.dtype))
+            shape = [size if isinstance(size, int) else -1 for size in value.shape]
+            return network.add_input(
+                f"stand_in_{network.num_inputs}", dtype.to(sys.modules["tensorrt"].DataType), shape
+            )
+
+        leaves = tree_leaves(nodes.value(node))
+        if all(isinstance(each, torch.Tensor) and upstream().dtype.try_from(each.dtype) is not None for each in leaves):
+            return tree_map(new_input, nodes.value(node))
+        return _UNKNOWN
+
+
+def _valid(result: Any) -> Any:
+    """TensorRT checks a layer only when the shape of its output is asked for, and this raises if it has none."""
+    for each in tree_leaves(result):
+        if isinstance(each, sys.modules["tensorrt"].ITensor):
+            len(each.shape)
+    return result
+
+
+def _plain(said: list[str], error: Exception) -> str:
+    """TensorRT's first complaint, of which the rest and the exception are effects."""
+    first = next((each for each in said if "CUDA driver" not in each), None)
+    return (_NOISE.sub("", first).strip()[:400] if first else brief(error)).rstrip(".")
+
+
+def _complaint(node: Node, message: str) -> Complaint:
+    named = node if nodes.is_operator(node) else next(iter(node.all_input_nodes or node.users), node)
+    return Complaint(named.name, nodes.op_name(named), message, nodes.source(named))
