@@ -1,7 +1,18 @@
 """Audit where Torch-TensorRT splits an exported model. Importing this package does not import torch."""
 
-from splitcheck.api import Fixed, Report, audit, build, fix, policy
+from splitcheck.api import Fixed, Report, audit, build, fix, policy, verify
 from splitcheck.errors import SplitcheckError, UsageError
 
 __version__ = "0.1.0"
-__all__ = ["Fixed", "Report", "SplitcheckError", "UsageError", "__version__", "audit", "build", "fix", "policy"]
+__all__ = [
+    "Fixed",
+    "Report",
+    "SplitcheckError",
+    "UsageError",
+    "__version__",
+    "audit",
+    "build",
+    "fix",
+    "policy",
+    "verify",
+]

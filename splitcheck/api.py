@@ -105,6 +105,30 @@ def build(
     return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
 
 
+def verify(
+    model: "Model",
+    policies: str | Iterable[str] = (),
+    *,
+    args: tuple[Any, ...] | None = None,
+    kwargs: dict[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    gate: Mapping[str, Any] | None = None,
+    update_baseline: bool = False,
+    min_block_size: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    ranges: Mapping[str, tuple[int, int, int]] | None = None,
+    allow_pickle: bool = False,
+    inputs: str | os.PathLike[str] | None = None,
+) -> Report:
+    """As `audit`, and simulate the compiled model on the CPU. Any verdict but `agrees` fails the gate.
+
+    It runs on the tensors in the file `inputs`, or else on those that the model was exported with.
+    """
+    asked = _asked(policies, min_block_size, settings, allow_pickle) | command_options("verify")
+    asked |= {"gate": gate, "ranges": ranges, "inputs": inputs}
+    return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
+
+
 def fix(
     model: "Model",
     *,

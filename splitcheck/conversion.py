@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from splitcheck import nodes, rules
+from splitcheck import nodes
 from splitcheck.attempts import EngineId, Progress
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.jobs import Options
@@ -17,7 +17,7 @@ from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.networks import Network, bindings_name
 from splitcheck.toolchain.partition import Partitioner, Scenario
 from splitcheck.toolchain.ranges import optimum_left_out
-from splitcheck.toolchain.settings import qualified
+from splitcheck.toolchain.settings import as_keyword, excluding
 
 
 def with_conversions(
@@ -32,20 +32,13 @@ def with_conversions(
     results = []
     for policy, result in zip(options.chosen_policies, report.results, strict=True):
         if result.engines and not result.compile_error:
-            plan = partitioner.plan(Scenario(policy))
-            key = (plan.parts, policy if any(map(_is_up_to_the_policy, plan.ops(engine=True))) else None)
+            key = partitioner.engines_key(policy)
             if key not in done:
                 found = _convert(partitioner, policy, crashed, progress)
                 done[key] = replace(found, ways_out=tuple(_ways_out(found, program, partitioner, policy, options)))
             result = _with_conversion(result, done[key])
         results.append(result)
     return replace(report, results=tuple(results))
-
-
-def _is_up_to_the_policy(node: torch.fx.Node) -> bool:
-    """Whether the node's converter may differ between policies."""
-    on_bytes = any(nodes.dtype(each) == torch.uint8 for each in (node, *node.all_input_nodes))
-    return on_bytes or node.target in rules.RESIZES or bool(nodes.branches(node))
 
 
 def _with_conversion(result: Result, conversion: Conversion) -> Result:
@@ -102,8 +95,7 @@ def _ways_out(
         except SplitcheckError:
             continue
         if works:
-            typed = "{" + ", ".join(f'"{each}"' for each in value) + "}" if isinstance(value, list) else value
-            yield WayOut(f"{name}={typed}", cost, plan.counts.engines, plan.counts.torch_segments)
+            yield WayOut(as_keyword(name, value), cost, plan.counts.engines, plan.counts.torch_segments)
             return  # leaving float64 operators to PyTorch would hand float64 to the engines around them
 
 
@@ -113,5 +105,4 @@ def _candidates(found: Conversion, partitioner: Partitioner, options: Options) -
     has_doubles = any(nodes.dtype(node) == torch.float64 for node in nodes.walk(partitioner.lowered.module))
     if has_doubles and not partitioner.lowered.settings.truncate_double:
         yield "truncate_double", True, "about 7 digits remain of 16"
-    excluded = {*(options.settings.get("torch_executed_ops") or ()), *(qualified(each.op) for each in found.failures)}
-    yield "torch_executed_ops", sorted(excluded), "none"
+    yield "torch_executed_ops", excluding(options.settings, (each.op for each in found.failures)), "none"

@@ -13,7 +13,7 @@ from splitcheck.errors import UsageError, suggestion
 from splitcheck.reasons import CATALOGUE, parse_reason
 
 T = TypeVar("T")
-GATED = ("audit", "batch", "build", "time", "drift")
+GATED = ("audit", "batch", "build", "verify", "time", "drift")
 EVERY_COMMAND = (*GATED, "fix")
 
 

@@ -10,7 +10,7 @@ from splitcheck.policies import MATRIX, NAMED, Policy, parse_policies
 
 Range = tuple[int, int, int]
 """The least, the usual and the largest size of a dynamic dimension."""
-_RUNNING = ("time", "drift", "fix")
+_RUNNING = ("audit", "verify", "time", "drift", "fix")
 
 
 def _policy_names(typed: list[str]) -> list[str]:
@@ -54,6 +54,8 @@ class Options(Section):
     """Build every engine."""
     compute_capability: Annotated[_Capability | None, Flag("X.Y", ("audit", "build"))] = None
     """The GPU to build for where there is none. The default is 8.9."""
+    verify: bool = False
+    """Simulate the compiled model on the CPU, and compare it with the original."""
     time: bool = False
     """Time each partition on the GPU."""
     rounds: Annotated[int, Field(ge=6), Flag("N", ("time",))] = 30

@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from splitcheck.resize.weights import Axis, Mode
 aten = torch.ops.aten
 REGIONS = (torch.ops.higher_order.wrap_with_autocast, torch.ops.higher_order.wrap_with_set_grad_enabled)
 """What export makes of `autocast` and `no_grad` blocks."""
-WRITTEN_AS = "splitcheck_written_as"
+WRITTEN_AS, ORIGIN = "splitcheck_written_as", "splitcheck_origin"
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9}), in .*(?:\n(?!\s*File ")(.*))?', re.MULTILINE)
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 _TORCH_ITSELF = re.compile(r"(^|[/\\])torch[/\\](nn|_\w+|fx|export|utils|autograd|amp)[/\\.]|^<eval_with_key>")
@@ -60,6 +60,26 @@ def written_as(node: Node) -> str | None:
     """For a lowered node: the operator in the user's file that it comes from."""
     name: str | None = node.meta.get("custom", {}).get(WRITTEN_AS)
     return name
+
+
+def origin(node: Node) -> int | None:
+    """For a lowered node: where, in a `walk` of the user's program, the node is that it comes from."""
+    position: int | None = node.meta.get("custom", {}).get(ORIGIN)
+    return position
+
+
+def writes_in_place(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def by_name(node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Arguments for the node's operator, under their names in its schema."""
+    names = [argument.name for argument in node.target._schema.arguments]  # type: ignore[union-attr]
+    return dict(zip(names, args, strict=False)) | dict(kwargs)
+
+
+def packets(names: str) -> set[Any]:
+    return {getattr(aten, name) for name in names.split()}
 
 
 def wrapped_operators(node: Node) -> list[torch._ops.OpOverload]:
@@ -171,10 +191,9 @@ def resize_call(node: Node) -> ResizeCall | None:
     """The arguments of a bilinear or bicubic resize, in either overload. None for any other node."""
     if packet(node) not in _RESIZES:
         return None
-    names = [argument.name for argument in node.target._schema.arguments]  # type: ignore[union-attr]
-    given: dict[str, Any] = dict(zip(names, node.args, strict=False)) | node.kwargs
+    given = by_name(node, node.args, node.kwargs)
     scales = given.get("scale_factors") or (given.get("scales_h"), given.get("scales_w"))
-    sizes = (*value(given[names[0]]).shape[-2:], *value(node).shape[-2:])
+    sizes = (*value(node.args[0]).shape[-2:], *value(node).shape[-2:])
     known = [size for size in map(exported_size, sizes) if size]
     axes = None
     if len(known) == 4:

@@ -30,6 +30,7 @@ from splitcheck.toolchain.partition import Partitioner, tuned
 from splitcheck.toolchain.quiet import quiet
 from splitcheck.toolchain.ranges import Ranges
 from splitcheck.toolchain.settings import OPERATOR_LISTS
+from splitcheck.verify.verdicts import with_verifications
 
 
 def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelReport:
@@ -69,6 +70,8 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         report = replace(report, advice=advise(model, partitioner, job))
     if job.build:
         report = with_builds(report, partitioner, job, attempt.crashed, progress)
+    if job.verify:
+        report = with_verifications(report, model, partitioner, job, progress)
     if bench:
         report = with_timings(report, partitioner, job, bench, progress)
     if job.compares_resizes:

@@ -12,6 +12,9 @@ SCHEMA_VERSION = 1
 FLOAT64_WEIGHTS, FLOAT32_WEIGHTS = "tensorrt-float64-weights", "tensorrt-float32-weights"
 CPU_KERNEL, CPU_UINT8_KERNEL = "pytorch-cpu", "pytorch-cpu-uint8"
 """Keys of `Resize.against`."""
+SIMULATION = "This is a simulation on the CPU. It does not see TensorRT's kernels, fusion, TF32 or its own bugs."
+UNVERIFIED = "verify-unchecked"
+"""The rule of a violation that stands for no answer, and not for a failure."""
 
 
 @dataclass(frozen=True)
@@ -148,7 +151,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Complaint:
-    """About converting one node."""
+    """About one node."""
 
     node: str
     op: str
@@ -158,7 +161,7 @@ class Complaint:
 
 @dataclass(frozen=True)
 class WayOut:
-    """A compile setting with which everything was converted again, and the partition that it gives."""
+    """Compile settings with which everything was converted or verified again, and the partition that it gives."""
 
     type_this: str
     cost: str
@@ -173,6 +176,26 @@ class Conversion:
     failures: tuple[Complaint, ...] = ()
     unchecked: tuple[Complaint, ...] = ()
     ways_out: tuple[WayOut, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verification:
+    """Whether the compiled model computes what the original does. The first operator that does not is named."""
+
+    verdict: Literal["agrees", "differs", "unchecked"]
+    stage: Literal["lowering", "engine"] | None = None
+    op: str | None = None
+    source: Source | None = None
+    max_error: float | None = None
+    """At that operator, or for `agrees` the largest at any. None where no number can say it."""
+    message: str = ""
+    expected: tuple[str, ...] = ()
+    actual: tuple[str, ...] = ()
+    """A few values that differ, from the original and from the compiled model. As text, since JSON has no NaN."""
+    unchecked: tuple[Complaint, ...] = ()
+    ways_out: tuple[WayOut, ...] = ()
+    notes: tuple[str, ...] = ()
+    method: str = SIMULATION
 
 
 @dataclass(frozen=True)
@@ -198,6 +221,7 @@ class Result:
     compile_error_source: Source | None = None
     conversion: Conversion | None = None
     """None where there is no engine, or `compile()` raises before it converts."""
+    verification: Verification | None = None
 
     @property
     def counts(self) -> Counts:
@@ -379,4 +403,6 @@ class Report:
     def exit_code(self) -> int:
         if unaudited := [model for model in self.models if model.error is not None]:
             return 2 if all(model.wrong_usage for model in unaudited) else 3
-        return 0 if all(model.gate.passed for model in self.models) else 1
+        if all(model.gate.passed for model in self.models):
+            return 0
+        return 3 if {each.rule for model in self.models for each in model.gate.violations} == {UNVERIFIED} else 1

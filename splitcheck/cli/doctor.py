@@ -35,6 +35,7 @@ def examine() -> tuple[list[Block], bool]:
     commands = {
         "audit, batch, drift, fix": problem or "yes",
         "build": problem or (f"yes, {builder}" if builder else "no: it needs tensorrt-rtx, or a GPU with TensorRT"),
+        "verify": problem or ("yes" if builder else "the lowered graph only: engines need what `build` needs"),
         "time": problem or (f"no: {missing}" if missing else "yes"),
         "drift --onnx": problem or ("no: pip install 'splitcheck[onnx]'" if rows["onnx"] == "not installed" else "yes"),
     }

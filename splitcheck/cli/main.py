@@ -69,6 +69,13 @@ def build(models: Models, flags: "Flags") -> None:
     submit.models(models, flags, command_options("build"))
 
 
+def verify(models: Models, flags: "Flags") -> None:
+    """Check that the compiled model computes what yours does, by simulation on the CPU."""
+    from splitcheck.cli import submit
+
+    submit.models(models, flags, command_options("verify"))
+
+
 def time(models: Models, flags: "Flags") -> None:
     """Time eager against split against fused. Needs a GPU."""
     from splitcheck.cli import submit
@@ -118,7 +125,7 @@ def doctor() -> None:
     raise typer.Exit(0 if healthy else SplitcheckError.exit_code)
 
 
-_WITH_FLAGS: list[Callable[..., None]] = [audit, batch, merge, build, time, drift, fix]
+_WITH_FLAGS: list[Callable[..., None]] = [audit, batch, merge, build, verify, time, drift, fix]
 _COMMANDS: list[Callable[..., None]] = [*_WITH_FLAGS, explain, doctor]
 
 

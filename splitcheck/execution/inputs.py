@@ -2,11 +2,13 @@
 
 import io
 import pickle
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
@@ -14,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 from splitcheck import dimensions, nodes
 from splitcheck.archive.load import Model, samples_member
 from splitcheck.errors import UsageError, brief
+from splitcheck.execution.on_host import own_copy
 from splitcheck.jobs import Options
 
 
@@ -66,6 +69,18 @@ def seeded_inputs(program: ExportedProgram, options: Options, floats: tuple[floa
     return [make(nodes.value(node)) for node in nodes.user_inputs(program)]
 
 
+def at_other_sizes(program: ExportedProgram, options: Options) -> Iterator[tuple[str, list[Any]]]:
+    """Sizes in words, with seeded inputs: the neighbours, then doubled or halved, for a model that needs a multiple."""
+    near, far = {}, {}
+    for name, dimension in dimensions.dynamic_dimensions(program).items():
+        size = options.sizes.get(name, dimension.exported)
+        near[name] = next(filter(dimension.takes, (size + dimension.step, size - dimension.step)), size)
+        far[name] = next(filter(dimension.takes, (size * 2, size // 2)), near[name])
+    for sizes in filter(None, (near, far)):
+        words = ", ".join(f"{name}={size}" for name, size in sizes.items())
+        yield words, seeded_inputs(program, options.model_copy(update={"sizes": sizes}))
+
+
 def _chosen_sizes(program: ExportedProgram, options: Options) -> dict[Any, int]:
     known, chosen = dimensions.dynamic_dimensions(program), {}
     for name, size in options.sizes.items():
@@ -77,7 +92,11 @@ def _chosen_sizes(program: ExportedProgram, options: Options) -> dict[Any, int]:
 
 
 def _samples(model: Model) -> list[Any] | None:
-    if model.container is None or (member := samples_member(model.container)) is None:
+    if model.container is None:
+        leaves = tree_leaves(model.program.example_inputs)
+        is_real = model.program.example_inputs and not any(map(is_fake, leaves))
+        return [own_copy(each) for each in leaves] if is_real else None
+    if (member := samples_member(model.container)) is None:
         return None
     try:
         leaves = tree_leaves(

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from splitcheck import human_text
 from splitcheck.compare import first_cause
 from splitcheck.gate.limits import Case, Limits
-from splitcheck.report import Gate, ModelReport, Result, Violation, WaiverUse
+from splitcheck.report import UNVERIFIED, Gate, ModelReport, Result, Violation, WaiverUse
 
 
 def judge(
@@ -18,10 +19,10 @@ def judge(
     if model.error is not None:
         return Gate(False, (Violation("audit", "the model could not be audited"),))
     results, is_gated = [result for result in model.results if result.policy in covered], bool(limits.rules)
-    violations = [*_failures(model), *regressions]
+    violations = [*_failures(model), *_verdicts(model, limits), *regressions]
     must_compile = is_gated or model.settings.get("require_full_compilation")
     for result in results:
-        if result.compile_error and (must_compile or result.builds is not None):
+        if result.compile_error and (must_compile or result.builds is not None or result.verification):
             message = f"compile() raises: {result.compile_error}"
             violations.append(Violation("compile", message, result.policy, result.compile_error_source))
     for result in results if is_gated else ():
@@ -70,6 +71,13 @@ def _failures(model: ModelReport) -> Iterator[Violation]:
             yield Violation("onnx", mismatch.message, source=mismatch.source)
         for name in model.onnx.unpaired:
             yield Violation("onnx", f"{name} is unchecked: it could not be held against a resize on the other side")
+
+
+def _verdicts(model: ModelReport, limits: Limits) -> Iterator[Violation]:
+    for result in model.results:
+        if (found := result.verification) and found.verdict != "agrees":
+            rule = "verify" if found.verdict == "differs" or limits.require_verify else UNVERIFIED
+            yield Violation(rule, human_text.verdict(found), result.policy, found.source)
 
 
 def _weights_notes(model: ModelReport, limits: Limits, covered: Collection[str]) -> Iterator[str]:

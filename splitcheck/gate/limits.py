@@ -28,8 +28,8 @@ class Case:
 class Rule:
     name: str
     check: Callable[[Any, Case], Iterable[Finding]] | None = None
-    """Given the limit's value. None for the baseline and for builds, which `judge` is handed or always looks at."""
-    needs: Literal["build", "time", "drift"] | None = None
+    """Given the limit's value. None for the baseline, builds and verdicts, which `judge` sees to."""
+    needs: Literal["build", "verify", "time", "drift"] | None = None
     """The work that the limit switches on."""
 
 
@@ -131,6 +131,8 @@ class Limits(Section):
     """Fail on anything worse than this file records. --update-baseline writes it."""
     require_build: Annotated[bool, Flag(), Rule("build", needs="build")] = False
     """Build the engines, and fail if one does not build."""
+    require_verify: Annotated[bool, Flag(), Rule("verify", needs="verify")] = False
+    """Verify the model, and fail unless the verdict is `agrees`."""
     max_ms: Annotated[_Positive | None, Flag("MS", ("time",)), Rule("max-ms", _max_ms, "time")] = None
     """Fail on a longer median time. Needs a GPU."""
     min_speedup: Annotated[_Positive | None, Flag("X", ("time",)), Rule("min-speedup", _min_speedup, "time")] = None

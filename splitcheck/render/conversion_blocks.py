@@ -16,7 +16,7 @@ def blocks(model: ModelReport) -> Iterator[Block]:
         yield Heading(f"Under {', '.join(names)}, compile() raises in a converter")
         yield Items(tuple(dict.fromkeys(map(_failure, conversion.failures))), shown=12)
         if conversion.ways_out:
-            yield Items(tuple(map(_way_out, conversion.ways_out)))
+            yield Items(tuple(way_out(each, "converts") for each in conversion.ways_out))
         else:
             yield Line("No setting that was tried gets round it. Write the step with other operators or types.")
 
@@ -37,7 +37,7 @@ def _failure(failure: Complaint) -> Item:
     return Item(Line(titled(failure.op, failure.source), "bad"), (*quoted(failure.source), Line(failure.message)))
 
 
-def _way_out(way: WayOut) -> Item:
+def way_out(way: WayOut, verb: str) -> Item:
     partition = human_text.partition(Counts(way.engines, way.torch_segments))
     details = (Line(way.type_this, code=True), Line(f"Numerical cost: {way.cost}.", "quiet"))
-    return Item(Line(f"It converts with this setting, giving {partition}", "good"), details)
+    return Item(Line(f"It {verb} with this setting, giving {partition}", "good"), details)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from splitcheck.human_text import starred
-from splitcheck.render import drift_blocks, engine_blocks, fix_blocks, gate_blocks, partition_blocks
+from splitcheck.render import drift_blocks, engine_blocks, fix_blocks, gate_blocks, partition_blocks, verify_blocks
 from splitcheck.render.blocks import Block, Footer, Heading, Line, Table
 from splitcheck.report import ModelReport, Report
 
@@ -45,6 +45,7 @@ def model_blocks(model: ModelReport) -> Iterator[Block]:
     else:
         yield from partition_blocks.blocks(model)
     yield from engine_blocks.builds(model)
+    yield from verify_blocks.blocks(model)
     yield from engine_blocks.timings(model)
     yield from drift_blocks.blocks(model)
     yield from (Line(note, "quiet") for note in partition_blocks.notes(model))

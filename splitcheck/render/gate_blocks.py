@@ -2,23 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
 from splitcheck.render.partition_blocks import emulation
-from splitcheck.report import ModelReport, Report, Violation
+from splitcheck.report import UNVERIFIED, Gate, ModelReport, Report, Violation
 
 
 def blocks(model: ModelReport) -> Iterator[Block]:
     gate = model.gate
     if gate.violations:
-        yield Heading("Gate: FAILED")
-        yield Items(
-            tuple(
-                Item(Line(titled(rule_of(each), each.source), "bad"), (Line(each.message), *quoted(each.source)))
-                for each in gate.violations
-            ),
-            shown=30,
-        )
+        yield Heading(f"Gate: {status(model)}")
+        yield Items(tuple(_violations(gate)), shown=30)
     elif gate.emulated:
         yield Heading("Gate: passed ONLY ON AN EMULATED POLICY")
         yield Line(emulated_pass(model), "warn")
@@ -30,11 +25,21 @@ def blocks(model: ModelReport) -> Iterator[Block]:
     )
 
 
+def _violations(gate: Gate) -> Iterator[Item]:
+    """One that holds under several policies is shown once."""
+    policies: dict[Violation, list[str]] = {}
+    for each in gate.violations:
+        policies.setdefault(replace(each, policy=None), []).extend(filter(None, [each.policy]))
+    for each, names in policies.items():
+        title = titled(rule_of(replace(each, policy=", ".join(dict.fromkeys(names)))), each.source)
+        yield Item(Line(title, "bad"), (Line(each.message), *quoted(each.source)))
+
+
 def status(model: ModelReport) -> str:
     if model.error is not None:
         return "ERROR"
     if not model.gate.passed:
-        return "FAILED"
+        return "UNCHECKED" if {each.rule for each in model.gate.violations} == {UNVERIFIED} else "FAILED"
     return "passed, emulated" if model.gate.emulated else "passed" if model.gate.policies else "no gate"
 
 

@@ -8,7 +8,7 @@ from splitcheck.render.causes import causes, cautions
 from splitcheck.render.engine_blocks import conclusions, platform
 from splitcheck.render.gate_blocks import emulated_pass, rule_of, unused_waivers
 from splitcheck.render.partition_blocks import notes
-from splitcheck.report import ModelReport, Report, Source
+from splitcheck.report import SIMULATION, ModelReport, Report, Source
 
 SHOWN = 10
 Annotation = tuple[str, str, str, Source | None]
@@ -56,11 +56,15 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
     lines = [*notes(model), *model.gate.notes]
     for result in model.results:
         lines.append(f"{human_text.labelled(result)}: {human_text.partition(result.counts)}")
+        if result.verification:
+            lines.append(f"verify: {result.verification.verdict}")
         if result.timing:
             lines += [
                 f"{result.timing.median_ms:.3f} ms on {platform(result.timing)}",
                 *(each.text for each in conclusions(result.timing)),
             ]
+    if any(result.verification for result in model.results):
+        lines.append(SIMULATION)
     if lines:
         yield "notice", model.path, "\n".join(lines), None
 

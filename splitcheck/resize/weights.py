@@ -9,6 +9,11 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Mode = Literal["bilinear", "bicubic"]
 RADIUS = {"bilinear": 1.0, "bicubic": 2.0}
+POSITION_SLACK = 2**-21
+"""How far two right resizes may differ, as a share of the largest value, per pixel of the image's height and width.
+
+Kernels round a pixel's position in different ways, and by more the further out it lies.
+"""
 
 
 @dataclass(frozen=True)

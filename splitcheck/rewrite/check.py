@@ -6,29 +6,26 @@ given the original's result; everything else must be bit for bit the same.
 """
 
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
 
 from splitcheck import nodes
 from splitcheck.archive.load import Model
 from splitcheck.dimensions import dynamic_dimensions
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.execution.difference import difference
-from splitcheck.execution.inputs import model_inputs, seeded_inputs
-from splitcheck.execution.on_host import run_on_host
+from splitcheck.execution.inputs import at_other_sizes, model_inputs, seeded_inputs
+from splitcheck.execution.on_host import CannotRun, run_on_host
 from splitcheck.execution.swap_resize import as_on_cuda
 from splitcheck.jobs import Options
 from splitcheck.report import Difference
+from splitcheck.resize.weights import POSITION_SLACK
 from splitcheck.rewrite.choose import Choice
 from splitcheck.rewrite.editor import Site
 
 _WIDE_RANGE = (-300.0, 600.0)  # reaches the wrap from both sides, which sample inputs seldom do
-_CPU_KERNEL_SLACK = 2**-21
-"""Per pixel of the image's height and width. The CPU kernel rounds each centre, by more the further out it lies."""
 _REFERENCE = (
     "Resizes were held to PyTorch's CUDA kernel, simulated on the CPU. The rewrite has that simulation's weights by "
     "construction, so its difference shows only the order of summing. PyTorch's CPU kernel, which is independent of "
@@ -74,26 +71,16 @@ def check(model: Model, choice: Choice, options: Options) -> Checked:
 
 
 def _at_a_second_size(model: Model, choice: Choice, options: Options) -> str:
-    for sizes in _other_sizes(model.program, options):
-        if _hold_if_it_runs(model, choice, seeded_inputs(model.program, options.model_copy(update={"sizes": sizes}))):
-            return f"Also checked at {', '.join(f'{name}={size}' for name, size in sizes.items())}."
+    for sizes, inputs in at_other_sizes(model.program, options):
+        if _hold_if_it_runs(model, choice, inputs):
+            return f"Also checked at {sizes}."
     return "Other sizes are unchecked: the original does not run on seeded inputs of a second size."
-
-
-def _other_sizes(program: ExportedProgram, options: Options) -> Iterator[dict[str, int]]:
-    """A neighbouring size; then a doubled or halved one, for a model that needs a multiple of something."""
-    near, far = {}, {}
-    for name, dimension in dynamic_dimensions(program).items():
-        size = options.sizes.get(name, dimension.exported)
-        near[name] = next(filter(dimension.takes, (size + dimension.step, size - dimension.step)), size)
-        far[name] = next(filter(dimension.takes, (size * 2, size // 2)), near[name])
-    yield from (near, far)
 
 
 def _hold_if_it_runs(model: Model, choice: Choice, inputs: list[Any]) -> bool:
     try:
         original = _run_original(model, choice, inputs)
-    except (RuntimeError, IndexError):  # the model asserts something of its inputs
+    except CannotRun:  # the model asserts something of its inputs
         return False
     _hold_to(original, choice, inputs)
     return True
@@ -120,7 +107,7 @@ def _hold_to(original: _Run, choice: Choice, inputs: list[Any]) -> dict[Site, fl
     hooks = {node: functools.partial(substitute, site) for site, node in choice.inexact.items()}
     try:
         found = difference(expected, run_on_host(choice.program, inputs, hooks))
-    except (RuntimeError, IndexError) as error:
+    except CannotRun as error:
         raise SplitcheckError(f"Nothing was written: the rewritten program does not run ({brief(error)}).") from error
     if not found.identical:
         raise SplitcheckError(
@@ -146,6 +133,6 @@ def _resize_error(site: Site, original: _Resized, result: torch.Tensor) -> float
     if call and any(axis.size_in == axis.size_out and axis.step != 1 for axis in call.axes or ()):
         return error  # the CPU kernel copies such an axis, where the CUDA kernel heeds its scale
     finite = original.on_cpu.isfinite() & result.isfinite()  # the kernels' windows can differ by a pixel of no weight
-    slack = _CPU_KERNEL_SLACK * sum(original.image.shape[-2:])
+    slack = POSITION_SLACK * sum(original.image.shape[-2:])
     within(site.tolerance + slack, "PyTorch's CPU kernel", original.on_cpu[finite], result[finite])
     return error

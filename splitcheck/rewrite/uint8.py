@@ -19,26 +19,23 @@ from splitcheck.nodes import aten
 from splitcheck.rewrite.editor import Editor, Site
 from splitcheck.rules import CAST_SOURCES
 
-
-def _packets(names: str) -> set[Any]:
-    return {getattr(aten, name) for name in names.split()}
-
-
-_CASTS = _packets("to _to_copy type_as")
-_MOVES = _packets(
+_CASTS = nodes.packets("to _to_copy type_as")
+_MOVES = nodes.packets(
     "slice narrow permute transpose t movedim reshape view _unsafe_view flatten unflatten squeeze unsqueeze expand "
     "repeat flip roll cat concat stack split split_with_sizes chunk contiguous clone alias detach index_select"
 )
-_PICKS = _packets("select unbind index gather amax amin")  # only the first argument holds pixels
-_WRAPPING = _packets("add sub rsub mul neg")
-_IN_RANGE = _packets("floor_divide div remainder clamp clamp_min clamp_max minimum maximum abs pad constant_pad_nd")
-_PROMOTING = _packets("add sub rsub mul div true_divide")
-_COMPARING = _packets("eq ne lt le gt ge")
+_PICKS = nodes.packets("select unbind index gather amax amin")  # only the first argument holds pixels
+_WRAPPING = nodes.packets("add sub rsub mul neg")
+_IN_RANGE = nodes.packets(
+    "floor_divide div remainder clamp clamp_min clamp_max minimum maximum abs pad constant_pad_nd"
+)
+_PROMOTING = nodes.packets("add sub rsub mul div true_divide")
+_COMPARING = nodes.packets("eq ne lt le gt ge")
 
 
 def sites(module: GraphModule) -> Iterator[Site]:
     graph = list(nodes.walk(module))
-    mutated = any(_is_uint8(node) and _writes_in_place(node) for node in graph)
+    mutated = any(_is_uint8(node) and nodes.writes_in_place(node) for node in graph)
     runs: dict[Node, list[Node]] = {}
     for node in filter(_is_uint8, graph):
         if _can_rewrite(node):
@@ -63,10 +60,6 @@ def sites(module: GraphModule) -> Iterator[Site]:
 def _is_uint8(node: Any) -> bool:
     leaves = tree_leaves(nodes.value(node)) if isinstance(node, Node) and node.op != "output" else []
     return bool(leaves) and all(getattr(leaf, "dtype", None) == torch.uint8 for leaf in leaves)
-
-
-def _writes_in_place(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
 def _scalars(node: Node) -> list[Any]:

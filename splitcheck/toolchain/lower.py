@@ -19,7 +19,7 @@ from splitcheck.toolchain.settings import OPERATOR_LISTS
 from splitcheck.toolchain.upstream import upstream
 
 _EFFICIENT_ATTENTION = nodes.aten._scaled_dot_product_efficient_attention
-_KV_CACHES = "_predicted_kv_bindings"
+_KV_CACHES, _WRITTEN_BACK = "_predicted_kv_bindings", "_copyback_mutation_buffers"
 
 
 class Settings(Protocol):
@@ -38,6 +38,12 @@ class Lowered:
     """Inputs whose write-back lowering has dropped, counting on an engine to update them in place."""
     taken_as_causal: tuple[Node, ...]
     """Attention whose mask lowering has replaced with `is_causal=True`, without proof."""
+    buffers: Mapping[str, torch.Tensor]
+    """Those that the model changes. They are the module's last inputs."""
+    written_back: tuple[str, ...]
+    """The buffers whose new values are the module's last outputs."""
+    autocast_type: torch.dtype | None
+    """What `enable_autocast` lets lowering round to."""
 
 
 def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
@@ -59,7 +65,11 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     except Captured as call:
         module, _inputs, _keyword_inputs, compilation_settings, *_ = call.args
         unmasked = tuple(node for node in masked if nodes.packet(node) is _EFFICIENT_ATTENTION and node.args[3] is None)
-        return Lowered(module, compilation_settings, _kv_caches(*lifted[0]), unmasked)
+        unlowered, mutated = lifted[0]
+        caches, written_back = (_listed(unlowered, key) if mutated else () for key in (_KV_CACHES, _WRITTEN_BACK))
+        buffers = {name: tensor for _, name, tensor in mutated}
+        narrow = keywords.get("autocast_low_precision_type") if keywords.get("enable_autocast") else None
+        return Lowered(module, compilation_settings, caches, unmasked, buffers, written_back, narrow)
     except SplitcheckError:
         raise
     except Exception as error:
@@ -67,12 +77,10 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     raise SplitcheckError("Torch-TensorRT's compile() returned without partitioning. Upgrade splitcheck.")
 
 
-def _kv_caches(module: GraphModule, mutated_buffers: list[Any]) -> tuple[str, ...]:
-    if not mutated_buffers:
-        return ()
-    if _KV_CACHES not in module.meta:
-        raise moved(f"the metadata key {_KV_CACHES}")
-    return tuple(module.meta[_KV_CACHES])
+def _listed(module: GraphModule, key: str) -> tuple[str, ...]:
+    if key not in module.meta:
+        raise moved(f"the metadata key {key}")
+    return tuple(module.meta[key])
 
 
 def copy_program(program: ExportedProgram) -> ExportedProgram:

@@ -3,19 +3,23 @@
 import functools
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from splitcheck import nodes
 from splitcheck.errors import brief
 from splitcheck.report import Complaint
+from splitcheck.simulation.evaluate import Evaluator
+from splitcheck.simulation.layer import HELD_AS, Layer
 from splitcheck.toolchain import machine
 from splitcheck.toolchain.builder import is_collective, network_of, refused_by_rtx
 from splitcheck.toolchain.engine import Engine
+from splitcheck.toolchain.layers import Reader
 from splitcheck.toolchain.patches.capture import watching
 from splitcheck.toolchain.upstream import upstream
 
@@ -32,6 +36,14 @@ def bindings_name() -> str | None:
     return f"{title} {found.__version__}" if found else None
 
 
+@dataclass(frozen=True)
+class Converted:
+    result: Any
+    """A wire, a constant, or several of those."""
+    layers: list[Layer]
+    """Those that the node's converter added."""
+
+
 class Network:
     """A node that fails gets a new input in place of its result, so that the nodes after it are converted too."""
 
@@ -39,9 +51,33 @@ class Network:
         self.failures: list[Complaint] = []
         self.unchecked: list[Complaint] = []
         self._settings = engine.settings
+        self._results: dict[Node, tuple[Any, int]] = {}  # with the number of layers that there were by then
         self._interpreter = network_of(engine, engine.settings)
-        self._interpreter.run_node = functools.partial(self._convert, self._interpreter.run_node)
+        self._interpreter.run_node = functools.partial(self._record, self._interpreter.run_node)
         self._interpreter._construct_trt_network_def()
+        del self._interpreter.run_node  # a cycle, which would keep the weights until a collection
+
+    def converted(self) -> dict[Node, Converted]:
+        """Each node in order, with what it became. Valid while this network lives."""
+        reader, network, found, start = Reader(), self._interpreter.ctx.net, {}, 0
+        for node, (result, stop) in self._results.items():
+            layers = [reader.layer(network.get_layer(index)) for index in range(start, stop)]
+            found[node] = Converted(tree_map_only(sys.modules["tensorrt"].ITensor, reader.wire, result), layers)
+            start = stop
+        return found
+
+    def simulate(self, *inputs: Any, held_as: Mapping[str, torch.dtype] = HELD_AS) -> list[torch.Tensor]:
+        """The engine's outputs, from its layers alone."""
+        converted = self.converted()
+        wires = [each.result for node, each in converted.items() if node.op == "placeholder"]
+        known = {wire: wire.holding(value, held_as) for wire, value in zip(wires, inputs, strict=True)}
+        evaluator = Evaluator((layer for each in converted.values() for layer in each.layers), held_as)
+        return [evaluator.value(wire, known) for wire in next(reversed(converted.values())).result]
+
+    def _record(self, run_node: Callable[[Node], Any], node: Node) -> Any:
+        result = self._convert(run_node, node)
+        self._results[node] = result, self._interpreter.ctx.net.num_layers
+        return result
 
     def _convert(self, run_node: Callable[[Node], Any], node: Node) -> Any:
         if any(self._interpreter.env.get(each) is _UNKNOWN for each in node.all_input_nodes):

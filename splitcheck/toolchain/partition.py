@@ -1,7 +1,7 @@
 """Asking Torch-TensorRT's `compile_module` where each node of a lowered graph runs."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +10,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
-from splitcheck import nodes
+from splitcheck import nodes, rules
 from splitcheck.errors import SplitcheckError, UsageError, brief
 from splitcheck.policies import Policy
 from splitcheck.report import Counts
@@ -122,8 +122,19 @@ class Partitioner:
     @contextmanager
     def engines(self, scenario: Scenario) -> Iterator[list[Engine]]:
         """What each engine would be built from, in the order that they run. Convert them within the block."""
+        with self.compiled(scenario) as compiled:
+            yield _engines(compiled)
+
+    @contextmanager
+    def compiled(self, scenario: Scenario) -> Iterator[torch.nn.Module]:
+        """The compiled model, with an `Engine` for each engine. Convert them within the block."""
         with self._judging(scenario) as settings:
-            yield _engines(self._compile(settings))
+            yield self._compile(settings)
+
+    def engines_key(self, policy: Policy) -> Hashable:
+        """Equal for two policies whose engines have the same layers."""
+        plan = self.plan(Scenario(policy))
+        return plan.parts, policy if any(map(_is_up_to_the_policy, plan.ops(engine=True))) else None
 
     def _supported(self, settings: Any) -> frozenset[Node]:
         support = upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport(
@@ -199,6 +210,12 @@ class Partitioner:
     def _originals(self, copies: list[Node]) -> tuple[Node, ...]:
         positions = {node.meta[_POSITION] for node in copies if nodes.is_operator(node) and _POSITION in node.meta}
         return tuple(node for position in sorted(positions) if nodes.is_operator(node := self._nodes[position]))
+
+
+def _is_up_to_the_policy(node: Node) -> bool:
+    """Whether the node's converter may differ between policies."""
+    on_bytes = any(nodes.dtype(each) == torch.uint8 for each in (node, *node.all_input_nodes))
+    return on_bytes or node.target in rules.RESIZES or bool(nodes.branches(node))
 
 
 def _groups_of(compiled: torch.nn.Module) -> list[tuple[bool, list[Node]]]:

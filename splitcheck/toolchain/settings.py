@@ -2,7 +2,8 @@
 
 import ast
 import functools
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
@@ -113,3 +114,15 @@ def _type(annotation: ast.expr) -> Any:
 
 def _any_of(kinds: list[Any]) -> Any:
     return functools.reduce(lambda a, b: a | b, [type(None) if kind is None else kind for kind in kinds])
+
+
+def excluding(settings: Mapping[str, Any], operators: Iterable[str]) -> list[str]:
+    """The value of `torch_executed_ops` that keeps these operators in PyTorch too."""
+    return sorted({*(settings.get("torch_executed_ops") or ()), *map(qualified, operators)})
+
+
+def as_keyword(name: str, value: Any) -> str:
+    """As the user would type it in a call of `compile()`."""
+    if isinstance(value, list):
+        return f"{name}={{{', '.join(map(json.dumps, value))}}}"
+    return f"{name}={json.dumps(value) if isinstance(value, str) else value}"

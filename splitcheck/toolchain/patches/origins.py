@@ -1,4 +1,4 @@
-"""Keeping, through lowering, the name that each operator has in the user's file."""
+"""Keeping, through lowering, the name and the place that each operator has in the user's file."""
 
 import functools
 from collections.abc import Iterator
@@ -14,17 +14,15 @@ from splitcheck.toolchain.scoped import original, replaced
 @contextmanager
 def recorded(module: GraphModule) -> Iterator[None]:
     """Marks the module's nodes. Tracing hands a node's `custom` metadata on to whatever it becomes."""
-    for node in filter(nodes.is_operator, nodes.walk(module)):
-        node.meta["custom"] = {**node.meta.get("custom", {}), **_mark(node)}
+    for position, node in enumerate(nodes.walk(module)):
+        if nodes.is_operator(node):
+            mark = {nodes.WRITTEN_AS: nodes.op_name(node), nodes.ORIGIN: position}
+            node.meta["custom"] = node.meta.get("custom", {}) | mark
     with ExitStack() as stack:
         for region in map(type, nodes.REGIONS):  # these would give their own mark to all that is inside
             call = original(region, "__call__")
             stack.enter_context(replaced(region, "__call__", functools.partialmethod(_call_marking, call)))
         yield
-
-
-def _mark(node: Node) -> dict[str, str]:
-    return {nodes.WRITTEN_AS: nodes.op_name(node)}
 
 
 def _call_marking(region: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
@@ -35,4 +33,4 @@ class _Marker(Interpreter):
     """Passes on the mark alone. More of the metadata would change what `torch_executed_modules` matches."""
 
     def _set_current_node(self, node: Node) -> AbstractContextManager[None]:  # type: ignore[override]
-        return traceback.annotate(_mark(node))
+        return traceback.annotate({nodes.WRITTEN_AS: nodes.op_name(node), nodes.ORIGIN: nodes.origin(node)})

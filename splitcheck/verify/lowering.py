@@ -1,0 +1,144 @@
+"""The lowered graph against the original program.
+
+The two run side by side. Wherever a lowered value is the original's but for rounding, it is replaced with the
+original's, so rounding cannot pile up or tip a later tie. Only outputs and changed state decide: lowering may well
+hold other values in between.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from splitcheck import nodes
+from splitcheck.execution.cpu_kernels import Call
+from splitcheck.execution.difference import largest_error
+from splitcheck.execution.on_host import CannotRun, Outcome, own_copy, run_program, steps
+from splitcheck.toolchain.lower import Lowered
+from splitcheck.verify.closeness import FULL_PRECISION, TOLERANCE, Reference, like, mismatch, tolerance_of
+from splitcheck.verify.findings import Findings, Mismatch
+
+Blame = tuple[Node, Mismatch]
+"""A node of the original, and how its lowered form differs."""
+
+
+def check_lowering(program: ExportedProgram, lowered: Lowered, inputs: list[Any]) -> Findings:
+    """Raises `CannotRun` where the original does not run."""
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        return _SideBySide(program, lowered, inputs).run()
+
+
+def lowered_inputs(lowered: Lowered, inputs: list[Any]) -> list[Any]:
+    return [own_copy(each) for each in (*inputs, *lowered.buffers.values())]
+
+
+class _SideBySide:
+    def __init__(self, program: ExportedProgram, lowered: Lowered, inputs: list[Any]) -> None:
+        self._program, self._lowered, self._inputs, self._found = program, lowered, inputs, Findings()
+        self._originals = list(nodes.walk(program.graph_module))
+        self._position = {node: position for position, node in enumerate(self._originals)}
+        graph = lowered.module.graph
+        self._last_of = {nodes.origin(node): node for node in graph.nodes}
+        self._tolerance = TOLERANCE.get(lowered.autocast_type, FULL_PRECISION)  # type: ignore[arg-type]
+        self._references: dict[int | None, Reference] = {}
+        self._blame: dict[Node, Blame] = {}
+        self._given = [
+            torch.view_as_real(value) if _is_complex(value) and not _is_complex(nodes.value(node)) else value
+            for node, value in zip(graph.find_nodes(op="placeholder"), lowered_inputs(lowered, inputs), strict=True)
+        ]
+        self._steps = steps(lowered.module, self._given, self._visit_lowered)
+        self._next: Node | None = next(self._steps)
+        self._outputs: list[Any] | None = None
+
+    def run(self) -> Findings:
+        outcome = run_program(self._program, self._inputs, self._visit_original)
+        self._catch_up(len(self._originals))
+        if self._outputs is not None:
+            self._compare(outcome, self._outputs)
+        return self._found
+
+    def _visit_original(self, call: Call) -> Any:
+        position = self._position[call.node]
+        if position not in self._last_of or self._next is None:
+            return call.run()
+        reference = self._references[position] = Reference(call, self._tolerance)
+        self._catch_up(position)
+        if position in self._references:  # its turn comes later, by when the model may have written to it
+            reference.leaves = tree_map_only(Tensor, torch.clone, reference.leaves)
+        return reference.result
+
+    def _catch_up(self, position: int) -> None:
+        """Run the lowered graph as far as the original has come."""
+        while self._next and (nodes.origin(self._next) or 0) <= position:
+            done = self._next
+            try:
+                self._next = next(self._steps)
+            except StopIteration as end:
+                self._next, self._outputs = None, tree_leaves(end.value)
+            except CannotRun as error:
+                self._next = None
+                self._found.unchecked[error.node] = f"its lowered form does not run on the CPU ({error})"
+            if self._last_of[nodes.origin(done)] is done:
+                self._references.pop(nodes.origin(done), None)
+
+    def _visit_lowered(self, call: Call) -> Any:
+        node, result = call.node, call.run()
+        if inherited := next(filter(None, map(self._blame.get, node.all_input_nodes)), None):
+            self._blame[node] = inherited
+        position = nodes.origin(node)
+        reference = self._references.get(position)
+        is_handed_on = any(nodes.origin(user) != position for user in node.users)
+        if position is None or reference is None or not is_handed_on or not isinstance(result, Tensor):
+            return result
+        return self._matched(node, result, self._originals[position], reference)
+
+    def _matched(self, node: Node, result: Tensor, original: Node, reference: Reference) -> Tensor:
+        """The original's value, if the result is that."""
+        for index, leaf in enumerate(reference.leaves):
+            if not isinstance(leaf, Tensor) or (expected := like(leaf, result)).shape != result.shape:
+                continue
+            if expected.is_floating_point() != result.is_floating_point():
+                continue
+            found = reference.mismatch(index, like(result, result))
+            if found and reference.is_random:
+                self._found.unchecked[original] = "lowering draws its random numbers in another way"
+            elif found:
+                self._blame.setdefault(node, (original, found))
+                continue
+            self._blame.pop(node, None)
+            if not (error := largest_error(expected, like(result, result))):
+                return result
+            self._found.max_error = max(self._found.max_error, 0 if found else error)
+            return torch.empty_like(result).copy_(expected)
+        return result
+
+    def _compare(self, outcome: Outcome, outputs: list[Any]) -> None:
+        expected = [*outcome.outputs, *(outcome.buffers[name] for name in self._lowered.written_back)]
+        returned = tree_leaves(self._lowered.module.graph.output_node().args[0])
+        pairs = [*zip(returned, expected, outputs, strict=True)]
+        placeholders = self._lowered.module.graph.find_nodes(op="placeholder")
+        for node, before, after in zip(placeholders, outcome.inputs, self._given, strict=False):
+            pairs.append((next(filter(nodes.writes_in_place, node.users), node), before, after))
+        for node, wanted, value in pairs:
+            if not isinstance(wanted, Tensor | int | float):
+                continue
+            actual = like(value, torch.as_tensor(value))
+            tolerance = max(self._tolerance, tolerance_of([wanted]))
+            if found := mismatch(like(wanted, actual), actual, tolerance):
+                culprit, how = self._blame.get(node, (self._source_of(node), found))
+                self._found.differing.setdefault(culprit, how)
+        self._found.differing = dict(sorted(self._found.differing.items(), key=lambda each: self._position[each[0]]))
+
+    def _source_of(self, node: Any) -> Node:
+        """Where no one operator is to blame, as for a constant that lowering folded: the last on the way."""
+        position = nodes.origin(node) if isinstance(node, Node) else None
+        if position is None:
+            return next(filter(nodes.is_operator, reversed(self._originals)), self._originals[0])
+        return self._originals[position]
+
+
+def _is_complex(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_complex()
