@@ -1,6 +1,6 @@
 """Every command on public architectures, as a Markdown table: python -m benchmarks.real_models [NAME ...]
 
-It exits 1 on a crash, a disagreement with Torch-TensorRT's own compile(), or an `unknown` reason.
+It exits 1 on a crash, a disagreement with compile(), an `unknown` reason, or a verdict but `agrees`.
 """
 
 import json
@@ -26,6 +26,7 @@ HEADER = (
     "compile()",
     "CUDA file",
     "builds",
+    "verify",
     "drift",
     "after fix",
 )
@@ -53,7 +54,7 @@ def row(name: str, folder: Path) -> list[str]:
     torch.manual_seed(0)
     torch.export.save(zoo.MODELS[name](), cpu := folder / "cpu.pt2")
     cuda, policies = labelled_cuda(cpu, folder / "cuda.pt2"), ("--policy", ",".join(POLICIES))
-    audit, built = run("drift", cpu, *policies), run("build", cuda, *policies)
+    audit, built = run("drift", cpu, *policies), run("build", cuda, "--require-verify", *policies)
     stock = audit["results"][0]
     codes = [
         {reason["code"] for fallback in each["fallbacks"] for reason in fallback["reasons"]}
@@ -71,6 +72,7 @@ def row(name: str, folder: Path) -> list[str]:
         "same" if partitions(audit) == [compiled_partition(cpu, policy) for policy in POLICIES] else "DIFFERS",
         "same" if partitions(audit) == partitions(built) else "DIFFERS",
         f"{sum(build['ok'] for build in builds)} of {len(builds)}",
+        ", ".join({each["verification"]["verdict"] for each in built["results"]}),
         f"{max(flips):.2%}" if flips else "",
         counts(run("fix", cuda, "--output", folder / "fixed.pt2")["fix"]["after"]) if stock["torch_segments"] else "",
     ]
@@ -83,5 +85,5 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             cells = row(model_name, Path(scratch))
         print(f"| {' | '.join(cells)} |", flush=True)
-        faults |= "DIFFERS" in cells or "UNKNOWN" in cells
+        faults |= "DIFFERS" in cells or "UNKNOWN" in cells or "agrees" not in cells
     sys.exit(faults)

@@ -30,7 +30,7 @@ from splitcheck.toolchain.partition import Partitioner, tuned
 from splitcheck.toolchain.quiet import quiet
 from splitcheck.toolchain.ranges import Ranges
 from splitcheck.toolchain.settings import OPERATOR_LISTS
-from splitcheck.verify.verdicts import with_verifications
+from splitcheck.verification.verdicts import with_verifications
 
 
 def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelReport:

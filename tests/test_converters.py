@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from splitcheck.resize.weights import Axis, cuda_resize
-from tests.support.layers import run_engine
+from tests.support.layers import layers_of, network, run_engine
 from tests.support.models import cast_in_branch, export, pixels
 
 HARD = [0, 0.9, 255, 255.9, 256.7, -1.5, -0.5, -256, 1000.25, 3e9, -3e9]
@@ -62,15 +62,14 @@ def test_resize_weights_are_the_kernels_under_a_policy_and_not_under_stock(mode)
 
 
 def test_the_resize_masks_before_it_multiplies():
-    """NumPy reports infinity times zero, even where the product is masked afterwards."""
-
     def body(x):
         return F.interpolate(x, (5, 6), mode="bilinear", antialias=True)
 
     x = torch.ones(1, 1, 12, 14)
     x[..., 5, 6] = torch.inf
-    with np.errstate(invalid="raise"):
-        np.testing.assert_allclose(run_engine(export(body, x), "default", x)[0], body(x), atol=1e-6)
+    np.testing.assert_allclose(run_engine(export(body, x), "default", x)[0], body(x), atol=1e-6)
+    kinds = [each.kind for each in layers_of(network(export(body, x), "default"))]
+    assert kinds.index("SELECT") < kinds.index("ELEMENTWISE")
 
 
 def test_a_copy_into_float64_stays_in_the_engine_too():

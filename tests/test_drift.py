@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from splitcheck.toolchain.patches import resize_converter
 from tests.support.archives import labelled_cuda
 from tests.support.models import export, pixels
 
@@ -97,3 +98,10 @@ def test_a_resize_whose_size_depends_on_the_data_is_skipped_with_a_note(cli):
     torch.export.save(export(body, torch.rand(1, 1, 4, 4), torch.tensor(6)), "model.pt2")
     model = cli("drift", "model.pt2", *JSON).model
     assert (model["resizes"], "depends on the data" in model["notes"][0]) == ([], True)
+
+
+def test_the_tensorrt_rows_come_from_the_emitted_layers(pt2, cli, monkeypatch):
+    taps = resize_converter.cuda_taps
+    monkeypatch.setattr(resize_converter, "cuda_taps", lambda axis, mode: taps(axis, "bicubic"))
+    row = cli("drift", pt2("scaled"), *JSON).model["resizes"][0]["against"]["tensorrt-float32-weights"]
+    assert (row["by_construction"], row["max"] > 1) == (False, True)

@@ -17,7 +17,7 @@ from splitcheck.resize import weights
 from splitcheck.rewrite import resize, uint8
 from splitcheck.rewrite.editor import Editor
 from tests.support import archives
-from tests.support.layers import run_engine
+from tests.support.layers import layers_of, network, run_engine
 from tests.support.models import export, pixels
 
 FIX = ("--output", "fixed.pt2", "--min-block-size", 1, "--format", "json")
@@ -48,10 +48,11 @@ def rewritten(program, kind):
         "cast_in_branch",
     ],
 )
-def test_a_cuda_export_becomes_one_engine_that_builds(name, pt2, cli):
+def test_a_cuda_export_becomes_one_engine_that_builds_and_agrees(name, pt2, cli):
     run = cli("fix", archives.labelled_cuda(pt2(name), Path("cuda.pt2"), index=1), *FIX)
     assert (run.code, run.model["fix"]["after"]) == (0, {"engines": 1, "torch_segments": 0})
-    (result,) = cli("build", "fixed.pt2", "--policy", "stock", *FIX[2:]).model["results"]
+    (result,) = cli("build", "fixed.pt2", "--policy", "stock", "--require-verify", *FIX[2:]).model["results"]
+    assert result["verification"]["verdict"] == "agrees"
     assert (result["torch_segments"], [each["ok"] for each in result["builds"]]) == (0, [True])
     assert not any(b'"cpu"' in data for name, data in archives.members("fixed.pt2").items() if name.endswith(".json"))
 
@@ -260,11 +261,10 @@ def test_the_wrap_is_exact_in_stock_tensorrts_layers():
 
 
 def test_the_resize_has_no_matrix_product_in_stock_tensorrts_layers():
-    """The evaluator knows no such layer."""
-
     def body(x):
         return F.interpolate(x, (7, 9), mode="bicubic", antialias=True)
 
     program = rewritten(export(body, x := pixels(1, 2, 90, 40).float()), resize)
     np.testing.assert_allclose(run_engine(program, "stock", x)[0], body(x), atol=1e-3)
+    assert "MATRIX_MULTIPLY" not in {layer.kind for layer in layers_of(network(program))}
     assert splitcheck.audit(program, "stock").models[0].results[0].counts == Counts(1, 0)

@@ -9,10 +9,12 @@ from torch.fx import Node
 
 from splitcheck import nodes
 from splitcheck.execution.swap_resize import Method
+from splitcheck.policies import NAMED, STOCK, Policy
 from splitcheck.report import CPU_KERNEL, CPU_UINT8_KERNEL, FLOAT32_WEIGHTS, FLOAT64_WEIGHTS, Comparison
 from splitcheck.resize import libraries, spread
 from splitcheck.resize.libraries import Convention
 from splitcheck.resize.weights import Array, Axis, cuda_resize
+from splitcheck.toolchain.resize_layers import emitted_resize
 
 _OPERATORS = {
     ("bilinear", False): nodes.aten.upsample_bilinear2d.default,
@@ -34,11 +36,9 @@ class Trial:
         self._pictures = spread.levels(pictures) if on_bytes else pictures
         self._reference = on_cuda(self._pictures) if call.antialias else self._on_cpu(self._pictures)
 
-        self._add(FLOAT64_WEIGHTS, self.convention.apply)
-        if call.antialias:
-            self._add(FLOAT32_WEIGHTS, on_cuda, by_construction=True)
-        else:
-            self._add(FLOAT32_WEIGHTS, replace(self.convention, precision=np.float32).apply)
+        self._add(FLOAT64_WEIGHTS, self._emitted(STOCK) or self.convention.apply)
+        stated = on_cuda if call.antialias else replace(self.convention, precision=np.float32).apply
+        self._add(FLOAT32_WEIGHTS, self._emitted(NAMED["all"]) or stated, has_kernels_weights=call.antialias)
         for name, ways in libraries.libraries(axes, call.mode).items():
             self._add_library(name, ways)
         if call.antialias:
@@ -56,8 +56,22 @@ class Trial:
         resized = _OPERATORS[self.call.mode, self.call.antialias](batch, size, self.axes[0].align_corners, *scales)
         return np.asarray(resized.reshape(*image.shape[:-2], *size))
 
-    def _add(self, name: str, method: Method, by_construction: bool = False) -> None:
+    def _emitted(self, policy: Policy) -> Method | None:
+        """The policy's layers, summed as the reference sums: only a GPU shows TensorRT's own order."""
+        if (exactly := emitted_resize(self.call, self.axes, policy)) is None:
+            return None
+
+        def method(image: Array) -> Array:
+            if not self.call.antialias:
+                return exactly(image).astype(image.dtype)
+            rounded, exact = (cuda_resize(each, self.axes, self.call.mode) for each in (image, image.astype(float)))
+            return np.asarray(rounded + (exactly(image) - exact).round(9), image.dtype)
+
+        return method
+
+    def _add(self, name: str, method: Method, has_kernels_weights: bool = False) -> None:
         figures = spread.compare(self._reference, method(self._pictures), self.convention)
+        by_construction = has_kernels_weights and figures.max == 0
         self.methods[name], self.against[name] = method, replace(figures, by_construction=by_construction)
 
     def _add_library(self, name: str, ways: list[Convention]) -> None:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from splitcheck.simulation.layer import Layer, Rules, sizes
+from splitcheck.simulation.layer import Layer, NotSimulated, Rules, sizes
 
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "FLOOR": torch.floor,

@@ -69,5 +69,6 @@ def _bytes_of(weights: Any) -> torch.Tensor:
     if type(type(weights)).__name__ == "pybind11_type":
         held = _Weights.from_address(ctypes.c_void_p.from_address(id(weights) + object.__basicsize__).value or 0)
         if (held.type, held.count) == (int(weights.dtype), weights.size):
-            return torch.frombuffer((ctypes.c_uint8 * weights.nbytes).from_address(held.values), dtype=torch.uint8)
+            size = (weights.size + 1) // 2 if weights.dtype.name in ("INT4", "FP4") else weights.nbytes
+            return torch.frombuffer((ctypes.c_uint8 * size).from_address(held.values), dtype=torch.uint8)
     raise NotSimulated(f"{weights.dtype.name} weights, which these bindings do not show")

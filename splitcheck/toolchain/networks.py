@@ -57,6 +57,7 @@ class Network:
         self._interpreter._construct_trt_network_def()
         del self._interpreter.run_node  # a cycle, which would keep the weights until a collection
 
+    @functools.cached_property
     def converted(self) -> dict[Node, Converted]:
         """Each node in order, with what it became. Valid while this network lives."""
         reader, network, found, start = Reader(), self._interpreter.ctx.net, {}, 0
@@ -68,7 +69,7 @@ class Network:
 
     def simulate(self, *inputs: Any, held_as: Mapping[str, torch.dtype] = HELD_AS) -> list[torch.Tensor]:
         """The engine's outputs, from its layers alone."""
-        converted = self.converted()
+        converted = self.converted
         wires = [each.result for node, each in converted.items() if node.op == "placeholder"]
         known = {wire: wire.holding(value, held_as) for wire, value in zip(wires, inputs, strict=True)}
         evaluator = Evaluator((layer for each in converted.values() for layer in each.layers), held_as)

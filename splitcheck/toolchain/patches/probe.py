@@ -14,7 +14,9 @@ def one_node(target: Any, shape: tuple[int, ...], dtype: torch.dtype, /, *args: 
     source.meta["val"] = torch.empty(shape, dtype=dtype, device="meta")
     node = graph.call_function(target, (source, *args), kwargs)
     node.meta["val"] = target(source.meta["val"], *args, **kwargs)
-    graph.output(graph.call_function(torch.ops.aten.clone.default, (node,)))
+    reader = graph.call_function(torch.ops.aten.clone.default, (node,))
+    reader.meta["val"] = node.meta["val"]
+    graph.output((reader,))
     return node
 
 

@@ -5,6 +5,7 @@ original's, so rounding cannot pile up or tip a later tie. Only outputs and chan
 hold other values in between.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,8 +19,8 @@ from splitcheck.execution.cpu_kernels import Call
 from splitcheck.execution.difference import largest_error
 from splitcheck.execution.on_host import CannotRun, Outcome, own_copy, run_program, steps
 from splitcheck.toolchain.lower import Lowered
-from splitcheck.verify.closeness import FULL_PRECISION, TOLERANCE, Reference, like, mismatch, tolerance_of
-from splitcheck.verify.findings import Findings, Mismatch
+from splitcheck.verification.closeness import FULL_PRECISION, TOLERANCE, Reference, like, mismatch, tolerance_of
+from splitcheck.verification.findings import Findings, Mismatch
 
 Blame = tuple[Node, Mismatch]
 """A node of the original, and how its lowered form differs."""
@@ -118,19 +119,21 @@ class _SideBySide:
     def _compare(self, outcome: Outcome, outputs: list[Any]) -> None:
         expected = [*outcome.outputs, *(outcome.buffers[name] for name in self._lowered.written_back)]
         returned = tree_leaves(self._lowered.module.graph.output_node().args[0])
-        pairs = [*zip(returned, expected, outputs, strict=True)]
-        placeholders = self._lowered.module.graph.find_nodes(op="placeholder")
-        for node, before, after in zip(placeholders, outcome.inputs, self._given, strict=False):
-            pairs.append((next(filter(nodes.writes_in_place, node.users), node), before, after))
-        for node, wanted, value in pairs:
-            if not isinstance(wanted, Tensor | int | float):
-                continue
-            actual = like(value, torch.as_tensor(value))
-            tolerance = max(self._tolerance, tolerance_of([wanted]))
-            if found := mismatch(like(wanted, actual), actual, tolerance):
-                culprit, how = self._blame.get(node, (self._source_of(node), found))
-                self._found.differing.setdefault(culprit, how)
-        self._found.differing = dict(sorted(self._found.differing.items(), key=lambda each: self._position[each[0]]))
+        differing: dict[Node, Mismatch] = {}
+        for node, wanted, value in zip(returned, expected, outputs, strict=True):
+            if found := self._mismatch(wanted, value):
+                differing.setdefault(*self._blame.get(node, (self._source_of(node), found)))
+        for node, wanted, value in zip(nodes.user_inputs(self._program), outcome.inputs, self._given, strict=False):
+            if found := self._mismatch(wanted, value):
+                message = f"the write to the input {node.name} is lost or wrong, and {found.message}"
+                differing.setdefault(_writer(node), replace(found, message=message))
+        self._found.differing = {node: differing[node] for node in self._originals if node in differing}
+
+    def _mismatch(self, wanted: Any, value: Any) -> Mismatch | None:
+        if not isinstance(wanted, Tensor | int | float):
+            return None
+        actual = like(value, torch.as_tensor(value))
+        return mismatch(like(wanted, actual), actual, max(self._tolerance, tolerance_of([wanted])))
 
     def _source_of(self, node: Any) -> Node:
         """Where no one operator is to blame, as for a constant that lowering folded: the last on the way."""
@@ -138,6 +141,14 @@ class _SideBySide:
         if position is None:
             return next(filter(nodes.is_operator, reversed(self._originals)), self._originals[0])
         return self._originals[position]
+
+
+def _writer(written: Node) -> Node:
+    """The first operator that writes to an input, or to what is made of it, such as a view."""
+    reached = [written]
+    for node in reached:
+        reached += [user for user in node.users if user.args and user.args[0] is node]
+    return next(filter(nodes.writes_in_place, reached), next(iter(written.users), written))
 
 
 def _is_complex(value: Any) -> bool:

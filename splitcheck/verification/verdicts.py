@@ -21,9 +21,9 @@ from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.networks import bindings_name
 from splitcheck.toolchain.partition import Partitioner, Scenario
 from splitcheck.toolchain.settings import as_keyword, excluding
-from splitcheck.verify.engines import check_engines
-from splitcheck.verify.findings import Findings
-from splitcheck.verify.lowering import check_lowering
+from splitcheck.verification.engines import check_engines
+from splitcheck.verification.findings import Findings
+from splitcheck.verification.lowering import check_lowering
 
 Stage = Literal["lowering", "engine"]
 _ROUNDS = 4

@@ -14,7 +14,7 @@ from splitcheck import nodes
 from splitcheck.execution.cpu_kernels import Call, is_seeded
 from splitcheck.execution.difference import largest_error
 from splitcheck.resize.weights import POSITION_SLACK
-from splitcheck.verify.findings import Mismatch
+from splitcheck.verification.findings import Mismatch
 
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
 FULL_PRECISION = 5e-5

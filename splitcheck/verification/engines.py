@@ -24,9 +24,9 @@ from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.networks import Network
 from splitcheck.toolchain.partition import Partitioner, Scenario
 from splitcheck.toolchain.ranges import optimum_left_out
-from splitcheck.verify.closeness import Reference, like, mismatch, tolerance_of
-from splitcheck.verify.findings import Findings, Mismatch
-from splitcheck.verify.lowering import lowered_inputs
+from splitcheck.verification.closeness import Reference, like, mismatch, tolerance_of
+from splitcheck.verification.findings import Findings, Mismatch
+from splitcheck.verification.lowering import lowered_inputs
 
 
 def check_engines(partitioner: Partitioner, policy: Policy, inputs: list[Any]) -> Findings:
@@ -51,7 +51,7 @@ class _EngineCheck:
     def __init__(self, engine: Engine, found: Findings) -> None:
         self._engine, self._found = engine, found
         self._network = Network(engine)
-        self._converted = self._network.converted()
+        self._converted = self._network.converted
         self._unconverted = {each.node: each.message for each in (*self._network.unchecked, *self._network.failures)}
         self._evaluator = Evaluator(layer for each in self._converted.values() for layer in each.layers)
         self._known: dict[Wire, Tensor] = {}

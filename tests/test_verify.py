@@ -1,0 +1,196 @@
+"""Whether the compiled model computes what the original does."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.export import Dim
+
+import splitcheck
+from splitcheck.render.formats import SUFFIXES, renderer
+from splitcheck.toolchain import machine
+from splitcheck.toolchain.upstream import converters_for, converters_replaced, upstream
+from tests.support.archives import labelled_cuda
+from tests.support.models import export, module
+
+pytest.importorskip("tensorrt_rtx")
+aten, t = torch.ops.aten, torch.tensor
+TABLE, GROUPS = torch.arange(12.0).view(3, 4), t([0, 0, 1, 2])
+
+
+def verified(program, policy="stock", **how):
+    return splitcheck.verify(program, policy, min_block_size=1, **how).models[0].results[0].verification
+
+
+def looked_up(columns):
+    return export(lambda x, i, j: x[i, j] * 2, TABLE, t([1, 2]), t(columns))
+
+
+def masked():
+    def body(heads, mask):
+        return aten._scaled_dot_product_efficient_attention(heads, heads, heads, mask, False)[0] * 2
+
+    return export(body, torch.rand(1, 2, 8, 16).half(), torch.zeros(1, 2, 8, 8).half())
+
+
+def converter_of(operator, convert):
+    entry = dataclasses.replace(converters_for(operator)[0], converter_implementation=convert)
+    return converters_replaced(operator, [entry])
+
+
+WRONG = {
+    "aten.index.Tensor": (lambda: looked_up([-1, -2]), "engine", ("7", "10"), ("3", "6")),
+    "aten.where.self": (
+        lambda: export(lambda i: torch.where(i > 3, i, i * 0), t([1, 2**33 + 5])),
+        "engine",
+        ("8589934597",),
+        ("5",),
+    ),
+    "aten.scatter_reduce.two": (
+        lambda: export(lambda x, i: x.scatter_reduce(0, i, x, "mean").sin(), t([3.0, 7.5, 2, 1]), GROUPS),
+        "lowering",
+        ("4.5", "4.75", "1.5"),
+        ("4", "4", "1"),
+    ),
+}
+
+
+@pytest.mark.parametrize("op", WRONG)
+def test_the_first_wrong_operator_is_named_with_values_from_both_sides(op):
+    program, stage, expected, actual = WRONG[op]
+    found = verified(program())
+    assert (found.verdict, found.stage, found.op, found.expected, found.actual) == (
+        "differs",
+        stage,
+        op,
+        expected,
+        actual,
+    )
+    assert found.source.line and found.max_error > 0.5
+    ways = [way.type_this for way in found.ways_out]
+    assert ways == ([f'torch_executed_ops={{"torch.ops.{op}"}}'] if stage == "engine" else [])
+
+
+def test_a_mask_that_lowering_drops_and_the_setting_that_keeps_it():
+    found = verified(masked())
+    assert (found.verdict, found.stage, found.ways_out[0].type_this) == (
+        "differs",
+        "lowering",
+        'attn_bias_is_causal="proven"',
+    )
+    assert verified(masked(), settings=eval(f"dict({found.ways_out[0].type_this})")).verdict == "agrees"
+
+
+@pytest.mark.parametrize(
+    "name", ["thumbnailer", "bicubic", "half", "attention_bfloat16", "filled", "rotary", "cache", "keywords", "nonzero"]
+)
+def test_cuda_exports_agree_under_every_policy(name, pt2, tmp_path):
+    report = splitcheck.verify(labelled_cuda(pt2(name), tmp_path / "cuda.pt2"), min_block_size=1)
+    failing = "compile() raises, so there is no compiled model" if name == "keywords" else ""
+    assert {
+        (each.verification.verdict == "agrees", each.verification.message) for each in report.models[0].results
+    } == {(not failing, failing)}
+
+
+class Hard(nn.Module):
+    """Rounding that piles up, sums that cancel, ties, random numbers, autocast, and writes to a buffer."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(64, 64).half()
+        self.register_buffer("total", torch.zeros(4, 64))
+
+    def forward(self, x):
+        y = x.half()
+        for _ in range(12):
+            y = (self.layer(y) * 4).sin() * 3
+        with torch.autocast("cpu", torch.bfloat16):
+            z = (x @ x.T).exp()
+        self.total += y + torch.rand_like(x)
+        levels = (y * 2).round()
+        return levels.argmax(1), levels.topk(9)[1], y % 0.3, (y - y.mean()).sum(), z, self.total * 1
+
+
+def test_no_false_alarm():
+    torch.manual_seed(0)
+    found = verified(module(Hard(), torch.rand(4, 64) / 4))
+    assert (found.verdict, found.message) == ("agrees", "")
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-3), (torch.float16, 0.05)])
+def test_a_converter_that_is_slightly_wrong_is_caught(dtype, error):
+    def convert(ctx, target, args, kwargs, name):
+        return upstream("dynamo.conversion.impl").elementwise.mul(ctx, target, None, name, args[0], -1 - error)
+
+    with converter_of(aten.neg.default, convert):
+        found = verified(export(lambda x: (-x.exp()).tanh(), torch.rand(9, dtype=dtype)))
+    assert (found.verdict, found.op) == ("differs", "aten.neg.default")
+
+
+def test_a_size_that_a_converter_bakes_in_shows_at_the_second_size():
+    def convert(ctx, target, args, kwargs, name):
+        return upstream("dynamo.conversion.impl").elementwise.mul(ctx, target, None, name, args[0], -torch.ones(4))
+
+    program = export(lambda x: -x, torch.rand(4), dynamic=({0: Dim("rows", max=8)},))
+    assert verified(program).notes == ("Also tried at inputs_0:0=5.",)
+    with converter_of(aten.neg.default, convert):
+        found = verified(program)
+    assert (found.verdict, found.message.startswith("at inputs_0:0=5, the engine would stop")) == ("differs", True)
+
+
+def test_a_wrong_value_that_only_a_buffer_gets():
+    class Means(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("means", torch.ones(4))
+
+        def forward(self, x, at):
+            self.means.copy_(self.means.scatter_reduce(0, at, x, "mean"))
+            return x + 1
+
+    assert verified(module(Means(), torch.rand(4), GROUPS)).op == "aten.scatter_reduce.two"
+
+
+def test_a_write_to_an_input_that_lowering_drops():
+    found = verified(export(lambda x, seen: (seen[1:].add_(1), x * 2)[1], torch.rand(3), torch.zeros(3)))
+    assert (found.op, "the write to the input inputs_1 is lost" in found.message) == ("aten.add_.Tensor", True)
+
+
+def test_what_cannot_be_simulated_never_agrees(monkeypatch):
+    plugin = verified(export(lambda x, at: x.index_put((at,), x, accumulate=True) + 1, torch.rand(4), GROUPS))
+    assert (plugin.verdict, [each.op for each in plugin.unchecked]) == ("unchecked", ["aten.index_put.default"])
+    scaled = verified(export(lambda x: F.interpolate(x, scale_factor=1.5), torch.rand(1, 1, 5, 5)))
+    assert (scaled.verdict, "no whole size" in scaled.message) == ("unchecked", True)
+    monkeypatch.setattr(machine, "bindings", lambda name: None)
+    assert verified(looked_up([0, 1])).verdict == "unchecked"
+
+
+def test_exit_codes_inputs_and_yaml(cli):
+    torch.export.save(looked_up([3, 2]), "model.pt2")
+    for name, columns in {"negative": [-1, 0], "outside": [9, 9]}.items():
+        torch.save((TABLE, t([1, 2]), t(columns)), f"{name}.pt")
+    verify = ("verify", "model.pt2", "--policy", "stock", "--min-block-size", 1)
+    assert [cli(*verify, *more).code for more in ([], ["--inputs", "negative.pt"], ["--inputs", "outside.pt"])] == [
+        0,
+        1,
+        3,
+    ]
+    assert cli(*verify[1:], "--require-verify", "--inputs", "outside.pt").code == 1
+    Path("audits.yaml").write_text("models: [{path: model.pt2, inputs: negative.pt, gate: {require_verify: true}}]")
+    run = cli("batch", "audits.yaml", "--min-block-size", 1, "--format", "json=report.json")
+    assert (run.code, cli("merge", "report.json").code) == (1, 1)
+    assert (
+        json.loads(Path("report.json").read_text())["models"][0]["results"][0]["verification"]["verdict"] == "differs"
+    )
+
+
+def test_every_format_says_that_it_is_a_simulation():
+    for columns, verdict in (([3, 2], "agrees"), ([-1, 0], "differs")):
+        report = splitcheck.verify(looked_up(columns), "stock", min_block_size=1)
+        for name in SUFFIXES:
+            text = " ".join(renderer(name)(report).split())
+            assert "This is a simulation on the CPU" in text and verdict in text
