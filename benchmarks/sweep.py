@@ -86,13 +86,15 @@ def apart(info: Any, types: tuple[torch.dtype, ...], examine: Callable[..., Case
 
 def sweep(types: tuple[torch.dtype, ...], examine: Callable[..., Case]) -> Counter[str]:
     torch.set_num_threads(1)
+    results = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # some converters print
     list(cases_of(op_db[0], types[:1], examine))  # so that each child starts with everything imported
     chosen = [info for info in op_db if not sys.argv[1:] or info.full_name in sys.argv[1:]]
     totals: Counter[str] = Counter()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for cases in pool.map(lambda info: apart(info, types, examine), chosen):
             totals.update(case["outcome"] for case in cases)
-            os.write(1, "".join(json.dumps(case) + "\n" for case in cases).encode())
+            results.writelines(json.dumps(case) + "\n" for case in cases)
     print(dict(totals), file=sys.stderr)
     return totals
 

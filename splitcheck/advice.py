@@ -18,7 +18,7 @@ from splitcheck.policies import NAMED, STOCK, Policy
 from splitcheck.reasons import PT2E_OPERATORS
 from splitcheck.report import Advice, Step
 from splitcheck.rewrite.choose import choose
-from splitcheck.toolchain.checks import has_dynamic_shapes
+from splitcheck.toolchain.checks import has_dynamic_shapes, has_policies
 from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.partition import Partitioner, Plan, Scenario
 
@@ -122,7 +122,7 @@ def _levers(partitioner: Partitioner, base: Plan, policy: Policy, deep: bool) ->
     inside = [inner for node in refused for branch in nodes.branches(node) for inner in nodes.walk(branch)]
     resizes = any(node.target in rules.RESIZES for node in refused + inside)
     dtypes = {nodes.dtype(each) for node in refused + inside for each in (node, *node.all_input_nodes)}
-    if resizes and policy == STOCK:
+    if resizes and policy == STOCK and has_policies():
         cost = "float64 weights move pixels by a few thousandths; see `splitcheck drift`"
         yield _setting("convert_antialiased_resize", True, "fuse antialiased resizes", cost)
     if settings.min_block_size > 1:
@@ -134,9 +134,8 @@ def _levers(partitioner: Partitioner, base: Plan, policy: Policy, deep: bool) ->
     if resizes or torch.uint8 in dtypes:
         if deep:
             yield _FIX
-        yield _DEFAULT
-        if resizes:
-            yield _ALL
+        if has_policies():
+            yield from (_DEFAULT, _ALL) if resizes else (_DEFAULT,)
     lacking = [node for node in refused if _a_converter_is_the_remedy(node)]
     for target, _ in Counter(node.target for node in lacking).most_common(_CONVERTERS_TRIED):
         yield _converter([node for node in lacking if node.target is target])

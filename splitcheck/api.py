@@ -73,6 +73,9 @@ def audit(
     settings: Mapping[str, Any] | None = None,
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
+    releases: str | Iterable[str] = (),
+    targets: str | Iterable[str] = (),
+    tensorrt_version: str | None = None,
 ) -> Report:
     """Partition a .pt2 file, an exported program or a module under each policy. The model is left as it was.
 
@@ -81,6 +84,7 @@ def audit(
     cannot be audited.
     """
     asked = _asked(policies, min_block_size, settings, allow_pickle) | {"gate": gate, "ranges": ranges}
+    asked |= {"releases": releases, "targets": targets, "tensorrt_version": tensorrt_version}
     return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
 
 
@@ -204,13 +208,13 @@ def _exported(model: "Model", args: Any, kwargs: Any, dynamic_shapes: Any) -> "s
 
 
 def _saved(program: "ExportedProgram", path: Path) -> Path:
-    """`fix` works on a file, whose weights it can run on the CPU wherever the program's are."""
+    """`fix` and worker processes need a file."""
     import torch
 
     try:
         torch.export.save(program, path)
     except Exception as error:
-        raise SplitcheckError(f"fix needs a program that torch.export.save takes: {brief(error)}") from error
+        raise SplitcheckError(f"This needs a program that torch.export.save takes: {brief(error)}") from error
     return path
 
 
@@ -220,15 +224,18 @@ def _run(
     update_baseline: bool = False,
     attempt: Attempt | None = None,
 ) -> Report:
-    from splitcheck.request import make_request
+    from splitcheck.request import make_requests
     from splitcheck.runner.options import RunOptions
     from splitcheck.runner.run import run
     from splitcheck.toolchain.locate import locate
 
     path, program = (source, None) if isinstance(source, str) else (_IN_MEMORY, source)
-    request = make_request(path, asked, locate(), attempt or Attempt(program))
-    found = run([request], RunOptions(in_this_process=True, update_baseline=update_baseline))
-    (only,) = found.models
-    if only.error is not None:
-        raise (UsageError if only.wrong_usage else SplitcheckError)(f"{path}: {only.error}")
+    requests = make_requests(path, asked, attempt or Attempt(program))
+    with tempfile.TemporaryDirectory() as scratch:
+        if program and not attempt and any(each.job.toolchain != locate() for each in requests):
+            requests = make_requests(path, asked, Attempt(_saved(program, Path(scratch, "model.pt2"))))  # for workers
+        found = run(requests, RunOptions(in_this_process=True, update_baseline=update_baseline))
+    for model in found.models:
+        if model.error is not None and not (model.compile_raises and len(found.models) > 1):
+            raise (UsageError if model.wrong_usage else SplitcheckError)(f"{path}: {model.error}")
     return Report(**vars(found))

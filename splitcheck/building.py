@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from splitcheck import nodes, rules
 from splitcheck.attempts import EngineId, Progress
-from splitcheck.errors import brief
+from splitcheck.errors import SplitcheckError, brief
 from splitcheck.jobs import Options
 from splitcheck.policies import Policy
 from splitcheck.report import Build, ModelReport, Result
 from splitcheck.toolchain.builder import Builder
 from splitcheck.toolchain.engine import Engine
+from splitcheck.toolchain.networks import why_no_networks
 from splitcheck.toolchain.partition import Partitioner, Scenario
 
 
@@ -20,6 +21,8 @@ def with_builds(
     report: ModelReport, partitioner: Partitioner, options: Options, crashed: Mapping[EngineId, str], progress: Progress
 ) -> ModelReport:
     builder = Builder(options.compute_capability)
+    if obstacle := why_no_networks():
+        raise SplitcheckError(f"Nothing was built: {obstacle}.")
     built: dict[Hashable, Build] = {}
 
     def build(engine: Engine, policy: Policy, number: int, total: int) -> Build:

@@ -66,6 +66,17 @@ def compare(old: Summary, result: Result, waivers: Sequence[Waiver] = ()) -> Cha
     return Changes(worse, not worse and _size(new) < _size(old), bool(inner) and old.inner_ops is None)
 
 
+def causes_changed(old: Result, new: Result) -> tuple[list[Fallback], list[Fallback]]:
+    """For two partitions of one file: the causes that only the old has, and those that only the new has."""
+    before, after = (
+        {(each.written_as or each.op, each.source): each for each in reversed(result.fallbacks) if each.causes}
+        for result in (old, new)
+    )
+    return [before[key] for key in reversed(before) if key not in after], [
+        after[key] for key in reversed(after) if key not in before
+    ]
+
+
 def first_cause(message: str, result: Result) -> Finding:
     """The message, with a clause that names where the first cut comes from."""
     for fallback in result.fallbacks:

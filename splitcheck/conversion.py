@@ -14,7 +14,7 @@ from splitcheck.jobs import Options
 from splitcheck.policies import Policy
 from splitcheck.report import Complaint, Conversion, ModelReport, Result, WayOut
 from splitcheck.toolchain.lower import lower
-from splitcheck.toolchain.networks import Network, bindings_name
+from splitcheck.toolchain.networks import Network, bindings_name, why_no_networks
 from splitcheck.toolchain.partition import Partitioner, Scenario
 from splitcheck.toolchain.ranges import optimum_left_out
 from splitcheck.toolchain.settings import as_keyword, excluding
@@ -54,8 +54,8 @@ def _with_conversion(result: Result, conversion: Conversion) -> Result:
 def _convert(
     partitioner: Partitioner, policy: Policy, crashed: Mapping[EngineId, str] = {}, progress: Progress | None = None
 ) -> Conversion:
-    if (bindings := bindings_name()) is None:
-        return Conversion(None)
+    if obstacle := why_no_networks():
+        return Conversion(None, why_not=obstacle)
     failures: list[Complaint] = []
     unchecked: list[Complaint] = []
     clean: set[Hashable] = set()
@@ -80,7 +80,7 @@ def _convert(
         failures.append(Complaint("", "the partitioned model", brief(error).rstrip(".")))
     if progress:
         progress("trying remedies")
-    return Conversion(bindings, tuple(failures), tuple(unchecked))
+    return Conversion(bindings_name(), tuple(failures), tuple(unchecked))
 
 
 def _ways_out(

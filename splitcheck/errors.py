@@ -16,6 +16,10 @@ class UsageError(SplitcheckError):
     exit_code = 2
 
 
+class CompileRaises(SplitcheckError):
+    """Torch-TensorRT's own `compile()` fails on the model, before there is a partition."""
+
+
 def suggestion(typed: str, known: Iterable[str]) -> str:
     """A sentence to append to an error: the nearest known word, or all of them where they are few."""
     known = list(known)

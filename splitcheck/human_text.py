@@ -2,7 +2,7 @@
 
 import re
 
-from splitcheck.report import Counts, Result, Verification
+from splitcheck.report import Counts, ModelReport, Result, Verification
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -48,3 +48,17 @@ def verdict(found: Verification) -> str:
     where = "after lowering" if found.stage == "lowering" else "in a simulated engine"
     values = f", such as {', '.join(found.actual)} in place of {', '.join(found.expected)}" if found.actual else ""
     return f"{found.op} differs {where}: {found.message}{values}"
+
+
+def title(model: ModelReport) -> str:
+    """The path, and the toolchain where the user named it or one model has several."""
+    is_told_apart = model.toolchain and (model.toolchain.named or model.upgrade_from)
+    return f"{model.path} ({model.toolchain.name})" if model.toolchain and is_told_apart else model.path
+
+
+def upgrade_needed(model: ModelReport) -> str:
+    assert model.toolchain
+    return (
+        f"This needs an upgrade: Torch-TensorRT {model.upgrade_from} has no policy but stock, so the answer is that of "
+        f"{model.toolchain.torch_tensorrt}."
+    )

@@ -1,12 +1,14 @@
 """The question that is asked of one model: all that decides the answer, and nothing else."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
-from splitcheck.fields import EVERY_COMMAND, ByName, File, Flag, Many, Paths, Section, Text, parsed_by
+from splitcheck.fields import EVERY_COMMAND, ByName, File, Flag, Many, Names, Paths, Section, Text, parsed_by
 from splitcheck.location import Location
 from splitcheck.policies import MATRIX, NAMED, Policy, parse_policies
+from splitcheck.releases import LAST_PATCH, TARGETS, parse_releases, parse_targets
 
 Range = tuple[int, int, int]
 """The least, the usual and the largest size of a dynamic dimension."""
@@ -36,6 +38,28 @@ _Policies = Annotated[Many[Annotated[str, Field(examples=[*NAMED, "matrix", *MAT
 _Range = Annotated[Range, BeforeValidator(_range, list[int] | str)]
 _Capability = Annotated[str, BeforeValidator(_capability)]
 _Size = Annotated[int, Field(ge=0)]
+
+
+def _tensorrt_version(typed: Any) -> str:
+    if not re.fullmatch(r"\d{1,2}(\.\d{1,4}){1,3}", version := str(typed).strip()):
+        raise ValueError(f"'{typed}' is not a version of TensorRT. Write it like 10.3.")
+    return version
+
+
+_Releases = Annotated[Names[Annotated[str, Field(examples=[*LAST_PATCH, "all"])]], parsed_by(parse_releases)]
+_Targets = Annotated[Names[Annotated[str, Field(examples=list(TARGETS))]], parsed_by(parse_targets)]
+_Version = Annotated[str, BeforeValidator(_tensorrt_version)]
+
+
+class Toolchains(Section):
+    """Who answers. Each combination makes a job of its own."""
+
+    releases: Annotated[_Releases, Flag("X.Y|all", EVERY_COMMAND, ("--release",))] = []
+    """Answer as this Torch-TensorRT would, from 2.9 on. The default is the installed one."""
+    targets: Annotated[_Targets, Flag("standard|rtx|rtx-turing", EVERY_COMMAND, ("--target",))] = []
+    """Whose rules apply: standard TensorRT's, TensorRT-RTX's, or those for Turing GPUs."""
+    tensorrt_version: Annotated[_Version | None, Flag("X.Y", EVERY_COMMAND)] = None
+    """For a host with an older TensorRT than the release's own, such as Jetson."""
 
 
 class Options(Section):
@@ -95,6 +119,8 @@ class Job(Options):
     """How hard to look for remedies. The default is quick; deep also tries `fix`, which lowers again."""
     allow_pickle: Annotated[bool, Flag(commands=EVERY_COMMAND)] = False
     """Read pickles in the file. They can run code."""
+    upgrade_from: str | None = None
+    """The release that was meant, where it lacks the policies."""
     fix: bool = False
     denied_ops: list[str] = []
     """The gate's names for operators. A misspelt one would deny nothing, so each is looked up."""

@@ -178,6 +178,13 @@ def walk(module: GraphModule) -> Iterator[Node]:
                 yield from walk(branch)
 
 
+def recompile(module: GraphModule) -> None:
+    """After an edit of its graph or of a branch."""
+    for each in module.modules():
+        if isinstance(each, GraphModule):
+            each.recompile()
+
+
 @dataclass(frozen=True)
 class ResizeCall:
     mode: Mode

@@ -18,11 +18,12 @@ from splitcheck.building import with_builds
 from splitcheck.conversion import with_conversions
 from splitcheck.diagnose.results import result_of
 from splitcheck.drift.resizes import with_drift
-from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.errors import CompileRaises, SplitcheckError, UsageError, brief
 from splitcheck.jobs import Job
 from splitcheck.report import ModelReport
 from splitcheck.rewrite.fix import fix
 from splitcheck.timing.variants import with_timings
+from splitcheck.toolchain.checks import why_unreliable
 from splitcheck.toolchain.importing import load
 from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.on_gpu import GpuBench
@@ -35,10 +36,10 @@ from splitcheck.verification.verdicts import with_verifications
 
 def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelReport:
     """A model that cannot be audited gives a report with an error."""
-    report = ModelReport(job.path, settings=dict(job.settings))
+    report = ModelReport(job.path, settings=dict(job.settings), upgrade_from=job.upgrade_from)
     try:
         with quiet(attempt.verbose):
-            report = replace(report, toolchain=load(job.toolchain))
+            load(job.toolchain)
             for name in job.imports:  # after the toolchain, so that they can register converters with it
                 _import(name)
             progress("reading")
@@ -49,7 +50,8 @@ def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelRe
             traceback.print_exc()
         ours = f"splitcheck failed: {brief(error)}. Run with --verbose for the traceback."
         message = str(error) if isinstance(error, SplitcheckError) else ours
-        return replace(report, error=message, wrong_usage=isinstance(error, UsageError))
+        is_usage, is_upstreams = isinstance(error, UsageError), isinstance(error, CompileRaises)
+        return replace(report, error=message, wrong_usage=is_usage, compile_raises=is_upstreams)
 
 
 def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, progress: Progress) -> ModelReport:
@@ -63,6 +65,7 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         results=tuple(result_of(partitioner, policy) for policy in job.chosen_policies),
         notes=(*model.notes, *doubts, *ranges.notes),
         exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
+        unreliable=why_unreliable(model.program.graph_module),
     )
     report = with_conversions(report, model.program, partitioner, job, attempt.crashed, progress)
     if job.advice != "none":

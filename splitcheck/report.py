@@ -176,6 +176,8 @@ class Conversion:
     failures: tuple[Complaint, ...] = ()
     unchecked: tuple[Complaint, ...] = ()
     ways_out: tuple[WayOut, ...] = ()
+    why_not: str | None = None
+    """Why nothing was checked, where that is so."""
 
 
 @dataclass(frozen=True)
@@ -353,10 +355,27 @@ class Toolchain:
     torch: str
     torch_tensorrt: str
     origin: Literal["installed", "fetched"] = "installed"
+    target: str = "standard"
+    tensorrt_version: str | None = None
+    """Where one was named in place of the release's own."""
+    why: str = ""
+    """Why this release, where none was named."""
+    named: bool = False
+    """The user named the release, the target or the TensorRT version."""
+    untested: bool = False
+    """splitcheck has not been tested with this release."""
+
+    @property
+    def name(self) -> str:
+        """Short, and enough to tell two toolchains of one run apart."""
+        target = "" if self.target == "standard" else f" {self.target}"
+        return self.torch_tensorrt + target + (f" TensorRT {self.tensorrt_version}" if self.tensorrt_version else "")
 
     def __str__(self) -> str:
         origin = " (a fetched copy, not an installed one)" if self.origin == "fetched" else ""
-        return f"torch {self.torch}, Torch-TensorRT {self.torch_tensorrt}{origin}"
+        why = f", because {self.why}" if self.why else ""
+        untested = ". This release is untested with splitcheck" if self.untested else ""
+        return f"torch {self.torch}, Torch-TensorRT {self.name}{origin}{why}{untested}"
 
 
 @dataclass(frozen=True)
@@ -377,7 +396,13 @@ class ModelReport:
     wrong_usage: bool = False
     """The error is in what was asked for this model, not in the model."""
     toolchain: Toolchain | None = None
-    """What gave this answer, as the process that gave it saw it."""
+    """What gave this answer."""
+    compile_raises: bool = False
+    """The error is one that `compile()` gives too, before there is a partition."""
+    unreliable: str | None = None
+    """Why a GPU host may well get another partition."""
+    upgrade_from: str | None = None
+    """The user's own release, which lacks these policies, so that a newer one answered."""
 
 
 @dataclass(frozen=True)

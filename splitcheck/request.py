@@ -1,15 +1,18 @@
 """One model's job and gate. Flags, YAML and Python all make theirs here, from the keys of a config."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from splitcheck.attempts import Attempt
+from splitcheck.errors import UsageError
 from splitcheck.gate.limits import Limits
-from splitcheck.jobs import Job
+from splitcheck.jobs import Job, Options, Toolchains
 from splitcheck.location import Location
 from splitcheck.policies import STOCK
+from splitcheck.releases import NEWEST
+from splitcheck.toolchain.locate import locate
 from splitcheck.toolchain.settings import check_settings
 
 
@@ -29,10 +32,44 @@ class Request:
         return [Path(each) for each in (self.job.path, *self.job.paths, *self.limits.paths)]
 
 
-def make_request(path: str, asked: Mapping[str, Any], toolchain: Location, attempt: Attempt | None = None) -> Request:
+def make_requests(path: str, asked: Mapping[str, Any], attempt: Attempt | None = None) -> list[Request]:
+    """One for each release and target."""
     options = dict(asked)
     limits = Limits.checked(options.pop("gate", None))
-    options |= dict.fromkeys(limits.needs, True)
-    options["settings"] = check_settings(options.get("settings") or {}, toolchain)
-    job = Job.checked(options | {"path": path, "toolchain": toolchain, "denied_ops": limits.deny_ops})
-    return Request(job, limits, attempt or Attempt())
+    who = Toolchains.checked({key: options.pop(key) for key in Toolchains.model_fields if key in options})
+    options |= dict.fromkeys(limits.needs, True) | {"path": path, "denied_ops": limits.deny_ops}
+    policies = Options.checked({"policies": options.get("policies")}).policies
+    requests = []
+    for toolchain, own in _shares(_toolchains(who), policies).items():
+        settings = check_settings(options.get("settings") or {}, toolchain)
+        job = Job.checked(options | own | {"toolchain": toolchain, "settings": settings})
+        requests.append(Request(job, limits, attempt or Attempt()))
+    return requests
+
+
+def _toolchains(who: Toolchains) -> Iterator[Location]:
+    if who.tensorrt_version and set(who.targets) - {"standard"}:
+        raise UsageError("--tensorrt-version is about standard TensorRT. Audit the rtx targets in a run without it.")
+    is_named = bool(who.releases or who.targets or who.tensorrt_version)
+    for found in list(map(locate, who.releases)) or [locate()]:
+        for target in who.targets or ["standard" if who.tensorrt_version else found.target]:
+            yield replace(found, target=target, tensorrt_version=who.tensorrt_version, named=is_named)
+
+
+def _shares(toolchains: Iterable[Location], policies: list[str]) -> dict[Location, dict[str, Any]]:
+    """What each toolchain is asked. The newest release answers for the policies that an older one lacks."""
+    shares: dict[Location, dict[str, Any]] = {}
+    lacking = []
+    for toolchain in toolchains:
+        if toolchain.has_policies:
+            shares[toolchain] = {}
+            continue
+        lacking.append(toolchain)
+        if not policies or STOCK.name in policies:
+            shares[toolchain] = {"policies": [STOCK.name]}
+    if newer := [name for name in policies if name != STOCK.name]:
+        for old in lacking:
+            new = locate(NEWEST)
+            new = replace(old, package=new.package, fetched=new.fetched, why=f"{old.version} has no policy but stock")
+            shares.setdefault(new, {"policies": newer, "upgrade_from": old.version})
+    return shares

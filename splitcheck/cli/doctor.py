@@ -47,7 +47,10 @@ def _toolchain() -> dict[str, str]:
     location = locate.locate()
     from splitcheck.toolchain.emulation import own_rules
 
-    rows = {"toolchain": str(load(location)), "its folder": str(location.package)}
+    load(location)
+    rows = {"toolchain": str(locate.describe(location)), "its folder": str(location.package)}
+    if not location.has_policies:
+        return rows | {"policies": "stock alone; the others need Torch-TensorRT 2.15"}
     return rows | {
         name: "the toolchain's own" if own else "emulated by splitcheck" for name, own in own_rules().items()
     }

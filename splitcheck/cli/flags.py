@@ -14,7 +14,7 @@ from typer import Option
 from splitcheck.errors import UsageError
 from splitcheck.fields import EVERY_COMMAND, GATED, Flag, Many, Section
 from splitcheck.gate.limits import Limits
-from splitcheck.jobs import Job
+from splitcheck.jobs import Job, Toolchains
 from splitcheck.runner.options import RunOptions
 
 
@@ -40,7 +40,7 @@ class Flags:
     output: Output
 
 
-_SECTIONS: tuple[type[Section], ...] = (_Settings, Job, Limits, RunOptions, Output)
+_SECTIONS: tuple[type[Section], ...] = (_Settings, Job, Toolchains, Limits, RunOptions, Output)
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -80,7 +80,7 @@ def _names(name: str, flag: Flag) -> tuple[str, ...]:
 
 
 def _gathered(typed: dict[str, Any]) -> Flags:
-    asked = _values(Job, typed) | {"gate": _values(Limits, typed)}
+    asked = _values(Job, typed) | _values(Toolchains, typed) | {"gate": _values(Limits, typed)}
     asked["settings"] = asked.get("settings", {}) | _values(_Settings, typed)
     record_command = shlex.join(["splitcheck", *sys.argv[1:], "--update-baseline"])
     run = RunOptions.checked(_values(RunOptions, typed) | {"record_command": record_command})

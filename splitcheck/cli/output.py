@@ -13,11 +13,11 @@ from splitcheck import files
 from splitcheck.cli.flags import Output
 from splitcheck.cli.streams import to_stdout
 from splitcheck.errors import UsageError, suggestion
-from splitcheck.human_text import printable
+from splitcheck.human_text import printable, title
 from splitcheck.overwrite import check_outputs
 from splitcheck.render import terminal
 from splitcheck.render.blocks import Block
-from splitcheck.render.document import document
+from splitcheck.render.document import by_model, document
 from splitcheck.render.formats import SUFFIXES, renderer
 from splitcheck.render.gate_blocks import emulated_pass, rule_of
 from splitcheck.report import Report
@@ -51,7 +51,11 @@ def deliver(report: Report, where: Destinations) -> NoReturn:
             files.write_text(path, renderer(name)(report))
         elif name != "terminal":
             to_stdout(renderer(name)(report))
-        elif not report.models or any(model.error is None for model in report.models):
+        elif (
+            len(by_model(report)) < len(report.models)
+            or not report.models
+            or any(model.error is None for model in report.models)
+        ):
             show(document(report))
     for model in report.models:
         lines = [] if model.error is None else [model.error]
@@ -61,7 +65,7 @@ def deliver(report: Report, where: Destinations) -> NoReturn:
                 [f"The gate passed only on an emulated policy. {emulated_pass(model)}"] if model.gate.emulated else []
             )
         for line in lines:
-            print(printable(f"splitcheck: {model.path}: {line}"), file=sys.stderr)
+            print(printable(f"splitcheck: {title(model)}: {line}"), file=sys.stderr)
     raise typer.Exit(report.exit_code)
 
 

@@ -13,25 +13,27 @@ from splitcheck.cli.progress import showing_progress
 from splitcheck.config.file import read_config
 from splitcheck.errors import UsageError
 from splitcheck.report import Shard
-from splitcheck.request import Request, make_request
+from splitcheck.request import Request, make_requests
 from splitcheck.runner.run import run
 from splitcheck.runner.shards import take_shard
-from splitcheck.toolchain.locate import locate
 
 
 def models(typed: list[str], flags: Flags, work: Mapping[str, Any], output: Path | None = None) -> None:
     """`work` has the options that the command itself stands for."""
-    toolchain, paths = locate(), [path for each in typed for path in _expanded(each)]
-    requests = [make_request(path, {**flags.asked, **work}, toolchain, Attempt(output=output)) for path in paths]
+    paths = [path for each in typed for path in _expanded(each)]
+    asked, attempt = {**flags.asked, **work}, Attempt(output=output)
+    requests = [request for path in paths for request in make_requests(path, asked, attempt)]
     job = requests[0].job
-    if len(requests) > 1 and (job.fix or job.onnx):
-        raise UsageError(f"`fix` and --onnx each take one model, and {len(requests)} were named. Run it once for each.")
+    if len(paths) > 1 and (job.fix or job.onnx):
+        raise UsageError(f"`fix` and --onnx each take one model, and {len(paths)} were named. Run it once for each.")
+    if len(requests) > 1 and output:
+        raise UsageError(f"One file is written, so name one release and one target, and not {len(requests)}.")
     writes = [(output, ".pt2" if job.fix else ".onnx")] if output else []
     _submit(requests, flags, [path for each in requests for path in each.reads], writes)
 
 
 def config(path: Path, shard: str | None, flags: Flags) -> None:
-    requests = read_config(path, flags.asked, locate())
+    requests = read_config(path, flags.asked)
     taken, part = take_shard(requests, shard, path, flags.run.update_baseline) if shard else (requests, None)
     _submit(taken, flags, [path, *(read for each in requests for read in each.reads)], shard=part)
 

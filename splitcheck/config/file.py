@@ -14,16 +14,16 @@ from splitcheck.config.yaml_text import Document, Place, read_yaml
 from splitcheck.errors import UsageError
 from splitcheck.fields import Many, Section, Text, describe
 from splitcheck.gate.limits import Limits
-from splitcheck.jobs import Options
-from splitcheck.location import Location
-from splitcheck.request import Request, make_request
+from splitcheck.jobs import Options, Toolchains
+from splitcheck.request import Request, make_requests
+from splitcheck.toolchain.locate import locate
 from splitcheck.toolchain.settings import check_setting
 
 VERSION = 1
 _ANCHOR_KEYS = ("x_", ".")
 
 
-class Defaults(Options):
+class Defaults(Options, Toolchains):
     """What can be set for a model."""
 
     gate: Limits = Limits()
@@ -44,9 +44,9 @@ class Config(Section):
     ]
 
 
-def read_config(path: Path, overrides: dict[str, Any], toolchain: Location) -> list[Request]:
+def read_config(path: Path, overrides: dict[str, Any]) -> list[Request]:
     """`overrides` come from the command line, and win over the file."""
-    config, folder = _validated(path, toolchain), path.parent
+    config, folder = _validated(path, overrides), path.parent
     named = {_anchored(entry.path, folder) for entry in config.models}
     requests = []
     for entry in config.models:
@@ -54,11 +54,11 @@ def read_config(path: Path, overrides: dict[str, Any], toolchain: Location) -> l
         own = _anchored(entry.path, folder)
         # A file with an entry of its own is left out of the globs, so that the entry overrides them.
         files = [each for each in _matches(entry.path, folder) if each == own or each not in named]
-        requests += [make_request(each, asked, toolchain) for each in files]
+        requests += [request for each in files for request in make_requests(each, asked)]
     return requests
 
 
-def _validated(path: Path, toolchain: Location) -> Config:
+def _validated(path: Path, overrides: dict[str, Any]) -> Config:
     document = read_yaml(path)
     data = document.data
     if isinstance(data, dict):
@@ -69,8 +69,13 @@ def _validated(path: Path, toolchain: Location) -> Config:
     except ValidationError as error:
         for problem in error.errors():
             document.complain(problem["loc"], describe(problem, Config))
-    for place, section in _sections(data):
-        _check_section(document, place, section, path.parent, toolchain)
+    sections = list(_sections(data))
+    # Settings differ between releases. Where several may answer, each checks its own when the requests are made.
+    has_one_release = not any("releases" in each for _, each in [*sections, ((), overrides)]) and locate().has_policies
+    for place, section in sections:
+        if has_one_release:
+            _check_settings(document, place, section.get("settings"))
+        _check_path(document, place, section.get("path"), path.parent)
     if config is None or document.problems:
         raise UsageError("\n".join(f"{path}:{line}: {message}" for line, message in sorted(set(document.problems))))
     return config
@@ -91,7 +96,11 @@ def json_schema() -> dict[str, Any]:
 
     schema: dict[str, Any] = loosen(Config.model_json_schema())
     for model in ("Defaults", "Entry"):
-        schema["$defs"][model]["properties"]["compute_capability"]["anyOf"].append({"type": "number"})
+        for key in ("compute_capability", "releases", "tensorrt_version"):
+            schema["$defs"][model]["properties"][key]["anyOf"].append({"type": "number"})
+        schema["$defs"][model]["properties"]["releases"]["anyOf"].append(
+            {"items": {"type": ["number", "string"]}, "type": "array"}
+        )
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "patternProperties": {r"^(x[-_]|\.)": {}},
@@ -115,13 +124,15 @@ def _sections(data: Any) -> Iterator[tuple[Place, dict[str, Any]]]:
             yield place, {"path": section}
 
 
-def _check_section(document: Document, at: Place, section: dict[str, Any], folder: Path, toolchain: Location) -> None:
-    settings, pattern = section.get("settings"), section.get("path")
+def _check_settings(document: Document, at: Place, settings: Any) -> None:
     for name, value in settings.items() if isinstance(settings, dict) else ():
         try:
-            check_setting(name, value, toolchain)
+            check_setting(name, value, locate())
         except UsageError as error:
             document.complain((*at, "settings", name), str(error))
+
+
+def _check_path(document: Document, at: Place, pattern: Any, folder: Path) -> None:
     if isinstance(pattern, str) and pattern and not _matches(pattern, folder):
         document.complain(
             (*at, "path"), f"'{pattern}' matches no file. Paths are relative to the config, in {folder}/."

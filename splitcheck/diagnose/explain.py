@@ -7,7 +7,7 @@ import torch
 from torch.fx import Node
 
 from splitcheck import nodes, rules
-from splitcheck.diagnose.resize import resize_reasons
+from splitcheck.diagnose.resize import resize_reasons, unconverted_resize_reasons
 from splitcheck.policies import ANTIALIAS_SETTING, Policy
 from splitcheck.reasons import CASUALTY, PT2E_OPERATORS, PT2E_REMEDY
 from splitcheck.report import Fallback, Reason
@@ -52,6 +52,8 @@ class Explainer:
             message = f"{op} comes from PT2E quantization, for which Torch-TensorRT has no converters"
             return [*found, Reason("no-converter", message, PT2E_REMEDY)]
         found += self._uint8(node)
+        if node.target in rules.RESIZES and not has_converter(node.target):
+            return [*found, *unconverted_resize_reasons(node)]
         if not has_converter(node.target):
             hint = ", a kernel that only a CPU export gets; export on the GPU" if "_for_cpu" in op else ""
             return [*found, Reason("no-converter", f"no converter is registered for {op}{hint}")]

@@ -32,3 +32,10 @@ def resize_reasons(node: Node, setting: bool | None, truncate_double: bool) -> l
     if call and not call.static:
         found.append(Reason("antialias-dynamic", f"height, width and output size must be static, and are {sizes}"))
     return found
+
+
+def unconverted_resize_reasons(node: Node) -> list[Reason]:
+    """For a release with no converter at all. The codes are those of a later one, so that waivers still match."""
+    off, *others = resize_reasons(node, setting=False, truncate_double=False)
+    message = f"{off.message.partition(', and')[0]}, for which Torch-TensorRT has a converter only from 2.15 on"
+    return [Reason(off.code, message, "Run `splitcheck fix`, or upgrade Torch-TensorRT."), *others]

@@ -11,6 +11,7 @@ from splitcheck.diagnose.explain import Explainer, fallback
 from splitcheck.policies import NAMED, STOCK, Policy
 from splitcheck.reasons import CASUALTY
 from splitcheck.report import Fallback, Reason, Result, Segment
+from splitcheck.toolchain.checks import has_policies, spells_out_reshapes
 from splitcheck.toolchain.emulation import is_emulated
 from splitcheck.toolchain.partition import Partitioner, Plan, Scenario
 
@@ -44,7 +45,8 @@ def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fal
     left = plan.ops(engine=False)
     if not left:
         return []
-    others = [other for other in NAMED.values() if other != policy and not plan.supported.issuperset(left)]
+    is_curable = has_policies() and not plan.supported.issuperset(left)
+    others = [other for other in NAMED.values() if other != policy and is_curable]
     supported_by = {other.name: partitioner.supported(Scenario(other)) for other in others}
     found: list[Fallback] = []
     with partitioner.checks(Scenario(policy)) as checks:
@@ -65,7 +67,7 @@ def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fal
 
 def _as_pytorch_runs_it(node: Node) -> dict[str, str]:
     """Operators by the suffix of their node's name. After partitioning, Torch-TensorRT spells out a reshape."""
-    if node.target is nodes.aten._reshape_copy.default:
+    if node.target is nodes.aten._reshape_copy.default and spells_out_reshapes():
         return {"_clone": "aten.clone.default", "": "aten.view.default"}
     return {"": nodes.op_name(node)}
 

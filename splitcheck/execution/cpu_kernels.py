@@ -19,9 +19,10 @@ _FUSED_ATTENTION = nodes.packets(
 )
 _PRODUCTS = _FUSED_ATTENTION | nodes.packets(
     "linear matmul mm bmm mv addmm addmv addr baddbmm addbmm einsum prelu scaled_dot_product_attention convolution "
-    "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
+    "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d "
+    "grid_sampler grid_sampler_2d grid_sampler_3d"
 )
-"""`autocast` runs these in half precision, in which a GPU sums in float32 and a CPU is slow."""
+"""In half precision a GPU sums these in float32, and a CPU is slow. `autocast` narrows their inputs."""
 _UNINITIALISED = nodes.packets("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
 
 

@@ -24,7 +24,7 @@ class Record(Summary):
 class Records(BaseModel):
     baseline_version: int
     models: dict[str, dict[str, Record]]
-    """By path from the baseline file, then by policy."""
+    """By path from the baseline file, then by policy. Where the user named a toolchain, that follows an @."""
 
 
 class Baseline:
@@ -38,7 +38,7 @@ class Baseline:
     def record(self, model: ModelReport, covered: Collection[str]) -> None:
         for result in model.results:
             if result.policy in covered:
-                self._recorded[self._key(model), result.policy] = _record(model, result)
+                self._recorded[self._key(model), _entries(model, result)[0]] = _record(model, result)
 
     def save(self) -> None:
         """Into the file as it is now: another shard may have written to it since it was read."""
@@ -55,7 +55,8 @@ class Baseline:
         violations: list[Violation] = []
         notes: list[str] = []
         for result in (each for each in model.results if each.policy in covered):
-            then = self._stored.models.get(self._key(model), {}).get(result.policy)
+            stored = self._stored.models.get(self._key(model), {})
+            then = next(filter(None, map(stored.get, _entries(model, result))), None)
             if then is None:
                 message = f"{self.path} has no entry for this; record one with: {command}"
                 violations.append(Violation("baseline", message, result.policy))
@@ -84,9 +85,16 @@ class Baseline:
         return Records(baseline_version=VERSION, models={})
 
 
+def _entries(model: ModelReport, result: Result) -> list[str]:
+    """The name that the result is recorded under, and another that serves where that one is missing."""
+    assert model.toolchain
+    names = [result.policy, f"{result.policy}@{model.toolchain.name}"]
+    return names[::-1] if model.toolchain.named else names
+
+
 def _record(model: ModelReport, result: Result) -> Record:
     assert model.toolchain
-    toolchain = f"torch {model.toolchain.torch}, Torch-TensorRT {model.toolchain.torch_tensorrt}"
+    toolchain = f"torch {model.toolchain.torch}, Torch-TensorRT {model.toolchain.name}"
     return Record(**dict(summarise(result)), toolchain=toolchain, settings=model.settings)
 
 

@@ -27,6 +27,10 @@ def judge(
             violations.append(Violation("compile", message, result.policy, result.compile_error_source))
     for result in results if is_gated else ():
         violations += _past_the_limits(Case(model, result, limits.waivers), limits)
+    if model.unreliable and is_gated:
+        violations += [Violation("unreliable", model.unreliable, result.policy) for result in results]
+    if model.upgrade_from and is_gated:
+        notes = (*notes, human_text.upgrade_needed(model))
     only_emulated = "stock" not in covered and any(result.emulated for result in results)
     return Gate(
         passed=not violations,

@@ -23,8 +23,9 @@ def blocks(model: ModelReport) -> Iterator[Block]:
 
 def unchecked(model: ModelReport) -> list[str]:
     conversions = [result.conversion for result in model.results if result.conversion]
-    if any(each.checked_by is None for each in conversions):
-        return ["Conversion was not checked: it needs tensorrt-rtx, or a GPU with TensorRT."]
+    for each in conversions:
+        if each.checked_by is None:
+            return [f"Conversion was not checked: {each.why_not or 'there were no bindings'}."]
     left = (each for conversion in conversions for each in conversion.unchecked)
     return list(
         dict.fromkeys(

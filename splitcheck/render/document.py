@@ -2,27 +2,70 @@
 
 from collections.abc import Iterator
 
-from splitcheck.human_text import starred
-from splitcheck.render import drift_blocks, engine_blocks, fix_blocks, gate_blocks, partition_blocks, verify_blocks
+from splitcheck import human_text
+from splitcheck.render import (
+    drift_blocks,
+    engine_blocks,
+    fix_blocks,
+    gate_blocks,
+    partition_blocks,
+    toolchain_blocks,
+    verify_blocks,
+)
 from splitcheck.render.blocks import Block, Footer, Heading, Line, Table
 from splitcheck.report import ModelReport, Report
 
 
 def document(report: Report) -> Iterator[Block]:
-    for model in report.models:
-        yield from model_blocks(model)
-    if len(report.models) != 1:
+    groups = by_model(report)
+    for models in groups:
+        yield from model_blocks(models[0]) if len(models) == 1 else _under_several(models)
+        if len(models) == 1 and models[0].toolchain not in (None, report.toolchain):
+            yield Line(f"Audited with {models[0].toolchain}.", "quiet")
+    if len(groups) != 1:
         yield from summary(report)
     yield from footer(report)
+
+
+def by_model(report: Report) -> list[list[ModelReport]]:
+    """Neighbouring entries that are one file under different releases or targets."""
+    groups: list[list[ModelReport]] = []
+    for model in report.models:
+        last = groups[-1] if groups else []
+        is_another_view = last and last[0].path == model.path and not model.upgrade_from
+        if is_another_view and human_text.title(model) not in map(human_text.title, last):
+            last.append(model)
+        else:
+            groups.append([model])
+    return groups
+
+
+def _under_several(models: list[ModelReport]) -> Iterator[Block]:
+    """The table, what was checked under each, and the causes under the last alone."""
+    yield Heading(models[0].path, 1)
+    yield from toolchain_blocks.blocks(models)
+    for model in models[:-1]:
+        if model.error is None and (checks := [*_measurements(model), *gate_blocks.blocks(model)]):
+            yield from (Heading(human_text.title(model), 1), *checks)
+    yield from model_blocks(models[-1])
+    unconverted = dict.fromkeys(
+        model.toolchain.name for model in models if model.toolchain and not _is_converted(model)
+    )
+    if unconverted:
+        yield Line(f"Conversion was not checked for {', '.join(unconverted)}.", "quiet")
+
+
+def _is_converted(model: ModelReport) -> bool:
+    return all(result.conversion.checked_by for result in model.results if result.conversion)
 
 
 def summary(report: Report) -> Iterator[Block]:
     yield Heading("Summary", 1)
     rows = (
         (
-            model.path,
+            human_text.title(model),
             gate_blocks.status(model),
-            ", ".join(f"{starred(each)} {each.engines}" for each in model.results),
+            ", ".join(f"{human_text.starred(each)} {each.engines}" for each in model.results),
         )
         for model in report.models
     )
@@ -32,21 +75,28 @@ def summary(report: Report) -> Iterator[Block]:
 def footer(report: Report) -> Iterator[Block]:
     yield from (Line(text, "warn") for text in gate_blocks.unused_waivers(report))
     shard = f"; shard {report.shard.index} of {report.shard.count}" if report.shard else ""
-    yield Footer(f"{report.toolchain}{shard}", "quiet")
+    names = dict.fromkeys(model.toolchain.name for model in report.models if model.toolchain and model.toolchain.named)
+    several = f"torch {report.toolchain.torch}, Torch-TensorRT {', '.join(names)}"
+    yield Footer(f"{several if len(names) > 1 else report.toolchain}{shard}", "quiet")
 
 
 def model_blocks(model: ModelReport) -> Iterator[Block]:
-    yield Heading(model.path, 1)
+    yield Heading(human_text.title(model), 1)
     if model.error is not None:
         yield Line(f"Not audited. {model.error}", "bad")
         return
+    yield from (Line(text, "warn") for text in partition_blocks.warnings(model))
     if model.fix:
         yield from fix_blocks.blocks(model.fix)
     else:
         yield from partition_blocks.blocks(model)
+    yield from _measurements(model)
+    yield from (Line(note, "quiet") for note in partition_blocks.notes(model))
+    yield from gate_blocks.blocks(model)
+
+
+def _measurements(model: ModelReport) -> Iterator[Block]:
     yield from engine_blocks.builds(model)
     yield from verify_blocks.blocks(model)
     yield from engine_blocks.timings(model)
     yield from drift_blocks.blocks(model)
-    yield from (Line(note, "quiet") for note in partition_blocks.notes(model))
-    yield from gate_blocks.blocks(model)

@@ -7,7 +7,7 @@ from splitcheck import files, human_text
 from splitcheck.render.causes import causes, cautions
 from splitcheck.render.engine_blocks import conclusions, platform
 from splitcheck.render.gate_blocks import emulated_pass, rule_of, unused_waivers
-from splitcheck.render.partition_blocks import notes
+from splitcheck.render.partition_blocks import notes, warnings
 from splitcheck.report import SIMULATION, ModelReport, Report, Source
 
 SHOWN = 10
@@ -32,12 +32,12 @@ def render(report: Report) -> str:
 
 def _verdicts(model: ModelReport) -> Iterator[Annotation]:
     if model.error is not None:
-        yield "error", "not audited", f"{model.path}: {model.error}", None
+        yield "error", "not audited", f"{human_text.title(model)}: {model.error}", None
         return
     for each in model.gate.violations:
-        yield "error", rule_of(each), f"{model.path}: {each.message}", each.source
+        yield "error", rule_of(each), f"{human_text.title(model)}: {each.message}", each.source
     if model.gate.emulated:
-        yield "warning", "passed only on an emulated policy", f"{model.path}: {emulated_pass(model)}", None
+        yield "warning", "passed only on an emulated policy", f"{human_text.title(model)}: {emulated_pass(model)}", None
 
 
 def _details(model: ModelReport) -> Iterator[Annotation]:
@@ -45,15 +45,15 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
         yield (
             "warning",
             cause.code,
-            f"{model.path}, under {', '.join(cause.nodes)}: {next(iter(cause.messages))}",
+            f"{human_text.title(model)}, under {', '.join(cause.nodes)}: {next(iter(cause.messages))}",
             cause.source,
         )
     for error, source in dict.fromkeys((each.compile_error, each.compile_error_source) for each in model.results):
         if error:
-            yield "warning", "compile() raises", f"{model.path}: {error}", source
+            yield "warning", "compile() raises", f"{human_text.title(model)}: {error}", source
     for code, message, source in cautions(model):
-        yield "warning", code, f"{model.path}: {message}", source
-    lines = [*notes(model), *model.gate.notes]
+        yield "warning", code, f"{human_text.title(model)}: {message}", source
+    lines = [*warnings(model), *notes(model), *model.gate.notes]
     for result in model.results:
         lines.append(f"{human_text.labelled(result)}: {human_text.partition(result.counts)}")
         if result.verification:
@@ -66,7 +66,7 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
     if any(result.verification for result in model.results):
         lines.append(SIMULATION)
     if lines:
-        yield "notice", model.path, "\n".join(lines), None
+        yield "notice", human_text.title(model), "\n".join(lines), None
 
 
 def _command(level: str, title: str, message: str, source: Source | None) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from splitcheck.human_text import printable
+from splitcheck.human_text import printable, title
 from splitcheck.render.blocks import titled
 from splitcheck.render.document import footer, model_blocks
 from splitcheck.render.gate_blocks import rule_of
@@ -16,8 +16,8 @@ def render(report: Report) -> str:
     root = Element("testsuites", name="splitcheck")
     seen: Counter[str] = Counter()
     for model in report.models:
-        seen[model.path] += 1
-        name = printable(model.path if seen[model.path] == 1 else f"{model.path} ({seen[model.path]})")
+        seen[name := printable(title(model))] += 1
+        name = name if seen[name] == 1 else f"{name} ({seen[name]})"
         suite = SubElement(root, "testsuite", name=name)
         _cases(suite, name, model)
         SubElement(suite, "system-out").text = render_blocks([*model_blocks(model), *footer(report)], width=120)

@@ -25,14 +25,22 @@ def blocks(model: ModelReport) -> Iterator[Block]:
     if found or casualties:
         yield Heading("Causes")
         yield Items((*map(_cause, found), *casualties), shown=12)
-    if warnings := cautions(model):
+    if marked := cautions(model):
         yield Items(
-            tuple(Item(Line(titled(code, source), "warn"), (Line(text),)) for code, text, source in warnings), shown=3
+            tuple(Item(Line(titled(code, source), "warn"), (Line(text),)) for code, text, source in marked), shown=3
         )
     if model.advice:
         start = next(result for result in model.results if result.policy == model.advice[0].policy)
         yield Heading(f"What to change, from {human_text.labelled(start)}")
         yield Items(tuple(_advice(number, advice) for number, advice in enumerate(model.advice, 1)))
+
+
+def warnings(model: ModelReport) -> Iterator[str]:
+    """About the whole answer."""
+    if model.upgrade_from:
+        yield human_text.upgrade_needed(model)
+    if model.unreliable:
+        yield f"This answer is unreliable: {model.unreliable}."
 
 
 def notes(model: ModelReport) -> list[str]:

@@ -68,9 +68,7 @@ class Editor:
         return self._input(near.graph, name, fake)
 
     def finish(self) -> ExportedProgram:
-        for module in self.program.graph_module.modules():
-            if isinstance(module, GraphModule):
-                module.recompile()
+        nodes.recompile(self.program.graph_module)
         self.program.validate()
         return self.program
 

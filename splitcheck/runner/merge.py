@@ -21,18 +21,11 @@ def merge(paths: Sequence[Path]) -> Report:
         sizes = [len(report.models) for report in reports]
         if sizes != sorted(sizes, reverse=True) or sizes[0] > sizes[-1] + 1:  # for shards that list no paths
             raise SplitcheckError("Models are missing from a shard's report. Run every shard again.")
-    toolchain = reports[0].toolchain
     groups = [
-        [
-            model
-            if report.toolchain == toolchain
-            else replace(model, notes=(*model.notes, f"Audited with {report.toolchain}."))
-            for model in report.models
-        ]
-        for report in reports
+        [replace(each, toolchain=each.toolchain or report.toolchain) for each in report.models] for report in reports
     ]
     ordered = itertools.chain(*(itertools.zip_longest(*groups) if shards else groups))
-    return Report(toolchain=toolchain, models=tuple(model for model in ordered if model))
+    return Report(toolchain=reports[0].toolchain, models=tuple(model for model in ordered if model))
 
 
 def _read_whole(path: Path) -> Report:

@@ -19,6 +19,6 @@ class RunOptions(Section):
     verbose: Annotated[bool, Flag(None, EVERY_COMMAND, ("--verbose", "-v"))] = False
     """Show upstream warnings, and tracebacks."""
     in_this_process: bool = False
-    """With no workers, so that the caller's programs, operators and converters are at hand."""
+    """With no workers, so that the caller's operators and converters are at hand. Another toolchain still needs one."""
     record_command: str = "update_baseline=True"
     """What the user would type to update the baseline."""

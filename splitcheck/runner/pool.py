@@ -20,6 +20,7 @@ from splitcheck.report import ModelReport
 from splitcheck.runner.options import RunOptions
 from splitcheck.runner.worker import preload, serve
 from splitcheck.toolchain import machine
+from splitcheck.toolchain.importing import loaded
 
 Watcher = Callable[[int, str], None]
 """Told how many models are done, and what is going on."""
@@ -31,9 +32,12 @@ def run_in_workers(tasks: Sequence[tuple[Job, Attempt]], options: RunOptions, wa
     most_workers, threads = _most_workers(jobs, options), None
     watch(0, "importing torch")
     if _can_share_imports(jobs):
-        preload(jobs[0].toolchain, options.verbose)
+        # The Python API's caller goes on, and may want another toolchain next.
+        shared = None if options.in_this_process or len({job.toolchain for job in jobs}) > 1 else jobs[0].toolchain
+        preload(shared, options.verbose)
         threads = 1
-    waiting = deque((index, job, attempt) for index, (job, attempt) in enumerate(tasks))
+    numbered = [(index, job, attempt) for index, (job, attempt) in enumerate(tasks)]
+    waiting = deque(sorted(numbered, key=lambda task: repr(task[1].toolchain)))  # so that a worker serves many
     reports: dict[int, ModelReport] = {}
     busy: list[_Worker] = []
     try:
@@ -70,13 +74,16 @@ def _most_workers(jobs: list[Job], options: RunOptions) -> int:
 
 def _can_share_imports(jobs: list[Job]) -> bool:
     """A forked worker starts with the parent's imports, but CUDA does not survive a fork, and the import starts it."""
-    has_one_toolchain = len({job.toolchain for job in jobs}) == 1
-    return len(jobs) > 1 and has_one_toolchain and sys.platform == "linux" and not machine.has_driver()
+    return len(jobs) > 1 and not machine.has_driver() and all(map(_can_fork, jobs))
+
+
+def _can_fork(job: Job) -> bool:
+    return sys.platform == "linux" and loaded() in (None, job.toolchain)
 
 
 class _Worker:
     def __init__(self, index: int, job: Job, attempt: Attempt, threads: int | None) -> None:
-        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        context: Any = multiprocessing.get_context("fork" if _can_fork(job) else "spawn")
         self.connection, theirs = context.Pipe()
         self._process = context.Process(target=serve, args=(theirs, job.toolchain, attempt.verbose, threads))
         self._process.start()

@@ -19,12 +19,13 @@ from splitcheck.toolchain.locate import describe, locate
 def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambda *_: None) -> Report:
     baselines = _open_baselines(requests, options.update_baseline)
     tasks = [(each.job, replace(each.attempt, verbose=options.verbose)) for each in requests]
-    if options.in_this_process:
+    if options.in_this_process and all(each.job.toolchain == locate() for each in requests):
         from splitcheck import pipeline
 
         models = [pipeline.run(*task) for task in tasks]
     else:
         models = run_in_workers(tasks, options, watch)
+    models = [replace(model, toolchain=describe(job.toolchain)) for model, (job, _) in zip(models, tasks, strict=True)]
     gated = tuple(
         replace(model, gate=_gate(request, model, baselines, options))
         for request, model in zip(requests, models, strict=True)
@@ -32,8 +33,8 @@ def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambd
     if options.update_baseline and any(model.error is None for model in models):
         for baseline in baselines.values():
             baseline.save()
-    first = next((model.toolchain for model in models if model.toolchain), None)
-    return Report(toolchain=first or describe(locate()), models=gated)  # an empty shard names one too
+    first = requests[0].job.toolchain if requests else locate()  # an empty shard names one too
+    return Report(toolchain=describe(first), models=gated)
 
 
 def _gate(request: Request, model: ModelReport, baselines: dict[Path, Baseline], options: RunOptions) -> Gate:
@@ -53,9 +54,11 @@ def _open_baselines(requests: Sequence[Request], update: bool) -> dict[Path, Bas
     if update and requests and not using:
         raise UsageError("--update-baseline needs a baseline: add --baseline FILE, or `baseline:` under `gate:`.")
     entries = Counter(
-        (path.resolve(), files.relative(each.job.path), policy) for path, each in using for policy in each.covered
+        (path.resolve(), files.relative(each.job.path), policy, each.job.toolchain)
+        for path, each in using
+        for policy in each.covered
     )
-    for (_, model, policy), times in entries.items():
+    for (_, model, policy, _), times in entries.items():
         if times > 1:
             raise UsageError(f"{model} is listed twice under {policy} with one baseline. Give each entry its own.")
     return {path.resolve(): Baseline(path, may_be_new=update) for path in dict.fromkeys(path for path, _ in using)}

@@ -12,6 +12,7 @@ from splitcheck import files
 from splitcheck.errors import UsageError
 from splitcheck.report import Shard
 from splitcheck.request import Request
+from splitcheck.toolchain.locate import describe
 
 
 def take_shard(
@@ -37,4 +38,6 @@ def _asked(request: Request, folder: Path) -> str:
     job = request.job.model_dump() | request.job.with_paths(from_config)
     job["imports"] = [from_config(each) if each.endswith(".py") else each for each in request.job.imports]
     del job["path"], job["toolchain"], job["advice"]
+    if request.job.toolchain.named:
+        job["toolchain"] = describe(request.job.toolchain).name
     return json.dumps([job, request.limits.model_dump() | request.limits.with_paths(from_config)], sort_keys=True)

@@ -16,10 +16,14 @@ from splitcheck.toolchain.importing import load
 from splitcheck.toolchain.quiet import collector_paused, quiet
 
 
-def preload(toolchain: Location, verbose: bool) -> None:
+def preload(toolchain: Location | None, verbose: bool) -> None:
     """Import all that a job needs. The imports are exempted from garbage collection."""
     with collector_paused(), quiet(verbose):
-        load(toolchain)
+        if toolchain:
+            load(toolchain)
+        else:  # what every release imports
+            import torch._dynamo
+            import torch._inductor.constant_folding  # noqa: F401
         from splitcheck import pipeline  # noqa: F401
 
         gc.freeze()

@@ -9,7 +9,7 @@ from types import FrameType
 from torch.fx import Node
 
 from splitcheck import nodes
-from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.errors import CompileRaises, SplitcheckError, UsageError, brief
 
 _REMEDIES = {
     "to be on the same device": "Lowering makes some tensors on the GPU, so export the model there.",
@@ -27,7 +27,7 @@ def blame(error: Exception) -> SplitcheckError:
     where = _place(frames)
     remedy = remedy or (_ANY_OTHER if where else "Run with --verbose for the traceback.")
     said = brief(error).rstrip(".!")
-    return SplitcheckError(f"Torch-TensorRT's lowering failed in {_stage(frames)}{where}: {said}. {remedy}")
+    return CompileRaises(f"Torch-TensorRT's lowering failed in {_stage(frames)}{where}: {said}. {remedy}")
 
 
 def _stage(frames: list[FrameType]) -> str:

@@ -11,14 +11,14 @@ from torch.fx import Node
 
 from splitcheck import nodes
 from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.releases import TARGETS
 from splitcheck.report import Build
 from splitcheck.toolchain import machine
 from splitcheck.toolchain.engine import Engine
+from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.patches import capture
 from splitcheck.toolchain.patches.rtx import rtx_mode
-from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for, upstream
-
-DEFAULT_CAPABILITY = "8.9"
+from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for, has, location, upstream
 
 
 class Builder:
@@ -36,7 +36,7 @@ class Builder:
                     "on. Set CUDA_VISIBLE_DEVICES to nothing, and TensorRT-RTX builds for it on the CPU.",
                 )
             return
-        compute_capability = compute_capability or DEFAULT_CAPABILITY
+        compute_capability = compute_capability or "{}.{}".format(*TARGETS[location().target])
         rtx = machine.bindings("tensorrt_rtx")
         if rtx is None:
             raise SplitcheckError(
@@ -50,9 +50,10 @@ class Builder:
             )
         self._target = tuple(map(int, compute_capability.split(".")))
         self.name = f"TensorRT-RTX {rtx.__version__} on the CPU, for compute capability {compute_capability}"
-        self.notes = (
-            f"Built by {self.name}. That is evidence, not proof, that standard TensorRT builds the same engines.",
+        doubt = (
+            "" if location().is_rtx else " That is evidence, not proof, that standard TensorRT builds the same engines."
         )
+        self.notes = (f"Built by {self.name}.{doubt}",)
 
     def build(self, engine: Engine) -> Build:
         if node := next(filter(is_collective, engine.nodes), None):
@@ -68,7 +69,7 @@ class Builder:
 
     def _build(self, engine: Engine, settings: Any) -> Build:
         started, interpreter, plan = time.perf_counter(), None, None
-        with upstream("logging").TRT_LOGGER.capture_errors() as said:
+        with capture.errors_logged() as said:
             try:
                 interpreter = network_of(engine, settings)
                 interpreter._construct_trt_network_def()
@@ -106,19 +107,20 @@ def _as_rtx(standard_settings: Any, target: tuple[int, ...]) -> Iterator[Any]:
         yield settings
 
 
-def refused_by_rtx(graph: list[Node], standard_settings: Any, target: tuple[int, ...] = (8, 9)) -> Node | None:
+def refused_by_rtx(graph: list[Node], standard_settings: Any, target: tuple[int, ...] = TARGETS["rtx"]) -> Node | None:
     """The first operator that TensorRT-RTX's rules keep out of an engine."""
     checks = upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport
     with _as_rtx(standard_settings, target) as settings:
         for node in filter(nodes.is_operator, graph):
-            if node not in converter_registry().DYNAMO_CONVERTERS or checks._has_bf16_on_turing(node, settings):
+            lacks_type = has(Hook.TURING_CHECK) and checks._has_bf16_on_turing(node, settings)
+            if lacks_type or node not in converter_registry().DYNAMO_CONVERTERS:
                 return node
     return None
 
 
 def is_collective(node: Node) -> bool:
     """With no process group, its converter would take the job to have one rank."""
-    return any(entry.requires_native_multidevice for entry in converters_for(node.target))
+    return has(Hook.COLLECTIVES) and any(entry.requires_native_multidevice for entry in converters_for(node.target))
 
 
 def _named_in(message: str, engine: Engine) -> Node | None:

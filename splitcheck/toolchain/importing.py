@@ -16,52 +16,82 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
+from unittest import mock
 
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.location import Location
-from splitcheck.report import Toolchain
-from splitcheck.toolchain import machine
-from splitcheck.toolchain.locate import describe, installed
+from splitcheck.toolchain import hooks, machine
+from splitcheck.toolchain.hooks import Hook
+from splitcheck.toolchain.locate import installed
 from splitcheck.toolchain.quiet import collector_paused
 from splitcheck.toolchain.scoped import replaced
 
+_NOT_IN_RTX = ("IAlgorithmSelector", "IInt8Calibrator", "CalibrationAlgoType", "QuantizationFlag")
+"""Releases up to 2.11 name these as they are imported."""
+_IMPORTED: list[Location] = []
+"""What `load` has imported into this process."""
 
-def load(location: Location) -> Toolchain:
-    """Import this Torch-TensorRT, and say what is in use. A process can hold only one."""
+
+def loaded() -> Location | None:
+    """The Torch-TensorRT in this process, which the caller of the Python API may have imported."""
+    if "torch_tensorrt" not in sys.modules:
+        return None
+    if not _IMPORTED and (own := installed()):
+        _IMPORTED.append(own)
+    return next(iter(_IMPORTED), None)
+
+
+def load(location: Location) -> None:
+    """A process can hold only one."""
     if "torch_tensorrt" not in sys.modules:
         try:
             _import(location)
         except Exception as error:
             way_out = "Install the one made for your torch, or run splitcheck in an environment without it."
             if location.fetched:
-                way_out = f"Delete {location.package.parent} to fetch it again. If that fails too, use torch 2.15."
+                way_out = f"Delete {location.package.parent} to fetch it again, or use the torch that it was made for."
             raise SplitcheckError(
                 f"Torch-TensorRT {location.version} does not import ({brief(error)}). {way_out}"
             ) from error
-    if (loaded := installed()) is None or loaded.package != location.package:
+        _IMPORTED.append(location)
+    if loaded() != location:
         raise SplitcheckError(f"Another Torch-TensorRT than {location.package} is already imported in this process.")
-    return describe(loaded)
+    hooks.check(location.version)
 
 
 def _import(location: Location) -> None:
     with collector_paused(), ExitStack() as stack:
         import torch  # noqa: F401  # it loads the CUDA libraries that TensorRT links to
 
-        if machine.missing_to_run_engines():
+        from splitcheck.toolchain import absent_gpu
+
+        is_aliased = location.needs_another_tensorrt or machine.missing_to_run_engines()
+        if is_aliased:
             real = machine.bindings("tensorrt_rtx") or machine.bindings("tensorrt")
-            sys.modules["tensorrt"] = _alias(real, location.declared("__tensorrt_version__"))
+            sys.modules["tensorrt"] = _alias(real, _tensorrt_version(location))
+            machine.bindings.cache_clear()
             # The native libraries need TensorRT's. Where their files seem absent, it runs in its Python-only mode.
             stack.enter_context(replaced(os.path, "isfile", functools.partial(_is_file, os.path.isfile)))
-        native_libraries_missing = location.fetched or bool(machine.missing_to_run_engines())
+        native_libraries_missing = location.fetched or bool(is_aliased)
         if native_libraries_missing:
             _claim_plugins(sys.modules["tensorrt"])
             # It scans every installed distribution, which is slow, to see if it was installed as torch-tensorrt-rtx.
             stack.enter_context(replaced(importlib.metadata, "packages_distributions", dict))
+            stack.enter_context(mock.patch.dict(os.environ, USE_TRT_RTX="false"))  # how 2.9 is told
         if sys.platform == "linux":
             import pwd
 
             stack.enter_context(replaced(pwd, "getpwuid", functools.partial(_user, pwd.getpwuid)))
-        _import_from(location.package, native_libraries_missing)
+        absent_gpu.complete_cpu_build()
+        stack.enter_context(absent_gpu.answered_for(location))
+        _import_from(location, native_libraries_missing)
+
+
+def _tensorrt_version(location: Location) -> str:
+    """With three parts, since validators compare prefixes such as "10.3."."""
+    own = location.declared("__tensorrt_rtx_version__" if location.is_rtx else "__tensorrt_version__")
+    version = location.tensorrt_version or own
+    return f"{version}.0" if version.count(".") == 1 else version
 
 
 def _user(look_up: Any, user_id: int) -> Any:
@@ -78,12 +108,12 @@ def _is_file(is_file: Any, path: Any) -> bool:
     return bool(is_file(path)) and not Path(os.fsdecode(path)).name.startswith(("libtorchtrt", "torchtrt"))
 
 
-def _import_from(package: Path, native_libraries_missing: bool) -> None:
-    spec = importlib.util.spec_from_file_location("torch_tensorrt", package / "__init__.py")
+def _import_from(location: Location, native_libraries_missing: bool) -> None:
+    spec = importlib.util.spec_from_file_location("torch_tensorrt", location.package / "__init__.py")
     assert spec and spec.loader
     sys.modules["torch_tensorrt"] = module = importlib.util.module_from_spec(spec)
     try:
-        with _collectives_claimed() if native_libraries_missing else nullcontext():
+        with _as_if_native(location) if native_libraries_missing else nullcontext():
             spec.loader.exec_module(module)
     except BaseException:
         for name in [name for name in sys.modules if name.partition(".")[0] == "torch_tensorrt"]:
@@ -91,14 +121,18 @@ def _import_from(package: Path, native_libraries_missing: bool) -> None:
         raise
 
 
-def _collectives_claimed() -> AbstractContextManager[None]:
-    """The converters for NCCL are registered if the native library says that it has NCCL, as the official one does."""
+def _as_if_native(location: Location) -> AbstractContextManager[None]:
+    """The converters for NCCL are registered if the native library says that it has NCCL, as the standard one does."""
     importlib.import_module("torch_tensorrt._TensorRTProxyModule")  # first, as in the package's own __init__
+    if location.is_rtx:
+        vars(sys.modules["tensorrt"])["_package_name"] = "tensorrt_rtx"  # all its rules for TensorRT-RTX read this
+    if location.is_rtx or not Hook.COLLECTIVES.is_in(location.version):
+        return nullcontext()
     return replaced(importlib.import_module("torch_tensorrt._utils"), "check_native_trt_collectives", lambda *_: True)
 
 
 def _alias(real: ModuleType | None, version: str) -> ModuleType:
-    """It reports the version of standard TensorRT that the toolchain was made for, since validators compare that."""
+    """It reports the version of TensorRT that the toolchain is to have, since validators compare that."""
     alias = ModuleType("tensorrt")
     spec = importlib.machinery.ModuleSpec("tensorrt", None)
     vars(alias).update(__spec__=spec, __path__=[], __file__=__file__, __version__=version, splitcheck_alias=True)
@@ -108,7 +142,7 @@ def _alias(real: ModuleType | None, version: str) -> ModuleType:
             return alias
         if name == "tensorrt_rtx" or name.startswith("_"):
             raise AttributeError(name)
-        return getattr(real or _Names, name)
+        return getattr(_Names if name in _NOT_IN_RTX and not hasattr(real, name) else real or _Names, name)
 
     vars(alias).update(__getattr__=lookup)
     return alias

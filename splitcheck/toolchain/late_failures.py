@@ -3,18 +3,21 @@
 import itertools
 from collections.abc import Iterator
 from types import SimpleNamespace
+from typing import Any
 
 from torch.fx import GraphModule, Node
 
 from splitcheck import nodes
+from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.lower import Lowered
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.upstream import has, upstream
 
 _CACHE_WRITES = (nodes.aten.slice_scatter, nodes.aten.index_copy)
 
 
 def late_failure(lowered: Lowered, in_engines: list[Node]) -> str | None:
-    return next(itertools.chain(_cache_writes(lowered, in_engines), _inputs(lowered.module), _types(in_engines)), None)
+    failures = _cache_writes(lowered, in_engines), _inputs(lowered.module), _types(in_engines), _unbounded(in_engines)
+    return next(itertools.chain(*failures), None)
 
 
 def _cache_writes(lowered: Lowered, in_engines: list[Node]) -> Iterator[str]:
@@ -47,3 +50,17 @@ def _types(in_engines: list[Node]) -> Iterator[str]:
                 f"{node.name} reads {nodes.dtype_name(dtype)} in an engine, "
                 "and TensorRT lacks that type; use int32 or float32"
             )
+
+
+def _unbounded(in_engines: list[Node]) -> Iterator[str]:
+    """Before 2.11, no range is invented for a size that enters an engine."""
+    if has(Hook.INVENTED_RANGES):
+        return
+    inside = set(in_engines)
+    for node in (
+        each for reader in in_engines for each in reader.all_input_nodes if nodes.producer(each) not in inside
+    ):
+        sizes: list[Any] = list(getattr(nodes.value(node), "shape", [nodes.value(node)]))
+        symbolic = [size.node for size in sizes if hasattr(size, "node")]
+        if any(each.shape_env.bound_sympy(each.expr).upper > 2**62 for each in symbolic if each.is_int()):
+            yield f"a size of {node.name} has no upper bound; export with Dim(max=...), or use torch._check"

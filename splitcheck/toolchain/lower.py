@@ -1,6 +1,8 @@
 """Lowering a program with the toolchain's own `compile()`, stopped where partitioning begins."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -12,11 +14,12 @@ from splitcheck import nodes
 from splitcheck.archive.names import overloads
 from splitcheck.errors import SplitcheckError
 from splitcheck.toolchain.blame import blame
-from splitcheck.toolchain.patches import complex_passes, newer_torch, no_gpu, origins, stand_in_order
+from splitcheck.toolchain.hooks import Hook
+from splitcheck.toolchain.patches import complex_passes, host, newer_torch, no_gpu, origins, stand_in_order
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, unproven_masks, watching
 from splitcheck.toolchain.scoped import moved
 from splitcheck.toolchain.settings import OPERATOR_LISTS
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.upstream import has, upstream
 
 _EFFICIENT_ATTENTION = nodes.aten._scaled_dot_product_efficient_attention
 _KV_CACHES, _WRITTEN_BACK = "_predicted_kv_bindings", "_copyback_mutation_buffers"
@@ -49,8 +52,13 @@ class Lowered:
 def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     compiler = upstream("dynamo._compiler")
     keywords, copy = compile_keywords(program, settings), copy_program(program)
+    newer_torch.restore_dropout_clones(copy.graph_module)
+    lifting: AbstractContextManager[list[Any]] = nullcontext([])
+    if has(Hook.LIFTED_BUFFERS):
+        lifting = watching(compiler, "lift_mutated_buffers")
     try:
         with (
+            host.any_host(),
             no_gpu.lowering(program),
             complex_passes.complex_pass_on_host(),
             complex_passes.legacy_complex_pass_faked(),
@@ -58,14 +66,18 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
             origins.recorded(copy.graph_module),
             stand_in_order.kept_in_place(),
             stopping_at(compiler, "compile_module"),
-            watching(compiler, "lift_mutated_buffers") as lifted,
+            lifting as lifted,
             unproven_masks() as masked,
         ):
-            compiler.compile(copy, arg_inputs=[], **keywords)
+            compiler.compile(
+                copy, arg_inputs=[] if has(Hook.USER_RANGES) else [None], **keywords
+            )  # older ones want some
     except Captured as call:
         module, _inputs, _keyword_inputs, compilation_settings, *_ = call.args
+        if has(Hook.CAUSAL_MASKS) and not has(Hook.CAUSAL_PROOF):  # these drop the mask without a look at it
+            masked = _once_masked(module, program)
         unmasked = tuple(node for node in masked if nodes.packet(node) is _EFFICIENT_ATTENTION and node.args[3] is None)
-        unlowered, mutated = lifted[0]
+        unlowered, mutated = lifted[0] if lifted else (module, [])
         caches, written_back = (_listed(unlowered, key) if mutated else () for key in (_KV_CACHES, _WRITTEN_BACK))
         buffers = {name: tensor for _, name, tensor in mutated}
         narrow = keywords.get("autocast_low_precision_type") if keywords.get("enable_autocast") else None
@@ -77,6 +89,12 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     raise SplitcheckError("Torch-TensorRT's compile() returned without partitioning. Upgrade splitcheck.")
 
 
+def _once_masked(lowered: GraphModule, program: ExportedProgram) -> list[Node]:
+    originals = enumerate(nodes.walk(program.graph_module))
+    masked = {at for at, node in originals if "attention" in str(nodes.packet(node)) and any(node.args[3:4])}
+    return [node for node in lowered.graph.nodes if nodes.origin(node) in masked]
+
+
 def _listed(module: GraphModule, key: str) -> tuple[str, ...]:
     if key not in module.meta:
         raise moved(f"the metadata key {key}")
@@ -85,7 +103,10 @@ def _listed(module: GraphModule, key: str) -> tuple[str, ...]:
 
 def copy_program(program: ExportedProgram) -> ExportedProgram:
     """A program with its own graph and the same weights. Lowering edits the graph that it is given."""
-    copy: ExportedProgram = upstream("dynamo.lowering.passes._aten_lowering_pass")._copy_program(program)
+    module = deepcopy(program.graph_module)
+    for old, new in zip(program.graph.nodes, module.graph.nodes, strict=True):
+        new.name = old.name  # copying renames one such as `input`, and the signature holds the names
+    copy = program._update(module, deepcopy(program.graph_signature))
     copy._example_inputs = program._example_inputs
     return copy
 

@@ -19,9 +19,10 @@ from splitcheck.simulation.layer import HELD_AS, Layer
 from splitcheck.toolchain import machine
 from splitcheck.toolchain.builder import is_collective, network_of, refused_by_rtx
 from splitcheck.toolchain.engine import Engine
+from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.layers import Reader
-from splitcheck.toolchain.patches.capture import watching
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.patches.capture import errors_logged, watching
+from splitcheck.toolchain.upstream import has, location, upstream
 
 _NOISE = re.compile(r"^\S+: Error Code \d+: [\w ]+ \(|\[[A-Z_]+\]-\[[^]]*\]-\[[^]]*\]:? ?|\s*In \w+ at /\S+:\d+\)?|\)$")
 """Error codes, layer names and places in TensorRT's own source."""
@@ -29,11 +30,26 @@ _HELD_AS = {torch.uint8: torch.int32, torch.float64: torch.float32}
 _UNKNOWN = object()
 
 
-def bindings_name() -> str | None:
-    """What defines networks here. Standard TensorRT needs a GPU even for that."""
-    name, title = ("tensorrt_rtx", "TensorRT-RTX") if machine.missing_to_run_engines() else ("tensorrt", "TensorRT")
-    found = machine.bindings(name)
-    return f"{title} {found.__version__}" if found else None
+def bindings_name() -> str:
+    """What defines networks here, unless `why_no_networks` has an answer."""
+    title, found = _bindings()
+    return f"{title} {found.__version__}"
+
+
+def why_no_networks() -> str | None:
+    if machine.missing_to_run_engines() and not has(Hook.ALWAYS_STRONGLY_TYPED):
+        return (
+            f"Torch-TensorRT {location().version} uses parts of TensorRT 10 that TensorRT-RTX lacks, so its converters "
+            "run only where it is installed with TensorRT and a GPU"
+        )
+    return None if _bindings()[1] else "it needs tensorrt-rtx, or a GPU with TensorRT"
+
+
+def _bindings() -> tuple[str, Any]:
+    """Standard TensorRT needs a GPU even to define a network."""
+    if machine.missing_to_run_engines():
+        return "TensorRT-RTX", machine.bindings("tensorrt_rtx")
+    return "TensorRT", machine.bindings("tensorrt")
 
 
 @dataclass(frozen=True)
@@ -87,7 +103,7 @@ class Network:
             why = "it converts only inside a distributed job"
         else:
             with (
-                upstream("logging").TRT_LOGGER.capture_errors() as said,
+                errors_logged() as said,
                 watching(sys.modules["tensorrt"], "get_plugin_registry") as plugin_lookups,
             ):
                 try:

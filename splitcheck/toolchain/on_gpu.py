@@ -27,6 +27,10 @@ from splitcheck.toolchain.upstream import upstream
 
 class GpuBench:
     def __init__(self, model: Model, job: Job, ranges: Ranges) -> None:
+        if job.toolchain.needs_another_tensorrt:
+            raise SplitcheckError(
+                "Cannot time engines for another release or target than the standard one that is installed."
+            )
         machine.require_gpu()
         model.require_real_operators()
         index = gpu_index(model.program)

@@ -11,19 +11,20 @@ from torch.fx import GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from splitcheck import nodes, rules
-from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.errors import CompileRaises, SplitcheckError, UsageError, brief
 from splitcheck.policies import Policy
 from splitcheck.report import Counts
 from splitcheck.toolchain.checks import Checks
 from splitcheck.toolchain.engine import Engine
+from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.late_failures import late_failure
 from splitcheck.toolchain.lower import Lowered
-from splitcheck.toolchain.patches import capture, modelopt, no_gpu
+from splitcheck.toolchain.patches import capture, host, modelopt, no_gpu
 from splitcheck.toolchain.patches.policy import applied
 from splitcheck.toolchain.quiet import collector_paused
 from splitcheck.toolchain.ranges import Ranges, optimum_left_out
 from splitcheck.toolchain.scoped import replaced
-from splitcheck.toolchain.upstream import converter_registry, converters_for, converters_replaced, upstream
+from splitcheck.toolchain.upstream import converter_registry, converters_for, converters_replaced, has, upstream
 
 _POSITION = "splitcheck_position"  # in a node's meta: it survives copying and splitting, and names do not
 _PARTITIONING_SETTINGS = ("min_block_size", "use_fast_partitioner", "require_full_compilation")
@@ -88,6 +89,7 @@ class Partitioner:
         settings = copy.copy(self.lowered.settings)
         vars(settings).update(scenario.settings, release_weights_after_build=False, offload_module_to_cpu=False)
         with ExitStack() as stack:
+            stack.enter_context(host.any_host())
             stack.enter_context(applied(scenario.policy))
             stack.enter_context(modelopt.converter_registered())
             stack.enter_context(capture.registry_settings(settings))
@@ -137,9 +139,10 @@ class Partitioner:
         return plan.parts, policy if any(map(_is_up_to_the_policy, plan.ops(engine=True))) else None
 
     def _supported(self, settings: Any) -> frozenset[Node]:
-        support = upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport(
-            torch_executed_ops=settings.torch_executed_ops, torch_executed_modules=settings.torch_executed_modules
-        )
+        excluded = {"torch_executed_ops": settings.torch_executed_ops}
+        if has(Hook.EXCLUDED_MODULES):
+            excluded["torch_executed_modules"] = settings.torch_executed_modules
+        support = upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport(**excluded)
         supported = set()
         for node in self._nodes:
             try:
@@ -149,7 +152,7 @@ class Partitioner:
                 raise
             except Exception as error:
                 where = f" ({source})" if (source := nodes.source(node)) else ""
-                raise SplitcheckError(
+                raise CompileRaises(
                     f"The validator of {nodes.op_name(node)} failed on node {node.name}{where}: {brief(error)}. "
                     "compile() fails the same way; torch_executed_ops keeps the operator from it."
                 ) from error
@@ -168,7 +171,7 @@ class Partitioner:
                 relaxed.require_full_compilation = False
                 refusal = "require_full_compilation is set, and some operators run in PyTorch"
                 return replace(self._plan(relaxed, supported), compile_error=refusal)
-            raise SplitcheckError(
+            raise CompileRaises(
                 f"Torch-TensorRT's partitioner failed: {brief(error)}. Run with --verbose for the traceback."
             ) from error
         return replace(plan, compile_error=late_failure(self.lowered, plan.ops(engine=True)))
@@ -188,7 +191,8 @@ class Partitioner:
         """Whether each of the partitioner's groups is an engine, and its nodes."""
         with ExitStack() as stack:
             stack.enter_context(optimum_left_out())
-            if not settings.enable_resource_partitioning:  # the plan is final at `tag`; splitting is the slow part
+            # The plan is final at `tag`, and splitting is the slow part.
+            if not (has(Hook.RESOURCE_PARTITIONING) and settings.enable_resource_partitioning):
                 fast = upstream("dynamo.partitioning._adjacency_partitioner").TRTPartitioner
                 stack.enter_context(capture.stopping_at(fast, "tag"))
             try:
@@ -200,10 +204,12 @@ class Partitioner:
         module = self.lowered.module
         clone = _LazyGraphModule(module, copy.deepcopy(module.graph))  # compile_module edits it; weights are shared
         clone.meta = dict(module.meta)
-        inputs, signature = (self.ranges.inputs, self.ranges.signature(module)) if self.ranges else ([], None)
+        inputs, ranged = [], {}
+        if self.ranges and has(Hook.USER_RANGES):
+            inputs, ranged = self.ranges.inputs, {"graph_signature": self.ranges.signature(module)}
         with no_gpu.host_weights_as_recorded(module), capture.engines_unbuilt():
             compiled: torch.nn.Module = upstream("dynamo._compiler").compile_module(
-                clone, inputs, {}, settings, graph_signature=signature
+                clone, inputs, {}, settings, **ranged
             )
         return compiled
 

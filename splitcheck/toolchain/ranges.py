@@ -13,8 +13,9 @@ from splitcheck import dimensions, nodes
 from splitcheck.dimensions import Dimension
 from splitcheck.errors import UsageError
 from splitcheck.jobs import Range
+from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.scoped import original, replaced
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.upstream import has, upstream
 
 SymbolBounds = dict[object, tuple[int, int]]
 
@@ -29,6 +30,9 @@ class Ranges:
         self.notes: list[str] = []
         for name, sizes in given.items():
             self._add(name, dimensions.named(name, self._dimensions), sizes)
+        if given and not has(Hook.USER_RANGES):
+            self._by_symbol = {}
+            self.notes = ["The ranges have no effect: before 2.14, Torch-TensorRT takes them from the export alone."]
         self.inputs = [self._input(node) for node in nodes.user_inputs(program)] if self._by_symbol else []
         """A `torch_tensorrt.Input` or None for each flat input."""
 
@@ -46,6 +50,8 @@ class Ranges:
         return {node.target: node for node in placeholders if node.target in ranged and node.name != node.target}
 
     def symbol_bounds(self, lowered: GraphModule) -> SymbolBounds:
+        if not self.inputs:
+            return {}
         build = original(upstream("dynamo._compiler"), "_build_user_symbol_bounds")
         return dict(build(lowered, self.inputs, {}, self.signature(lowered)))
 
@@ -88,18 +94,23 @@ class Ranges:
 
 def invented_maximum(size: torch.SymInt, symbol_bounds: SymbolBounds) -> int | None:
     """The largest size that an engine takes, where Torch-TensorRT knows no bound and makes one up."""
-    common = upstream("dynamo.partitioning.common")
-    if common.extract_var_range_info(size, symbol_bounds)["max"] is not None:
+    if not has(Hook.INVENTED_RANGES):
         return None
-    with optimum_left_out():
-        made = common.construct_dynamic_input(
-            [size], torch.bool, user_symbol_bounds=symbol_bounds, example_tensors=False
-        )
-    return int(made.shape["max_shape"][0])
+    common = upstream("dynamo.partitioning.common")
+    bounds = {"user_symbol_bounds": symbol_bounds} if has(Hook.USER_RANGES) else {}
+    if common.extract_var_range_info(size, **bounds)["max"] is not None:
+        return None
+    with replaced(common, "Input", dict):  # a real one checks the optimum, and makes a tensor of that size
+        return int(common.construct_dynamic_input([size], torch.bool, **bounds)["max_shape"][0])
 
 
 def optimum_left_out() -> AbstractContextManager[None]:
     """Preparing an engine's inputs raises where the exported size is past an invented maximum, which hides the plan."""
     common = upstream("dynamo.partitioning.common")
     extract = original(common, "extract_var_range_info")
-    return replaced(common, "extract_var_range_info", lambda *args, **kwargs: extract(*args, **kwargs) | {"opt": None})
+
+    def without_optimum(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        found: dict[str, Any] = extract(*args, **kwargs)
+        return found if found["max"] else found | {"opt": found["min"]}
+
+    return replaced(common, "extract_var_range_info", without_optimum)

@@ -11,15 +11,15 @@ from splitcheck.policies import Policy
 from splitcheck.resize.weights import Array, Axis
 from splitcheck.simulation.layer import HELD_AS, NotSimulated
 from splitcheck.toolchain.engine import Engine
-from splitcheck.toolchain.networks import Network, bindings_name
+from splitcheck.toolchain.networks import Network, why_no_networks
 from splitcheck.toolchain.patches import capture, probe
 from splitcheck.toolchain.patches.policy import applied
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.upstream import location, upstream
 
 
 def emitted_resize(call: nodes.ResizeCall, axes: tuple[Axis, Axis], policy: Policy) -> Callable[[Array], Array] | None:
     """It works in float64, so that it shows the layers' weights and no order of summing. None if it cannot be had."""
-    if bindings_name() is None:
+    if why_no_networks() or not location().has_policies:
         return None
     plane = (1, 1, *(axis.size_in for axis in axes))
     sizes, scales, corners = [axis.size_out for axis in axes], [axis.scale for axis in axes], axes[0].align_corners

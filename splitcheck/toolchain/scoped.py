@@ -13,7 +13,7 @@ _INHERITED = object()
 def moved(name: str) -> SplitcheckError:
     return SplitcheckError(
         f"splitcheck relies on {name}, which this torch or Torch-TensorRT does not have. "
-        "Upgrade splitcheck, or audit in an environment with Torch-TensorRT 2.15.0."
+        "Upgrade splitcheck, or name a release that it knows with --release."
     )
 
 

@@ -16,7 +16,7 @@ _NOT_SETTINGS = {
     "dryrun": "splitcheck predicts the real compile, which the dry run does not",
     **dict.fromkeys(["arg_inputs", "kwarg_inputs"], "the inputs come from the exported program"),
     "device": "the device comes from the exported program",
-    "target_compute_capabilities": "standard TensorRT refuses it. Use `splitcheck build --compute-capability`",
+    "target_compute_capabilities": "use --target rtx-turing, or `splitcheck build --compute-capability`",
 }
 _TYPES: dict[str, Any] = {
     **{"bool": bool, "int": int, "float": float, "str": str, "None": None, "Target": str},
@@ -37,7 +37,7 @@ def check_setting(typed: str, value: Any, toolchain: Location) -> tuple[str, Any
         raise UsageError(f"The setting '{name}' cannot be set: {_NOT_SETTINGS[name]}.")
     if name not in known:
         hint = suggestion(name, known) or " The settings are the keywords of torch_tensorrt.dynamo.compile."
-        raise UsageError(f"Unknown compile setting '{typed}'.{hint}")
+        raise UsageError(f"Unknown compile setting '{typed}' in Torch-TensorRT {toolchain.version}.{hint}")
     kind = _type(known[name])
     if name == "convert_antialiased_resize":
         kind = bool | None

@@ -2,21 +2,35 @@
 
 import functools
 import importlib
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from splitcheck.toolchain.importing import load
+from splitcheck.location import Location
+from splitcheck.toolchain.hooks import Hook
+from splitcheck.toolchain.importing import load, loaded
 from splitcheck.toolchain.locate import locate
 from splitcheck.toolchain.scoped import moved
+
+
+def location() -> Location:
+    """Of the Torch-TensorRT in this process."""
+    if loaded() is None:  # outside a job, which loads its own
+        load(locate())
+    found = loaded()
+    assert found
+    return found
+
+
+@functools.cache
+def has(hook: Hook) -> bool:
+    return hook.is_in(location().version)
 
 
 @functools.cache
 def upstream(module: str = "") -> Any:
     """A module of Torch-TensorRT by its name inside the package, such as "dynamo._compiler"."""
-    if "torch_tensorrt" not in sys.modules:  # outside a job, which loads its own
-        load(locate())
+    location()
     try:
         return importlib.import_module(f"torch_tensorrt.{module}".rstrip("."))
     except ImportError as error:

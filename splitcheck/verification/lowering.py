@@ -15,7 +15,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from splitcheck import nodes
-from splitcheck.execution.cpu_kernels import Call
+from splitcheck.execution.cpu_kernels import Call, is_uninitialised
 from splitcheck.execution.difference import largest_error
 from splitcheck.execution.on_host import CannotRun, Outcome, own_copy, run_program, steps
 from splitcheck.toolchain.lower import Lowered
@@ -46,6 +46,9 @@ class _SideBySide:
         self._tolerance = TOLERANCE.get(lowered.autocast_type, FULL_PRECISION)  # type: ignore[arg-type]
         self._references: dict[int | None, Reference] = {}
         self._blame: dict[Node, Blame] = {}
+        for node in graph.find_nodes(op="get_attr"):  # lowering folds `empty` into a constant of whatever was there
+            if nodes.origin(node) is not None and is_uninitialised(self._source_of(node)):
+                self._blame[node] = self._source_of(node), Mismatch("")
         self._given = [
             torch.view_as_real(value) if _is_complex(value) and not _is_complex(nodes.value(node)) else value
             for node, value in zip(graph.find_nodes(op="placeholder"), lowered_inputs(lowered, inputs), strict=True)
@@ -127,7 +130,11 @@ class _SideBySide:
             if found := self._mismatch(wanted, value):
                 message = f"the write to the input {node.name} is lost or wrong, and {found.message}"
                 differing.setdefault(_writer(node), replace(found, message=message))
-        self._found.differing = {node: differing[node] for node in self._originals if node in differing}
+        for node in filter(differing.__contains__, self._originals):
+            if is_uninitialised(node):
+                self._found.unchecked[node] = "an output depends on memory that the model never fills"
+            else:
+                self._found.differing[node] = differing[node]
 
     def _mismatch(self, wanted: Any, value: Any) -> Mismatch | None:
         if not isinstance(wanted, Tensor | int | float):

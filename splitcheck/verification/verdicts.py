@@ -18,7 +18,7 @@ from splitcheck.jobs import Options
 from splitcheck.policies import Policy
 from splitcheck.report import Complaint, ModelReport, Verification, WayOut
 from splitcheck.toolchain.lower import lower
-from splitcheck.toolchain.networks import bindings_name
+from splitcheck.toolchain.networks import why_no_networks
 from splitcheck.toolchain.partition import Partitioner, Scenario
 from splitcheck.toolchain.settings import as_keyword, excluding
 from splitcheck.verification.engines import check_engines
@@ -102,9 +102,7 @@ class Verifier:
     def _why_no_engines(self, policy: Policy, compile_error: str | None) -> str | None:
         if compile_error:
             return "compile() raises, so there is no compiled model"
-        if bindings_name() is None and self._partitioner.plan(Scenario(policy)).counts.engines:
-            return "the engines' layers need tensorrt-rtx, or a GPU with TensorRT"
-        return None
+        return why_no_networks() if self._partitioner.plan(Scenario(policy)).counts.engines else None
 
     def _remedies(self, stage: Stage, culprits: list[Node]) -> dict[str, Any]:
         if stage == "lowering" and self._partitioner.lowered.taken_as_causal:

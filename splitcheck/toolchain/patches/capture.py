@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 from torch.fx import Node
 
 from splitcheck.toolchain.engine import Engine
+from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.scoped import original, replaced
-from splitcheck.toolchain.upstream import converter_registry, upstream
+from splitcheck.toolchain.upstream import converter_registry, has, upstream
 
 
 class Captured(BaseException):
@@ -36,8 +37,19 @@ def watching(owner: Any, name: str) -> Iterator[list[Any]]:
 
 
 @contextmanager
+def errors_logged() -> Iterator[list[str]]:
+    """Yields a list that gets TensorRT's error messages, which Torch-TensorRT only logs."""
+    said: list[str] = []
+    with replaced(original(upstream("logging"), "_LOGGER"), "error", said.append):
+        yield said
+
+
+@contextmanager
 def unproven_masks() -> Iterator[list[Node]]:
     """Yields a list that gets each reader of an attention mask that lowering could not prove causal, or not causal."""
+    if not has(Hook.CAUSAL_PROOF):
+        yield []
+        return
     causal_pass = upstream("dynamo.lowering.passes.force_causal_efficient_attention")
     prove, readers = original(causal_pass, "_prove_causal"), list[Node]()
 

@@ -1,5 +1,6 @@
 """The two passes that lower complex tensors, on a CUDA graph with no GPU."""
 
+import importlib
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -15,9 +16,10 @@ from torch.overrides import TorchFunctionMode
 
 from splitcheck import nodes
 from splitcheck.errors import SplitcheckError, brief
+from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.patches.no_gpu import ATTENTION, host_weights_as_recorded, storage
 from splitcheck.toolchain.scoped import original, replaced
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.upstream import has, upstream
 
 
 @contextmanager
@@ -50,9 +52,26 @@ def complex_pass_on_host() -> Iterator[None]:
                     failures.append(error)
                 raise
 
-    adapter = upstream("dynamo.lowering.passes.complex_decomposition_adapter")
+    def decompose_lent(module: GraphModule, *args: Any, **kwargs: Any) -> GraphModule:
+        """2.14 has no step of its own in which to lend them, or to take them back."""
+        with lent(module) as real_by_fake:
+            traced: GraphModule = decompose(module, *args, **kwargs)
+        for node in traced.graph.find_nodes(op="get_attr"):
+            if (real := real_by_fake.get(id(getattr(traced, node.target, None)))) is not None:
+                delattr(traced, node.target)
+                setattr(traced, node.target, real)
+        return traced
+
+    patch: AbstractContextManager[None] = nullcontext()
+    if has(Hook.COMPLEX_CONSTANTS):
+        adapter = upstream("dynamo.lowering.passes.complex_decomposition_adapter")
+        patch = replaced(adapter, "_offloaded_constants_on_device", lent)
+    elif has(Hook.COMPLEX_ADAPTER):
+        tracing = importlib.import_module("torch._functorch._aot_autograd.complex_decomposition")
+        decompose = original(tracing, "decompose_complex_in_graph")
+        patch = replaced(tracing, "decompose_complex_in_graph", decompose_lent)
     try:
-        with replaced(adapter, "_offloaded_constants_on_device", lent):
+        with patch:
             yield
     finally:
         if failures:
@@ -87,12 +106,13 @@ def legacy_complex_pass_faked() -> AbstractContextManager[None]:
     rewriter = original(upstream("dynamo.lowering.passes.complex_graph_rewrite"), "ComplexGraphRewriter")
     propagate = original(rewriter, "propagate_metadata")
 
-    def propagate_metadata(self: Any, mode: Any = None) -> None:
+    def propagate_metadata(self: Any, *mode: Any) -> None:
+        """The mode is passed from 2.12 on."""
         device = nodes.cuda_device(self.gm)
         for node in self.gm.graph.find_nodes(op="get_attr"):
             if device and node.target.endswith("_unpacked_complex"):
                 nodes.value(node).fake_device = device
-        with mode or nullcontext(), _CudaMeans(device):
-            propagate(self, mode)
+        with next(filter(None, mode), nullcontext()), _CudaMeans(device), host_weights_as_recorded(self.gm):
+            propagate(self, *mode)
 
     return replaced(rewriter, "propagate_metadata", propagate_metadata)

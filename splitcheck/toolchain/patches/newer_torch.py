@@ -1,14 +1,19 @@
-"""Torch-TensorRT 2.15.0 on a torch newer than the one it was made for."""
+"""Torch-TensorRT on a torch newer than the one it was made for."""
 
-import functools
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import torch
 from torch._inductor.fx_utils import FakeTensorUpdater
-from torch.fx import Graph, GraphModule
+from torch.fx import GraphModule
 
+from splitcheck import nodes
+from splitcheck.releases import minor
+from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.scoped import replaced
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.upstream import has, location, upstream
+
+_CLONES_UNTIL = (2, 13)
 
 
 def metadata_updater_mended() -> AbstractContextManager[None]:
@@ -23,11 +28,16 @@ def metadata_updater_mended() -> AbstractContextManager[None]:
             if node.op == "call_function" and "val" not in node.meta:
                 del self.processed_hashes[node]
 
-    if not _updater_keeps_a_dict():
+    if not has(Hook.UPDATER_SUBCLASS) or minor(torch.__version__) < (2, 16):
         return nullcontext()
     return replaced(upstream("dynamo.lowering.passes._FakeTensorUpdater").FakeTensorUpdater, "__init__", start)
 
 
-@functools.cache
-def _updater_keeps_a_dict() -> bool:
-    return isinstance(FakeTensorUpdater(GraphModule({}, Graph())).processed_hashes, dict)
+def restore_dropout_clones(module: GraphModule) -> None:
+    """Up to torch 2.13 an idle dropout lowers to a clone, which counts towards `min_block_size`."""
+    if minor(location().version) > _CLONES_UNTIL or minor(torch.__version__) <= _CLONES_UNTIL:
+        return
+    for node in nodes.walk(module):
+        if node.target is nodes.aten.dropout.default and not (node.args[1] and node.args[2]):
+            node.target, node.args = nodes.aten.clone.default, node.args[:1]
+    nodes.recompile(module)

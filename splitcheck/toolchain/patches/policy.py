@@ -3,12 +3,19 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from splitcheck.policies import Policy
+from splitcheck.errors import SplitcheckError
+from splitcheck.policies import STOCK, Policy
 from splitcheck.toolchain.patches import resize_rule, uint8_rule
+from splitcheck.toolchain.upstream import location
 
 
 @contextmanager
 def applied(policy: Policy) -> Iterator[None]:
+    if policy != STOCK and not location().has_policies:
+        raise SplitcheckError(
+            f"The policy {policy.name} needs Torch-TensorRT 2.15, and this is {location().version}. "
+            "Upgrade it, or rewrite the model with `splitcheck fix`."
+        )
     with ExitStack() as stack:
         if policy.antialias is not None:
             stack.enter_context(resize_rule.applied(policy.antialias))

@@ -8,15 +8,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.scoped import original, replaced, replaced_everywhere
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.upstream import has, upstream
 
 
 @contextmanager
 def rtx_mode() -> Iterator[None]:
-    features = original(upstream("_features"), "ENABLED_FEATURES")._replace(
-        tensorrt_rtx=True, native_trt_collectives=False
-    )
+    features = original(upstream("_features"), "ENABLED_FEATURES")._replace(tensorrt_rtx=True)
+    if has(Hook.COLLECTIVES):
+        features = features._replace(native_trt_collectives=False)
     with (
         replaced_everywhere(upstream("_features"), "ENABLED_FEATURES", features),
         replaced(sys.modules["tensorrt"], "_package_name", "tensorrt_rtx"),

@@ -6,7 +6,7 @@ and whatever reads one of its arguments later is made to read it through the cal
 
 import operator
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -14,31 +14,35 @@ from torch.fx import GraphModule, Node
 
 from splitcheck import nodes
 from splitcheck.archive.stand_ins import REGISTERED
+from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.patches import modelopt
 from splitcheck.toolchain.scoped import original, replaced
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.upstream import has, upstream
 
 _VIEWS_IN_THE_MODEL = (nodes.aten._reshape_copy.default, operator.getitem)  # lowering writes a view as the first
 
 
 @contextmanager
 def kept_in_place() -> Iterator[None]:
-    compiler, wrappers = (
-        upstream("dynamo._compiler"),
-        upstream("dynamo.conversion.plugins._auto_functionalized_converter"),
-    )
-    lower, is_kept = original(compiler, "post_lowering"), original(wrappers, "_is_matching_writeback")
+    compiler = upstream("dynamo._compiler")
+    lower = original(compiler, "post_lowering")
 
     def post_lowering(module: GraphModule, settings: Any) -> Any:
         for call in [node for node in module.graph.nodes if _may_write(node)]:
             _order_readers_after(call, module)
         return lower(module, settings)
 
-    with (
-        replaced(compiler, "post_lowering", post_lowering),
-        replaced(wrappers, "_is_matching_writeback", lambda node: _may_write(node) or is_kept(node)),
-    ):
+    with replaced(compiler, "post_lowering", post_lowering), _unused_calls_kept():
         yield
+
+
+def _unused_calls_kept() -> AbstractContextManager[None]:
+    """Older releases have no such exception, so there the model's output also reads through the call."""
+    if not has(Hook.WRITEBACKS):
+        return nullcontext()
+    wrappers = upstream("dynamo.conversion.plugins._auto_functionalized_converter")
+    is_kept = original(wrappers, "_is_matching_writeback")
+    return replaced(wrappers, "_is_matching_writeback", lambda node: _may_write(node) or is_kept(node))
 
 
 def _may_write(node: Node) -> bool:
@@ -49,7 +53,10 @@ def _may_write(node: Node) -> bool:
 
 def _order_readers_after(call: Node, module: GraphModule) -> None:
     graph = list(module.graph.nodes)
-    earlier, later = graph[: graph.index(call)], set(graph[graph.index(call) + 1 : -1])
+    earlier, later = (
+        graph[: graph.index(call)],
+        set(graph[graph.index(call) + 1 : -1 if has(Hook.WRITEBACKS) else None]),
+    )
     written = {base for base in map(_base, call.all_input_nodes) if not _is_parameter(base, module)}
     for tensor in earlier:
         readers = later.intersection(tensor.users)

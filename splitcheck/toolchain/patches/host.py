@@ -1,0 +1,41 @@
+"""Letting any release, on any build of torch, work towards a GPU that this host may lack."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from splitcheck.toolchain import absent_gpu
+from splitcheck.toolchain.hooks import Hook
+from splitcheck.toolchain.scoped import replaced
+from splitcheck.toolchain.upstream import has, location, upstream
+
+
+@contextmanager
+def any_host() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(absent_gpu.answered_for(location()))
+        if not has(Hook.SEGMENTS_STAY):  # these releases move each PyTorch segment to the GPU
+            stack.enter_context(replaced(GraphModule, "to", lambda module, *_: module))
+        if not torch.backends.cuda.is_built():  # `torch.device(0)` needs a build for some accelerator
+            stack.enter_context(replaced(upstream().Device, "to", lambda own, _: torch.device("cuda", own.gpu_id)))
+        if not has(Hook.UNBACKED_VALUES_RENAMED):
+            stack.enter_context(_old_name_for_unbacked_values())
+        yield
+
+
+@contextmanager
+def _old_name_for_unbacked_values() -> Iterator[None]:
+    """2.9 and 2.10 read `unbacked_var_to_val` of a size that depends on the data, and torch has since renamed it."""
+
+    def renamed(shapes: Any, name: str) -> Any:
+        if name != "unbacked_var_to_val":
+            raise AttributeError(name)
+        return shapes.real_tensor_prop_unbacked_vals
+
+    with mock.patch.object(ShapeEnv, "__getattr__", renamed, create=True):
+        yield
