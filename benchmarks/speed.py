@@ -1,4 +1,4 @@
-"""Speed and memory, as ratios within one run: python -m benchmarks.speed [peer|memory|scaling|batch|help ...]"""
+"""Speed and memory, as ratios within one run: python -m benchmarks.speed [NAME ...]"""
 
 import os
 import shutil
@@ -107,6 +107,12 @@ def batch(folder: Path) -> str:
     )
 
 
+def releases(folder: Path) -> str:
+    subprocess.run((*SPLITCHECK, EXAMPLE, "--release", "all"), capture_output=True, check=True)  # fetches the wheels
+    every, one = medians((*SPLITCHECK, EXAMPLE, "--release", "all"), (*SPLITCHECK, EXAMPLE))
+    return f"--release all against one audit: {every[0] / one[0]:.1f} times the time ({every[0]:.1f} s, {one[0]:.1f} s)"
+
+
 def help_time(folder: Path) -> str:
     ours, bare = medians((*SPLITCHECK, "--help"), (sys.executable, "-c", "pass"), rounds=9)
     return f"--help: {ours[0]:.2f} s, where Python alone starts in {bare[0]:.2f} s"
@@ -114,6 +120,7 @@ def help_time(folder: Path) -> str:
 
 if __name__ == "__main__":
     benchmarks = {"peer": peer, "memory": memory, "scaling": scaling, "batch": batch, "help": help_time}
+    benchmarks["releases"] = releases
     print(f"{time.strftime('%Y-%m-%d')}, torch {torch.__version__}, {os.cpu_count()} cores")
     for name in sys.argv[1:] or benchmarks:
         with tempfile.TemporaryDirectory() as scratch:

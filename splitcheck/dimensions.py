@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import sympy
 import torch
 from torch.export import ExportedProgram
 
@@ -62,10 +63,15 @@ def mend_derived(program: ExportedProgram) -> None:
     if shapes is None:
         return
     for each in dynamic_dimensions(program).values():
-        if each.symbol not in shapes.backed_var_to_val:
-            shapes.add_backed_var_to_val(each.symbol, each.symbol_at(each.exported))
+        exported_sizes(shapes).setdefault(each.symbol, sympy.Integer(each.symbol_at(each.exported)))
     for product in [key for key in shapes.var_to_range if not key.is_Symbol]:
         del shapes.var_to_range[product]
+
+
+def exported_sizes(shapes: Any) -> dict[Any, Any]:
+    """torch's own table of the value that each symbol was exported with. torch 2.9 calls it otherwise."""
+    table: dict[Any, Any] = shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
+    return table
 
 
 def _dimension(size: Any) -> Dimension | None:

@@ -44,14 +44,17 @@ def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelRe
                 _import(name)
             progress("reading")
             with tuned(), _opened(job, attempt) as model:
+                report = replace(report, unreliable=why_unreliable(model.program.graph_module))
                 return _examine(report, model, job, attempt, progress)
     except Exception as error:
         if attempt.verbose:
             traceback.print_exc()
         ours = f"splitcheck failed: {brief(error)}. Run with --verbose for the traceback."
         message = str(error) if isinstance(error, SplitcheckError) else ours
-        is_usage, is_upstreams = isinstance(error, UsageError), isinstance(error, CompileRaises)
-        return replace(report, error=message, wrong_usage=is_usage, compile_raises=is_upstreams)
+        if report.unreliable:
+            message += f" That may not happen on a GPU host: {report.unreliable}."
+        raises = isinstance(error, CompileRaises) and not report.unreliable
+        return replace(report, error=message, wrong_usage=isinstance(error, UsageError), compile_raises=raises)
 
 
 def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, progress: Progress) -> ModelReport:
@@ -65,7 +68,6 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         results=tuple(result_of(partitioner, policy) for policy in job.chosen_policies),
         notes=(*model.notes, *doubts, *ranges.notes),
         exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
-        unreliable=why_unreliable(model.program.graph_module),
     )
     report = with_conversions(report, model.program, partitioner, job, attempt.crashed, progress)
     if job.advice != "none":

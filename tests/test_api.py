@@ -11,15 +11,12 @@ import torch
 from torch.export import Dim
 
 import splitcheck
+from splitcheck import pipeline
 from splitcheck.errors import SplitcheckError, UsageError
 from splitcheck.jobs import Job
-from splitcheck.location import Location
 from splitcheck.render.formats import renderer
 from splitcheck.report import Counts
-from splitcheck.request import make_request
-from splitcheck.runner.options import RunOptions
-from splitcheck.runner.run import run
-from splitcheck.toolchain.locate import locate
+from splitcheck.request import make_requests
 from tests.support.models import MODELS, Keywords, Thumbnailer, pixels
 
 
@@ -116,15 +113,14 @@ def test_wrong_arguments(model, how, error, says):
 
 
 def test_a_job_is_plain_data_that_ignores_how_it_is_run():
-    job = make_request("model.pt2", {"ranges": {"x:0": "1,2,3"}, "gate": {"max_engines": 1}}, locate()).job
+    job = make_requests("model.pt2", {"ranges": {"x:0": "1,2,3"}, "gate": {"max_engines": 1}})[0].job
     assert Job.model_validate_json(job.model_dump_json()) == pickle.loads(pickle.dumps(job)) == job
-    assert job == make_request("model.pt2", {"ranges": {"x:0": [1, 2, 3]}, "gate": {"max_engines": 5}}, locate()).job
+    assert job == make_requests("model.pt2", {"ranges": {"x:0": [1, 2, 3]}, "gate": {"max_engines": 5}})[0].job
 
 
-def test_a_process_does_not_answer_for_a_toolchain_that_it_has_not_loaded(pt2, tmp_path):
-    request = make_request(str(pt2("whole")), {}, Location(tmp_path / "torch_tensorrt", fetched=False))
-    (model,) = run([request], RunOptions(in_this_process=True)).models
-    assert ("already imported" in model.error, model.toolchain) == (True, None)
+def test_a_process_does_not_answer_for_a_toolchain_that_it_has_not_loaded(pt2):
+    (request,) = make_requests(str(pt2("whole")), {"targets": "rtx"})
+    assert "already imported" in pipeline.run(request.job, request.attempt).error
 
 
 def test_a_file_name_that_is_not_unicode(pt2, cli):

@@ -4,7 +4,6 @@ import pytest
 
 from splitcheck.config.file import read_config
 from splitcheck.errors import UsageError
-from splitcheck.toolchain.locate import locate
 
 CLEAN = """\
 defaults:
@@ -31,7 +30,7 @@ def read(tmp_path, monkeypatch):
     def requests(content, name="audits.yaml", **overrides):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_config(Path(name), overrides, locate())
+        return read_config(Path(name), overrides)
 
     return requests
 

@@ -15,9 +15,8 @@ import yaml
 from splitcheck import report
 from splitcheck.config.file import read_config
 from splitcheck.gate.limits import Limits
-from splitcheck.jobs import Options
+from splitcheck.jobs import Options, Toolchains
 from splitcheck.toolchain import machine
-from splitcheck.toolchain.locate import locate
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")
@@ -58,7 +57,7 @@ def test_the_sample_configs_pass(name, checkout):
 def test_the_schema_takes_the_samples_and_refuses_a_typo(path):
     schema, data = json.loads((ROOT / "configs/schema.json").read_text()), yaml.safe_load(path.read_text())
     jsonschema.validate(data, schema)
-    assert read_config(path, {}, locate())
+    assert read_config(path, {})
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(data | {"defaults": {"gate": {"max_engine": 1}}}, schema)
 
@@ -77,7 +76,9 @@ def test_generated_files_are_current():
 
 def test_every_config_key_and_report_key_is_documented():
     gate, format_ = ((ROOT / "docs" / name).read_text("utf-8") for name in ("gate.md", "report.md"))
-    assert [key for key in (*Options.model_fields, *Limits.model_fields) if f"`{key}`" not in gate] == []
+    assert [
+        key for key in (*Options.model_fields, *Toolchains.model_fields, *Limits.model_fields) if f"`{key}`" not in gate
+    ] == []
     keys = {
         field.name
         for each in vars(report).values()

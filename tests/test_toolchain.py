@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from splitcheck.toolchain import locate
+from splitcheck.toolchain import fetch, locate
 
 LOCATE = "from splitcheck.toolchain.locate import describe, locate; print(describe(locate()))"
 pytestmark = pytest.mark.skipif(
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    return locate._download(tmp_path_factory.mktemp("wheels"))
+    return fetch._download(tmp_path_factory.mktemp("wheels"), "2.15.0")
 
 
 def start(code, cache, *arguments, **environment):
@@ -71,19 +71,35 @@ print(report.toolchain.origin, *(each.engines for each in report.models[0].resul
     assert not (tmp_path / "cache").exists()
 
 
-def test_an_older_installed_one_is_passed_over(tmp_path):
+@pytest.mark.parametrize(
+    ("version", "says"),
+    [
+        ("2.8.0", "2.15.0 (a fetched copy, not an installed one), because the installed 2.8.0 is too old"),
+        ("2.9.0", "2.9.0 rtx, because it is installed\n"),
+        ("2.17.0", "This release is untested"),
+    ],
+)
+def test_which_installed_one_is_used(version, says, tmp_path):
     (package := tmp_path / "torch_tensorrt").mkdir()
+    (tmp_path / f"torch_tensorrt_rtx-{version}.dist-info").mkdir()
     (package / "__init__.py").write_text("raise ImportError")
-    (package / "_version.py").write_text('__version__ = "2.9.0"')
+    (package / "_version.py").write_text(f'__version__ = "{version}"')
+    assert says in start(LOCATE, fetch.cache_folder(), PYTHONPATH=tmp_path).communicate()[0]
+
+
+def test_uvs_index_is_used(wheel, tmp_path):
+    (index := tmp_path / "simple" / "torch-tensorrt").mkdir(parents=True)
+    (index / "index.html").write_text(f'<a href="{wheel.as_uri()}">{wheel.name}</a>')
+    code = "import os\nfor name in [each for each in os.environ if each.startswith('PIP_')]: del os.environ[name]\n"
+    code += f"os.environ['PIP_CONFIG_FILE'] = os.devnull\n{LOCATE}"
     assert (
-        "2.15.0 (a fetched copy"
-        in start(LOCATE, locate.cached().package.parents[1], PYTHONPATH=tmp_path).communicate()[0]
+        "2.15.0" in start(code, tmp_path / "cache", UV_DEFAULT_INDEX=f"ours={index.parent.as_uri()}").communicate()[0]
     )
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("")], ids=["missing", "empty"])
 def test_a_damaged_copy_is_fetched_again(damage, wheel, tmp_path):
-    home = shutil.copytree(locate.cached().package.parent, tmp_path / "torch-tensorrt-2.15.0")
+    home = shutil.copytree(locate.locate().package.parent, tmp_path / "torch-tensorrt-2.15.0")
     file = home / "torch_tensorrt/dynamo/conversion/prims_ops_converters.py"
     whole = file.read_bytes()
     damage(file)
@@ -129,6 +145,4 @@ class Total(torch.nn.Module):
 program = torch.export.export(Total(), (torch.rand(4), torch.tensor([1, 2])))
 report = splitcheck.audit(program, "stock", min_block_size=1)
 print(machine.missing_to_run_engines(), report.models[0].results[0].counts)"""
-    assert (
-        start(code, locate.cached().package.parents[1]).communicate()[0] == "None Counts(engines=1, torch_segments=0)\n"
-    )
+    assert start(code, fetch.cache_folder()).communicate()[0] == "None Counts(engines=1, torch_segments=0)\n"

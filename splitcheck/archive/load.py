@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch._export.serde import schema
 from torch._export.serde.serialize import ExportedProgramDeserializer
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_unflatten
@@ -17,6 +19,7 @@ from splitcheck.archive.operators import check_operators
 from splitcheck.archive.stand_ins import stand_ins
 from splitcheck.archive.weights import read_payloads
 from splitcheck.errors import SplitcheckError, brief
+from splitcheck.releases import minor
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,11 @@ def _read(container: Container, allow_pickle: bool, stack: ExitStack) -> Model:
     missing = check_operators(saved)
     classes = specs.make_plain(saved)
     weights, constants = (read_payloads(container, kind, allow_pickle) for kind in ("weights", "constants"))
+    if _autograd_would_abort(saved):
+        _without_gradients(saved.graph_module.graph)
+        for weight in (*weights.values(), *constants.values()):
+            if isinstance(weight, torch.Tensor):
+                weight.requires_grad_(False)
     made = stack.enter_context(stand_ins(missing))
     program = ExportedProgramDeserializer().deserialize(saved, weights, constants)
     dimensions.mend_derived(program)
@@ -89,3 +97,17 @@ def _read(container: Container, allow_pickle: bool, stack: ExitStack) -> Model:
         # The samples are a pickle and stay unread. Having any adds a guards node, which lowering sees.
         program._example_inputs = as_call(program, [nodes.value(node) for node in nodes.user_inputs(program)])
     return Model(program, container, tuple(target.removeprefix("torch.ops.") for target in missing), tuple(classes))
+
+
+def _autograd_would_abort(saved: schema.ExportedProgram) -> bool:
+    """It asks for a CUDA stream even for a fake weight. Only a CUDA build of torch 2.14 or later has a stand-in."""
+    has_stand_in = torch.backends.cuda.is_built() and minor(torch.__version__) >= (2, 14)
+    is_cuda_export = any(each.device.type == "cuda" for each in saved.graph_module.graph.tensor_values.values())
+    return is_cuda_export and not has_stand_in and not torch.cuda.is_available()
+
+
+def _without_gradients(graph: schema.Graph) -> None:
+    for tensor in graph.tensor_values.values():
+        tensor.requires_grad = False
+    for given in (given for node in graph.nodes for given in node.inputs if given.arg.type == "as_graph"):
+        _without_gradients(given.arg.as_graph.graph)

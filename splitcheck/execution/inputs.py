@@ -56,7 +56,7 @@ def seeded_inputs(program: ExportedProgram, options: Options, floats: tuple[floa
         expression = recorded.node.expr
         if expression.free_symbols.isdisjoint(chosen):
             return nodes.exported_size(recorded)
-        return int(expression.subs(chosen).subs(getattr(recorded.node.shape_env, "backed_var_to_val", {})))
+        return int(expression.subs(chosen).subs(dimensions.exported_sizes(recorded.node.shape_env)))
 
     def make(recorded: Any) -> Any:
         if not isinstance(recorded, torch.Tensor):

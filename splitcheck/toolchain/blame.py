@@ -23,6 +23,11 @@ def blame(error: Exception) -> SplitcheckError:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, ValueError) and frames[-1].f_code.co_name in ("compile", "__post_init__"):
         return UsageError(f"Torch-TensorRT refuses these settings: {error}")
+    if re.search("NVIDIA driver|CUDA driver|compiled with CUDA|support for cuda|CUDA.* backend", str(error)):
+        return SplitcheckError(
+            f"Lowering this CUDA export needs a GPU, or a CUDA build of torch 2.14 or newer{_place(frames)} "
+            f"({brief(error)}). Audit a CPU export of the model."
+        )
     remedy = next((text for pattern, text in _REMEDIES.items() if re.search(pattern, str(error))), None)
     where = _place(frames)
     remedy = remedy or (_ANY_OTHER if where else "Run with --verbose for the traceback.")

@@ -8,6 +8,7 @@ from typing import Any
 from torch.fx import GraphModule, Node
 
 from splitcheck import nodes
+from splitcheck.errors import brief
 from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.lower import Lowered
 from splitcheck.toolchain.upstream import has, upstream
@@ -16,7 +17,7 @@ _CACHE_WRITES = (nodes.aten.slice_scatter, nodes.aten.index_copy)
 
 
 def late_failure(lowered: Lowered, in_engines: list[Node]) -> str | None:
-    failures = _cache_writes(lowered, in_engines), _inputs(lowered.module), _types(in_engines), _unbounded(in_engines)
+    failures = _cache_writes(lowered, in_engines), _unbounded(in_engines), _inputs(lowered.module), _types(in_engines)
     return next(itertools.chain(*failures), None)
 
 
@@ -39,6 +40,8 @@ def _inputs(module: GraphModule) -> Iterator[str]:
         upstream("dynamo.utils").parse_graph_io(module, SimpleNamespace())
     except ValueError as error:
         yield f"it takes only tensors and numbers as inputs ({error}); fix that argument in a wrapper module"
+    except Exception as error:
+        yield f"it cannot describe the model's inputs and outputs ({brief(error)}); give each dynamic size a bound"
 
 
 def _types(in_engines: list[Node]) -> Iterator[str]:

@@ -100,8 +100,8 @@ def invented_maximum(size: torch.SymInt, symbol_bounds: SymbolBounds) -> int | N
     bounds = {"user_symbol_bounds": symbol_bounds} if has(Hook.USER_RANGES) else {}
     if common.extract_var_range_info(size, **bounds)["max"] is not None:
         return None
-    with replaced(common, "Input", dict):  # a real one checks the optimum, and makes a tensor of that size
-        return int(common.construct_dynamic_input([size], torch.bool, **bounds)["max_shape"][0])
+    with optimum_left_out():
+        return int(common.construct_dynamic_input([size], torch.bool, **bounds).shape["max_shape"][0])
 
 
 def optimum_left_out() -> AbstractContextManager[None]:

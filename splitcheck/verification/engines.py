@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from splitcheck import nodes
 from splitcheck.execution.cpu_kernels import Call, is_uninitialised
@@ -30,26 +30,37 @@ from splitcheck.verification.lowering import lowered_inputs
 
 
 def check_engines(partitioner: Partitioner, policy: Policy, inputs: list[Any]) -> Findings:
-    found = Findings()
+    found, reshaped = Findings(), dict[Node, Mismatch]()
 
     def visit(call: Call) -> Any:
-        return _EngineCheck(call.target, found).run(call.args) if isinstance(call.target, Engine) else call.run()
+        return (
+            _EngineCheck(call.target, found, reshaped).run(call.args) if isinstance(call.target, Engine) else call.run()
+        )
 
     given = lowered_inputs(partitioner.lowered, inputs)
     with optimum_left_out(), partitioner.compiled(Scenario(policy)) as compiled:
         try:
             if isinstance(compiled, Engine):
-                _EngineCheck(compiled, found).run(tuple(given))
+                outputs = _EngineCheck(compiled, found, reshaped).run(tuple(given))
             else:
-                run_graph(compiled, given, visit)  # type: ignore[arg-type]
+                outputs = run_graph(compiled, given, visit)  # type: ignore[arg-type]
         except CannotRun as error:
             found.unchecked[error.node] = f"it does not run on the CPU ({error})"
+            return found
+    recorded = map(nodes.value, tree_leaves(partitioner.lowered.module.graph.output_node().args[0]))
+    if any(_rank(a) != _rank(b) for a, b in zip(recorded, tree_leaves(outputs), strict=False)):
+        found.differing = found.differing or reshaped
     return found
 
 
+def _rank(value: Any) -> int:
+    return getattr(value, "ndim", 0)
+
+
 class _EngineCheck:
-    def __init__(self, engine: Engine, found: Findings) -> None:
-        self._engine, self._found = engine, found
+    def __init__(self, engine: Engine, found: Findings, reshaped: dict[Node, Mismatch]) -> None:
+        """`reshaped` gets the outputs that are one right number of the wrong rank, which may not matter later."""
+        self._engine, self._found, self._reshaped = engine, found, reshaped
         self._network = Network(engine)
         self._converted = self._network.converted
         self._unconverted = {each.node: each.message for each in (*self._network.unchecked, *self._network.failures)}
@@ -69,9 +80,10 @@ class _EngineCheck:
             if isinstance(wire := self._converted[node].result, Wire):
                 self._known[wire] = wire.holding(value)
         recorded = [_as_recorded(node, value) for node, value in zip(placeholders, inputs, strict=True)]
-        outputs = run_graph(self._engine.source, recorded, self._visit)
-        self._judge_outputs(tree_leaves(outputs))
-        return outputs
+        outputs, structure = tree_flatten(run_graph(self._engine.source, recorded, self._visit))
+        end = self._engine.source.graph.output_node()
+        leaving = zip(tree_leaves(end.args[0]), outputs, tree_leaves(self._converted[end].result), strict=False)
+        return tree_unflatten([self._judged_output(end, *each) for each in leaving], structure)
 
     def _visit(self, call: Call) -> Any:
         node = call.node
@@ -142,16 +154,17 @@ class _EngineCheck:
             self._found.differing.setdefault(named, Mismatch(f"the engine would stop with an error: {error}"))
         return None
 
-    def _judge_outputs(self, outputs: list[Any]) -> None:
-        end = self._engine.source.graph.output_node()
-        wires = tree_leaves(self._converted[end].result)
-        for node, expected, wire in zip(tree_leaves(end.args[0]), outputs, wires, strict=False):
-            maker = nodes.producer(node) if isinstance(node, Node) else end
-            if maker in self._found.unchecked or is_uninitialised(maker):
-                continue
-            actual = self._simulated(end, wire)
-            if actual is not None and (found := mismatch(like(expected, actual), actual, tolerance_of([expected]))):
-                self._found.differing.setdefault(maker, found)
+    def _judged_output(self, end: Node, node: Any, expected: Any, wire: Wire) -> Any:
+        maker = nodes.producer(node) if isinstance(node, Node) else end
+        actual = None if maker in self._found.unchecked or is_uninitialised(maker) else self._simulated(end, wire)
+        if actual is None:
+            return expected
+        if isinstance(expected, Tensor) and expected.numel() == actual.numel() == 1 and expected.ndim != actual.ndim:
+            self._reshaped[maker] = mismatch(expected, actual, 0) or Mismatch("")
+            expected = expected.reshape(actual.shape)
+        if found := mismatch(like(expected, actual), actual, tolerance_of([expected])):
+            self._found.differing.setdefault(maker, found)
+        return expected
 
 
 def _is_right_once_cast(expected: Any, actual: Tensor) -> bool:

@@ -5,6 +5,7 @@ original's, so rounding cannot pile up or tip a later tie. Only outputs and chan
 hold other values in between.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -130,11 +131,30 @@ class _SideBySide:
             if found := self._mismatch(wanted, value):
                 message = f"the write to the input {node.name} is lost or wrong, and {found.message}"
                 differing.setdefault(_writer(node), replace(found, message=message))
+        for node, found in self._lost_buffer_writes(outcome):
+            message = f"the write to the buffer {self._program.graph_signature.inputs_to_buffers[node.name]} is lost"
+            differing.setdefault(_writer(node), replace(found, message=message))
         for node in filter(differing.__contains__, self._originals):
             if is_uninitialised(node):
                 self._found.unchecked[node] = "an output depends on memory that the model never fills"
             else:
                 self._found.differing[node] = differing[node]
+
+    def _lost_buffer_writes(self, outcome: Outcome) -> Iterator[tuple[Node, Mismatch]]:
+        """Those to buffers that lowering neither makes inputs nor writes to in place."""
+        held, names = (
+            self._program.state_dict | self._program.constants,
+            self._program.graph_signature.inputs_to_buffers,
+        )
+        attributes = self._lowered.module.graph.find_nodes(op="get_attr")
+        kept = {
+            *self._lowered.buffers,
+            *(each.target for each in attributes if any(map(nodes.writes_in_place, each.users))),
+        }
+        for node in self._program.graph.find_nodes(op="placeholder"):
+            name = names.get(node.name)
+            if name and name not in kept and (found := self._mismatch(outcome.buffers[name], held[name].cpu())):
+                yield node, found
 
     def _mismatch(self, wanted: Any, value: Any) -> Mismatch | None:
         if not isinstance(wanted, Tensor | int | float):

@@ -112,6 +112,10 @@ def legacy_complex_pass_faked() -> AbstractContextManager[None]:
         for node in self.gm.graph.find_nodes(op="get_attr"):
             if device and node.target.endswith("_unpacked_complex"):
                 nodes.value(node).fake_device = device
+            elif device and node.target.endswith("_reshaped"):  # before 2.12; only the device is read before it is set
+                node.meta["val"] = next(
+                    each for each in map(nodes.value, self.gm.graph.nodes) if getattr(each, "is_cuda", False)
+                )
         with next(filter(None, mode), nullcontext()), _CudaMeans(device), host_weights_as_recorded(self.gm):
             propagate(self, *mode)
 

@@ -1,0 +1,192 @@
+"""Other releases and targets. This process holds 2.15.0, so the command line runs in another."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import torch
+from torch import nn
+
+import splitcheck
+from splitcheck.errors import UsageError
+from splitcheck.releases import LAST_PATCH, parse_releases
+from splitcheck.request import make_requests
+from splitcheck.toolchain import fetch, hooks, locate
+from splitcheck.toolchain.upstream import upstream
+from tests.support.archives import labelled_cuda
+from tests.support.models import export, module
+
+ONE = ("--min-block-size", 1)
+ROOT = Path(__file__).parents[1]
+
+
+def run(*arguments, cwd=ROOT):
+    command = [sys.executable, "-m", *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+
+
+@pytest.fixture(scope="module")
+def every_release(pt2, tmp_path_factory):
+    """The folder of one run of `--release all`, and its entries by model and release."""
+    folder = tmp_path_factory.mktemp("releases")
+    dropouts = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Dropout(), nn.Linear(8, 8), nn.Dropout())
+    torch.export.save(module(dropouts, torch.rand(2, 8)), folder / "dropouts.pt2")
+    torch.export.save(export(lambda x: (x * 2).sort()[0] + 1, torch.rand(2, 5000)), folder / "sort.pt2")
+    labelled_cuda(pt2("rotary"), folder / "rotary.pt2")
+    (folder / "audits.yaml").write_text(f"""
+defaults: {{releases: all, policies: stock, settings: {{min_block_size: 1}}, gate: {{max_engines: 9}}}}
+models:
+  - {{path: '{pt2("thumbnailer")}', gate: {{baseline: baseline.json}}}}
+  - '{pt2("rank_9")}'
+  - sort.pt2
+  - rotary.pt2
+  - {{path: dropouts.pt2, settings: {{min_block_size: 5}}}}
+  - {{path: '{pt2("cache")}', releases: [2.12, 2.13], verify: true}}
+  - {{path: '{pt2("attention_float32")}', releases: [2.11, 2.14], gate: {{require_verify: true}}}}
+  - {{path: '{pt2("whole")}', releases: [2.10, 2.14], build: true}}
+""")
+    formats = ("--format", "json=r.json", "--format", "junit=r.xml", "--format", "terminal=r.txt")
+    run("splitcheck", "batch", "audits.yaml", "--update-baseline", *formats, cwd=folder)
+    models = json.loads((folder / "r.json").read_text())["models"]
+    return folder, {(Path(each["path"]).stem, each["toolchain"]["torch_tensorrt"]): each for each in models}
+
+
+def partition(model):
+    if model["compile_raises"]:
+        return "raises"
+    (result,) = model["results"]
+    return [result["engines"], Counter(each["op"] for each in result["fallbacks"])]
+
+
+def test_each_release_partitions_as_its_own_compile_does(every_release, pt2):
+    folder, models = every_release
+    done = run("tests.support.own_compile", pt2("thumbnailer"), pt2("rank_9"), folder / "sort.pt2")
+    own = json.loads(done.stdout.splitlines()[-1])
+    own = {(Path(path).stem, release): found for release in own for path, found in own[release].items()}
+    assert (len(own), own["sort", "2.13.0"], own["sort", "2.14.0"][0]) == (21, "raises", 2)
+    assert {key: partition(models[key]) for key in own} == own
+
+
+def test_idle_dropouts_count_up_to_2_13_and_a_cuda_file_needs_no_gpu(every_release):
+    engines = {
+        name: [every_release[1][name, each]["results"][0]["engines"] for each in LAST_PATCH.values()]
+        for name in ("dropouts", "rotary")
+    }
+    assert engines == {"dropouts": [1, 1, 1, 1, 1, 0, 0], "rotary": [1] * 7}
+
+
+def test_reason_codes_outlive_an_upgrade(every_release):
+    for release in LAST_PATCH.values():
+        fallbacks = every_release[1]["thumbnailer", release]["results"][0]["fallbacks"]
+        codes = {reason["code"] for each in fallbacks for reason in each["reasons"]}
+        assert codes - {"uint8-select"} == {"antialias-off", "uint8-cast"}
+
+
+def test_what_did_not_run_or_is_unreliable_never_passes(every_release):
+    models = every_release[1]
+    assert "TensorRT-RTX lacks" in models["thumbnailer", "2.9.0"]["results"][0]["conversion"]["why_not"]
+    assert "Nothing was built" in models["whole", "2.10.0"]["error"]
+    assert models["whole", "2.14.0"]["results"][0]["builds"][0]["ok"]
+    assert [models["attention_float32", each]["gate"]["passed"] for each in ("2.11.0", "2.14.0")] == [False, True]
+    assert "unreliable" in {each["rule"] for each in models["attention_float32", "2.11.0"]["gate"]["violations"]}
+    assert "buffer" in models["cache", "2.12.1"]["results"][0]["verification"]["message"]
+
+
+def test_the_table_the_baseline_and_junit_tell_releases_apart(every_release):
+    folder = every_release[0]
+    text = " ".join((folder / "r.txt").read_text().split())
+    assert "From 2.14.0 to 2.15.0 A cut appears: uint8-select on aten.select.int at" in text
+    assert "2.13.0 compile() raises ERROR 2.14.0 stock 2 1 converts passed" in text
+    (entries,) = json.loads((folder / "baseline.json").read_text())["models"].values()
+    assert set(entries) == {f"stock@{each}" for each in LAST_PATCH.values()}
+    names = [each.get("name") for each in ElementTree.parse(folder / "r.xml").iter("testcase")]
+    assert "sort.pt2 (2.14.0) [stock]" in names
+
+
+def test_targets_and_jetson(tmp_path):
+    def body(x, at):
+        return (x @ x)[x > 0.5].index_put((at,), x[0, :1], accumulate=True) * 2
+
+    torch.export.save(export(body, torch.ones(4, 4), torch.tensor([0])), tmp_path / "model.pt2")
+    torch.export.save(
+        module(nn.Sequential(nn.ReLU(), nn.Linear(8, 8), nn.Tanh()), torch.rand(2, 8)), tmp_path / "linear.pt2"
+    )
+    (tmp_path / "audits.yaml").write_text("""
+defaults: {policies: stock, settings: {min_block_size: 1}}
+models:
+  - {path: model.pt2, targets: [standard, rtx]}
+  - {path: model.pt2, tensorrt_version: 10.3}
+  - {path: linear.pt2, targets: [rtx, rtx-turing], build: true}
+""")
+    models = json.loads(run("splitcheck", "batch", "audits.yaml", "--format", "json", cwd=tmp_path).stdout)["models"]
+    assert [each["toolchain"]["target"] for each in models] == ["standard", "rtx", "standard", "rtx", "rtx-turing"]
+    assert [sorted(partition(each)[1]) for each in models] == [
+        [],
+        ["aten.index.Tensor", "aten.index_put.default"],
+        ["aten.index_put.default"],
+        [],
+        ["aten.linear.default"],
+    ]
+    builds = models[-1]["results"][0]["builds"]
+    assert [(each["ok"], each["builder"][-3:]) for each in builds] == [(True, "7.5")] * 2
+
+
+@pytest.fixture
+def older(monkeypatch):
+    """As if 2.12.1 were installed."""
+    own = locate.Location(fetch.fetched("2.12.1").package, fetched=False)
+    monkeypatch.setattr(locate, "installed", lambda: own)
+
+
+def test_an_older_installed_release_answers_and_the_newest_stands_in_for_its_policies(older, pt2):
+    def asked(*policies):
+        jobs = [each.job for each in make_requests("model.pt2", {"policies": policies})]
+        return [(job.toolchain.version, job.policies, job.upgrade_from) for job in jobs]
+
+    assert asked() == [("2.12.1", ["stock"], None)]
+    assert asked("stock", "default") == [("2.12.1", ["stock"], None), ("2.15.0", ["default"], "2.12.1")]
+    report = splitcheck.audit(pt2("thumbnailer"), "default", gate={"max_engines": 1}, min_block_size=1)
+    assert (report.exit_code, str(report).count("This needs an upgrade")) == (0, 2)
+
+
+def test_an_older_torch_gets_its_own_release_and_a_way_to_the_policies(monkeypatch):
+    monkeypatch.setattr(locate, "torch_version", lambda: "2.11.0+cpu")
+    assert (locate.locate().version, "made for this torch" in locate.locate().why) == ("2.11.0", True)
+    with pytest.raises(splitcheck.SplitcheckError, match="uv tool install"):
+        make_requests("model.pt2", {"policies": "default"})
+
+
+def test_a_baseline_with_no_release_applies_to_a_named_one(pt2, cli):
+    cli(pt2("side_by_side"), "--baseline", "baseline.json", "--update-baseline", *ONE)
+    assert cli(pt2("side_by_side"), "--baseline", "baseline.json", "--release", "2.15", *ONE).code == 0
+    assert (
+        cli(
+            pt2("side_by_side"),
+            "--baseline",
+            "baseline.json",
+            "--release",
+            "2.15",
+            *ONE,
+            "--set",
+            "torch_executed_ops=aten.exp",
+        ).code
+        == 1
+    )
+
+
+def test_a_hook_that_has_moved_is_an_error(monkeypatch):
+    hooks.check("2.16.0")
+    monkeypatch.delattr(upstream("dynamo._compiler"), "restore_reshape")
+    hooks.check("2.14.0")
+    with pytest.raises(splitcheck.SplitcheckError, match="restore_reshape"):
+        hooks.check("2.16.0")
+
+
+def test_names_of_releases():
+    assert parse_releases(["2.12", "2.9.0", "2.12.1", "2.12.0"]) == ["2.9.0", "2.12.0", "2.12.1"]
+    with pytest.raises(UsageError, match=r"Choose from: all, 2\.9"):
+        parse_releases(["2.8"])
