@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 import torchvision
 import transformers as hf
 from torch import nn
@@ -160,10 +161,69 @@ def llama_kv_cache() -> ExportedProgram:
     return export(net, step, tokens(1, 1), torch.tensor([3]))
 
 
+def yolo11_nms() -> ExportedProgram:
+    """It needs `pip install ultralytics`, which is under the AGPL, and so is in no extra of splitcheck."""
+    from ultralytics.nn.tasks import DetectionModel
+
+    def detect(net: Any, frame: torch.Tensor) -> Any:
+        image = F.interpolate(frame.float(), (360, 640), mode="bilinear", antialias=True)
+        letterbox = F.pad(image, (0, 0, 12, 12), value=114.0) / 255
+        found = net(letterbox)[0][0].T
+        boxes = torch.cat([found[:, :2] - found[:, 2:4] / 2, found[:, :2] + found[:, 2:4] / 2], 1)
+        scores, labels = found[:, 4:].max(1)
+        keep = torchvision.ops.nms(boxes + labels[:, None] * 7680, scores, 0.45)
+        return boxes[keep], scores[keep], labels[keep]
+
+    net = DetectionModel("yolo11n.yaml", verbose=False).eval()
+    net(torch.rand(1, 3, 384, 640))  # the head makes its anchors on the first call
+    return export(net, detect, frames(1, 3, 720, 1280))
+
+
+def rt_detr() -> ExportedProgram:
+    def detect(net: Any, x: torch.Tensor) -> Any:
+        found = net(x)
+        return found.logits, found.pred_boxes
+
+    return export(hf.RTDetrForObjectDetection(hf.RTDetrConfig()), detect, torch.rand(1, 3, 640, 640))
+
+
+def depth_anything() -> ExportedProgram:
+    prepare, net = preprocess(518, 518, BICUBIC), hf.DepthAnythingForDepthEstimation(hf.DepthAnythingConfig())
+    return export(net, lambda net, x: net(prepare(x)).predicted_depth, frames(1, 3, 720, 1280))
+
+
+def siglip_three_cameras() -> ExportedProgram:
+    def encode(net: Any, cameras: torch.Tensor) -> torch.Tensor:
+        small = [v2.functional.resize(cameras[:, index], [224, 224]) for index in range(3)]
+        return net(torch.cat(small).float() / 127.5 - 1).last_hidden_state
+
+    return export(hf.SiglipVisionModel(hf.SiglipVisionConfig()), encode, frames(1, 3, 3, 480, 640))
+
+
+class LogMel(nn.Module):
+    """Whisper's front end, before a convolution."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("window", torch.hann_window(400))
+        self.register_buffer("filters", torch.tensor(hf.WhisperFeatureExtractor().mel_filters).float().T.contiguous())
+        self.conv = nn.Conv1d(80, 384, 3, padding=1)
+
+    def forward(self, audio: torch.Tensor) -> torch.Tensor:
+        power = torch.stft(audio, 400, 160, window=self.window, return_complex=True)[..., :-1].abs() ** 2
+        levels = (self.filters @ power).clamp(min=1e-10).log10()
+        return F.gelu(self.conv((torch.maximum(levels, levels.max() - 8) + 4) / 4))
+
+
+def mel_front_end() -> ExportedProgram:
+    return export(LogMel(), lambda net, x: net(x), torch.randn(1, 160_000))
+
+
 MODELS = {
     make.__name__: make
     for make in (
         *(resnet, resnet_uint8_resize, vit_float16, dinov2, detr, ssdlite_nms, deeplab_dynamic_batch, video_r3d),
         *(whisper, bert_float16_dynamic, gpt2, llama_kv_cache),
+        *(yolo11_nms, rt_detr, depth_anything, siglip_three_cameras, mel_front_end),
     )
 }

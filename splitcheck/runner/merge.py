@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from splitcheck.errors import SplitcheckError
-from splitcheck.report import SCHEMA_VERSION, Report, Shard
+from splitcheck.report import SCHEMA_VERSION, ModelReport, Report, Shard, Toolchain
 from splitcheck.versioned_json import read_versioned
 
 
@@ -21,11 +21,15 @@ def merge(paths: Sequence[Path]) -> Report:
         sizes = [len(report.models) for report in reports]
         if sizes != sorted(sizes, reverse=True) or sizes[0] > sizes[-1] + 1:  # for shards that list no paths
             raise SplitcheckError("Models are missing from a shard's report. Run every shard again.")
-    groups = [
-        [replace(each, toolchain=each.toolchain or report.toolchain) for each in report.models] for report in reports
-    ]
+    groups = [_models(report, reports[0].toolchain) for report in reports]
     ordered = itertools.chain(*(itertools.zip_longest(*groups) if shards else groups))
     return Report(toolchain=reports[0].toolchain, models=tuple(model for model in ordered if model))
+
+
+def _models(report: Report, merged: Toolchain) -> list[ModelReport]:
+    """An older report names its toolchain only at the top, where the merged one may name another."""
+    own = None if report.toolchain == merged else report.toolchain
+    return [replace(each, toolchain=each.toolchain or own) for each in report.models]
 
 
 def _read_whole(path: Path) -> Report:
