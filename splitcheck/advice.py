@@ -4,22 +4,20 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch.fx import Node
 
 from splitcheck import nodes, rules
-from splitcheck.archive.load import Model
+from splitcheck.diagnose.remedies import has_own_remedy
+from splitcheck.diagnose.results import crossing_bytes
 from splitcheck.errors import SplitcheckError
 from splitcheck.jobs import Job
 from splitcheck.policies import NAMED, STOCK, Policy
-from splitcheck.reasons import PT2E_OPERATORS
 from splitcheck.report import Advice, Step
-from splitcheck.rewrite.choose import choose
+from splitcheck.rewrite.offers import Offer
 from splitcheck.toolchain.checks import has_dynamic_shapes, has_policies
-from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.partition import Partitioner, Plan, Scenario
 
 SHOWN = 4
@@ -27,60 +25,51 @@ _CONVERTERS_TRIED = 3
 _PAIRS_TRIED = 6
 _QUICK_GLOBAL_NODES = 300  # the global partitioner is far slower than the fast one
 _EXACT = "none"
+_SETTING, _FIX, _POLICY, _CONVERTER = _EFFORTS = range(4)
 
 
 @dataclass(frozen=True, eq=False)
 class _Lever:
     step: Step
     pull: Callable[[Scenario], Scenario]
-    effort: int = 0
-    """0 for a setting, 1 for something of splitcheck's, 2 for a converter that has to be written."""
+    effort: int = _SETTING
+    fixed: Partitioner | None = None
+    """The rewritten program."""
 
 
-_FIX = _Lever(
-    Step(
-        "rewrite the file",
-        "splitcheck fix MODEL.pt2 --output FIXED.pt2",
-        "uint8 stays exact; resizes get the weights of PyTorch's CUDA kernel",
-    ),
-    lambda scenario: scenario,
-    effort=1,
-)
 Levers = tuple[_Lever, ...]
 
 
-def advise(model: Model, partitioner: Partitioner, job: Job) -> tuple[Advice, ...]:
+def advise(partitioner: Partitioner, job: Job, offers: list[Offer]) -> tuple[Advice, ...]:
     policy = STOCK if STOCK in job.chosen_policies else job.chosen_policies[0]
-    trials = _Trials(model, partitioner, job, policy)
-    if not trials.base.ops(engine=False):
-        return ()
-    levers = tuple(_levers(partitioner, trials.base, policy, deep=job.advice == "deep"))
+    trials = _Trials(partitioner, policy)
+    levers = tuple(_levers(partitioner, trials.base, policy, offers, deep=job.advice == "deep"))
     idle = [lever for lever in levers if trials.gain((lever,)) is None]
     pairs = itertools.islice(itertools.combinations(idle, 2), _PAIRS_TRIED)
-    together = (tuple(lever for lever in levers if lever.effort <= effort) for effort in range(3))
+    together = (tuple(lever for lever in levers if lever.effort <= effort) for effort in _EFFORTS)
     tried = [*((lever,) for lever in levers), *pairs, *together]
     found = dict.fromkeys(trials.fewest(each) for each in tried if each and trials.gain(each))
-    ranked = sorted(
-        found, key=lambda each: (trials.gain(each), -max(lever.effort for lever in each), -len(each)), reverse=True
-    )
-    return tuple(trials.advice(each) for each in ranked[:SHOWN])
+    ranked = sorted(found, key=trials.rank, reverse=True)
+    if fixes := [each for each in ranked if _effort(each) == _FIX]:
+        ranked.sort(key=lambda each: _effort(each) == _CONVERTER)
+        ranked.insert(min(ranked.index(fixes[0]), SHOWN - 1), fixes[0])
+    return tuple(map(trials.advice, list(dict.fromkeys(ranked))[:SHOWN]))
+
+
+def _effort(levers: Levers) -> int:
+    return max(lever.effort for lever in levers)
 
 
 class _Trials:
-    def __init__(self, model: Model, partitioner: Partitioner, job: Job, policy: Policy) -> None:
-        self._model, self._partitioner, self._job, self._policy = model, partitioner, job, policy
+    def __init__(self, partitioner: Partitioner, policy: Policy) -> None:
+        self._partitioner, self._policy = partitioner, policy
         self.base = partitioner.plan(Scenario(policy))
 
-    @cached_property
-    def _fixed(self) -> Partitioner:
-        choice = choose(self._model.program, self._partitioner, self._job.settings)
-        return Partitioner(lower(choice.program, self._job.settings)) if choice.applied else self._partitioner
-
     def plan(self, levers: Levers) -> Plan:
-        scenario = Scenario(self._policy)
+        scenario, partitioner = Scenario(self._policy), self._partitioner
         for lever in levers:
-            scenario = lever.pull(scenario)
-        return (self._fixed if _FIX in levers else self._partitioner).plan(scenario)
+            scenario, partitioner = lever.pull(scenario), lever.fixed or partitioner
+        return partitioner.plan(scenario)
 
     def gain(self, levers: Levers) -> tuple[int, int] | None:
         """Cuts removed and operators taken out of PyTorch. None unless it is a gain that sends no work to PyTorch."""
@@ -89,10 +78,16 @@ class _Trials:
         except SplitcheckError:  # the toolchain fails with this change, so it is no remedy
             return None
         before, after = (Counter(map(nodes.op_name, each.ops(engine=False))) for each in (self.base, plan))
-        kept = _FIX in levers or set(self.base.ops(engine=True)) <= set(plan.ops(engine=True))
+        if any(lever.fixed for lever in levers):  # its nodes are others
+            is_kept = after.total() <= before.total()
+        else:
+            is_kept = after <= before and set(self.base.ops(engine=True)) <= set(plan.ops(engine=True))
         gain = (self.base.counts.cuts - plan.counts.cuts, before.total() - after.total())
-        compiles = plan.compile_error in (None, self.base.compile_error)
-        return gain if kept and compiles and after <= before and gain > (0, 0) else None
+        return gain if is_kept and plan.compile_error in (None, self.base.compile_error) and gain > (0, 0) else None
+
+    def rank(self, levers: Levers) -> tuple[int, ...]:
+        advice = self.advice(levers)
+        return advice.cuts_removed, advice.bytes_saved or 0, advice.ops_gained, -_effort(levers), -len(levers)
 
     def fewest(self, levers: Levers) -> Levers:
         """Take the milder policy where it serves, then drop each step that the gain does not need, the last first."""
@@ -109,19 +104,23 @@ class _Trials:
         return (self.gain(candidate) or (0, 0)) >= (self.gain(levers) or (0, 0))
 
     def advice(self, levers: Levers) -> Advice:
-        counts, gain = self.plan(levers).counts, self.gain(levers) or (0, 0)
-        return Advice(
-            tuple(each.step for each in levers), self._policy.name, counts.engines, counts.torch_segments, *gain
-        )
+        plan, gain = self.plan(levers), self.gain(levers) or (0, 0)
+        before, after = crossing_bytes(self.base), crossing_bytes(plan)
+        saved = None if before is None or after is None else before - after
+        steps = tuple(each.step for each in levers)
+        return Advice(steps, self._policy.name, plan.counts.engines, plan.counts.torch_segments, *gain, saved)
 
 
-def _levers(partitioner: Partitioner, base: Plan, policy: Policy, deep: bool) -> Iterator[_Lever]:
-    """The changes worth trying, the cheapest to make first."""
+def _levers(partitioner: Partitioner, base: Plan, policy: Policy, offers: list[Offer], deep: bool) -> Iterator[_Lever]:
+    """The changes worth trying. Where one of several serves, the first stays."""
     settings = partitioner.lowered.settings
     refused = [node for node in base.ops(engine=False) if node not in base.supported]
     inside = [inner for node in refused for branch in nodes.branches(node) for inner in nodes.walk(branch)]
     resizes = any(node.target in rules.RESIZES for node in refused + inside)
     dtypes = {nodes.dtype(each) for node in refused + inside for each in (node, *node.all_input_nodes)}
+    if not base.ops(engine=False):
+        return
+    yield from (_Lever(offer.step, lambda scenario: scenario, _FIX, offer.fixed) for offer in offers)
     if resizes and policy == STOCK and has_policies():
         cost = "float64 weights move pixels by a few thousandths; see `splitcheck drift`"
         yield _setting("convert_antialiased_resize", True, "fuse antialiased resizes", cost)
@@ -131,20 +130,19 @@ def _levers(partitioner: Partitioner, base: Plan, policy: Policy, deep: bool) ->
         yield _setting("truncate_double", True, "run float64 as float32", "about 7 digits remain of 16")
     if base.counts.cuts > 1 and (deep or len(partitioner.lowered.module.graph.nodes) <= _QUICK_GLOBAL_NODES):
         yield _setting("use_fast_partitioner", not settings.use_fast_partitioner, "use the other partitioner", _EXACT)
-    if resizes or torch.uint8 in dtypes:
-        if deep:
-            yield _FIX
-        if has_policies():
-            yield from (_DEFAULT, _ALL) if resizes else (_DEFAULT,)
-    lacking = [node for node in refused if _a_converter_is_the_remedy(node)]
+    if (resizes or torch.uint8 in dtypes) and has_policies():
+        yield from (_DEFAULT, _ALL) if resizes else (_DEFAULT,)
+    cured = {name for offer in offers for name in offer.cured}
+    lacking = [node for node in refused if node.name not in cured and _a_converter_is_the_remedy(node)]
     for target, _ in Counter(node.target for node in lacking).most_common(_CONVERTERS_TRIED):
         yield _converter([node for node in lacking if node.target is target])
 
 
 def _a_converter_is_the_remedy(node: Node) -> bool:
-    has_own_remedy = node.target in rules.RESIZES or nodes.op_name(node).startswith(PT2E_OPERATORS)
     only_writes = all(user.target is nodes.after_call for user in node.users)  # that takes a plugin
-    return not has_own_remedy and not only_writes and nodes.dtype(node) != torch.uint8
+    is_a_type_it_lacks = any(each.dtype == "uint8" or "complex" in each.dtype for each in nodes.tensors(node))
+    is_special = node.target in (*rules.RESIZES, rules.CAST) or has_own_remedy(node) or bool(nodes.branches(node))
+    return not (only_writes or is_a_type_it_lacks or is_special)
 
 
 def _setting(name: str, value: Any, action: str, cost: str) -> _Lever:
@@ -154,7 +152,7 @@ def _setting(name: str, value: Any, action: str, cost: str) -> _Lever:
 
 def _policy(name: str, cost: str) -> _Lever:
     step = Step(f"compile under the {name} policy", f'with splitcheck.policy("{name}"):', cost)
-    return _Lever(step, lambda scenario: replace(scenario, policy=NAMED[name]), effort=1)
+    return _Lever(step, lambda scenario: replace(scenario, policy=NAMED[name]), _POLICY)
 
 
 def _converter(calls: list[Node]) -> _Lever:
@@ -163,7 +161,7 @@ def _converter(calls: list[Node]) -> _Lever:
     if any(map(has_dynamic_shapes, calls)):
         arguments += ", supports_dynamic_shapes=True"
     step = Step(f"write a converter for {op}", f"@dynamo_tensorrt_converter({arguments})", "depends on the converter")
-    return _Lever(step, lambda scenario: replace(scenario, assumed=scenario.assumed | {target}), effort=2)
+    return _Lever(step, lambda scenario: replace(scenario, assumed=scenario.assumed | {target}), _CONVERTER)
 
 
 _DEFAULT = _policy("default", "uint8 stays exact; resizes get the weights of PyTorch's CUDA kernel")

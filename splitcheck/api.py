@@ -140,6 +140,7 @@ def fix(
     kwargs: dict[str, Any] | None = None,
     dynamic_shapes: Any = None,
     output: str | os.PathLike[str] | None = None,
+    allow: str | Iterable[str] = (),
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     allow_pickle: bool = False,
@@ -148,7 +149,7 @@ def fix(
     from splitcheck.overwrite import check_outputs
 
     source = _exported(model, args, kwargs, dynamic_shapes)
-    asked = _asked((), min_block_size, settings, allow_pickle) | command_options("fix")
+    asked = _asked((), min_block_size, settings, allow_pickle) | command_options("fix") | {"allow": allow}
     with tempfile.TemporaryDirectory() as scratch:
         original = Path(source) if isinstance(source, str) else _saved(source, Path(scratch, "model.pt2"))
         written = Path(output or Path(scratch, "fixed.pt2"))

@@ -12,6 +12,12 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def sentence(text: str) -> str:
+    """With a full stop, and a capital unless it starts with a name from code."""
+    first = text.partition(" ")[0]
+    return f"{text[:1].upper() + text[1:] if first.isalpha() else text}."
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -116,11 +116,13 @@ class Job(Options):
     path: SkipValidation[str]  # a file's name need not be valid Unicode
     toolchain: Location
     advice: Annotated[Literal["none", "quick", "deep"], Flag("none|quick|deep", ("audit", "batch"))] = "quick"
-    """How hard to look for remedies. The default is quick; deep also tries `fix`, which lowers again."""
+    """How hard to look for remedies. The default is quick; deep tries the slow partitioner on a graph of any size."""
     allow_pickle: Annotated[bool, Flag(commands=EVERY_COMMAND)] = False
     """Read pickles in the file. They can run code."""
     upgrade_from: str | None = None
     """The release that was meant, where it lacks the policies."""
     fix: bool = False
+    allow: Annotated[Names[Text], Flag("RULE", ("fix",))] = []
+    """Switch on a rule that changes the numbers by more than rounding: stft or uint8-resize."""
     denied_ops: list[str] = []
     """The gate's names for operators. A misspelt one would deny nothing, so each is looked up."""

@@ -72,6 +72,16 @@ def writes_in_place(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
+def is_view_or_write(node: Node) -> bool:
+    return writes_in_place(node) or getattr(node.target, "is_view", False)
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """Every argument of the node's operator by name, with the defaults of those that are not given."""
+    schema = node.target._schema  # type: ignore[union-attr]
+    return {each.name: each.default_value for each in schema.arguments} | by_name(node, node.args, node.kwargs)
+
+
 def by_name(node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Arguments for the node's operator, under their names in its schema."""
     names = [argument.name for argument in node.target._schema.arguments]  # type: ignore[union-attr]
@@ -176,6 +186,11 @@ def walk(module: GraphModule) -> Iterator[Node]:
         if isinstance(node.target, torch._ops.HigherOrderOperator):
             for branch in branches(node):
                 yield from walk(branch)
+
+
+def with_inside(node: Node) -> list[Node]:
+    """The node, and the operators of its branches at any depth."""
+    return [node, *(inner for branch in branches(node) for inner in walk(branch) if is_operator(inner))]
 
 
 def recompile(module: GraphModule) -> None:

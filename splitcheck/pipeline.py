@@ -13,7 +13,7 @@ from splitcheck import nodes
 from splitcheck.advice import advise
 from splitcheck.archive.load import Model, open_model
 from splitcheck.archive.names import check_names
-from splitcheck.attempts import Attempt, Progress, no_progress
+from splitcheck.attempts import Attempt, EngineId, Progress, no_progress
 from splitcheck.building import with_builds
 from splitcheck.conversion import with_conversions
 from splitcheck.diagnose.results import result_of
@@ -22,6 +22,7 @@ from splitcheck.errors import CompileRaises, SplitcheckError, UsageError, brief
 from splitcheck.jobs import Job
 from splitcheck.report import ModelReport
 from splitcheck.rewrite.fix import fix
+from splitcheck.rewrite.offers import fix_offers, with_offers
 from splitcheck.timing.variants import with_timings
 from splitcheck.toolchain.checks import why_unreliable
 from splitcheck.toolchain.importing import load
@@ -70,9 +71,6 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
     )
     report = with_conversions(report, model.program, partitioner, job, attempt.crashed, progress)
-    if job.advice != "none":
-        progress("trying remedies")
-        report = replace(report, advice=advise(model, partitioner, job))
     if job.build:
         report = with_builds(report, partitioner, job, attempt.crashed, progress)
     if job.verify:
@@ -84,7 +82,21 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         report = with_drift(report, model, job, attempt.output)
     if job.fix and attempt.output:
         report = replace(report, fix=fix(model, partitioner, job, attempt.output, progress))
+    if job.advice != "none":
+        report = _with_advice(report, model, partitioner, job, attempt, progress)
     return report
+
+
+def _with_advice(
+    report: ModelReport, model: Model, partitioner: Partitioner, job: Job, attempt: Attempt, progress: Progress
+) -> ModelReport:
+    offers = []
+    has_trouble = any(each.compile_error or any(x.causes for x in each.fallbacks) for each in report.results)
+    if has_trouble and not attempt.crashed:
+        progress("trying rewrites", EngineId("fix", 0))  # so that a converter's crash costs only the offer
+        offers = fix_offers(model, partitioner, job)
+    progress("trying remedies")
+    return replace(with_offers(report, offers), advice=advise(partitioner, job, offers))
 
 
 def _opened(job: Job, attempt: Attempt) -> AbstractContextManager[Model]:

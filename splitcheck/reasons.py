@@ -6,6 +6,8 @@ from splitcheck.errors import UsageError, suggestion
 
 CASUALTY = "small-block"
 """The one reason that is an effect of other fallbacks, not a cause."""
+MEANT = ("excluded", "data-dependent", "device-transfer")
+"""The user asked for these fallbacks, by a setting or in the model."""
 
 
 @dataclass(frozen=True)

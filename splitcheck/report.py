@@ -64,6 +64,8 @@ class Fallback:
     """The operator in the file that lowering made this one of."""
     inside: "tuple[Fallback, ...]" = ()
     """The operators that it runs, at any depth: those of its branches, or the custom one that it wraps."""
+    fixed_by: str | None = None
+    """The `splitcheck fix` command that the audit has seen cure this node, without its paths."""
 
     @property
     def causes(self) -> tuple[Reason, ...]:
@@ -248,6 +250,8 @@ class Advice:
     torch_segments: int
     cuts_removed: int
     ops_gained: int
+    bytes_saved: int | None = None
+    """How many fewer bytes cross the cuts. None where a size depends on the data."""
 
 
 @dataclass(frozen=True)
@@ -310,6 +314,10 @@ class Rewrite:
     detail: str
     source: Source | None = None
     max_error: float | None = None
+    rule: str | None = None
+    """The rule that was applied, or that left the node. None where no rule is about it."""
+    trouble: str | None = None
+    """For a node that was left: the codes of its reasons, or how it fails."""
 
 
 @dataclass(frozen=True)

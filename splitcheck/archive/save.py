@@ -71,9 +71,13 @@ def _changed_members(container: Container, original: ExportedProgram, program: E
         if (name := targets.get(node.name)) and name not in original.constants:
             payload = schema.PayloadMeta(f"tensor_{name}", False, False, serialize_tensor_meta(nodes.value(node)))
             constants["config"][name] = _plain(payload)
-            members[f"data/constants/{payload.path_name}"] = program.constants[name].numpy().tobytes()
+            members[f"data/constants/{payload.path_name}"] = _bytes(program.constants[name])
     return members | {graph_member: json.dumps(document).encode(), constants_member: json.dumps(constants).encode()}
 
 
 def _plain(value: Any) -> Any:
     return json.loads(_to_json_bytes(value))
+
+
+def _bytes(tensor: Any) -> bytes:
+    return bytes(tensor.flatten().view(torch.uint8).numpy().tobytes())

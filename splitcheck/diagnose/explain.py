@@ -7,9 +7,10 @@ import torch
 from torch.fx import Node
 
 from splitcheck import nodes, rules
+from splitcheck.diagnose.remedies import own_remedy
 from splitcheck.diagnose.resize import resize_reasons, unconverted_resize_reasons
 from splitcheck.policies import ANTIALIAS_SETTING, Policy
-from splitcheck.reasons import CASUALTY, PT2E_OPERATORS, PT2E_REMEDY
+from splitcheck.reasons import CASUALTY, MEANT, PT2E_OPERATORS, PT2E_REMEDY
 from splitcheck.report import Fallback, Reason
 from splitcheck.toolchain.checks import Checks, has_converter
 
@@ -36,7 +37,16 @@ class Explainer:
 
     def reasons(self, node: Node) -> tuple[Reason, ...]:
         unknown = Reason("unknown", "none of the partitioner's known checks refuses this node")
-        return tuple(dict.fromkeys(self._reasons(node))) or (unknown,)
+        found, remedy = dict.fromkeys(self._reasons(node)), own_remedy(node)
+        return tuple(each if each.code in MEANT else replace(each, remedy=each.remedy or remedy) for each in found) or (
+            unknown,
+        )
+
+    def culprits(self, node: Node) -> list[tuple[Node, tuple[Reason, ...]]]:
+        """The node with its reasons; or for a branch, the nodes inside that keep it in PyTorch."""
+        inside = [inner for branch in nodes.branches(node) for inner in branch.graph.nodes if nodes.is_operator(inner)]
+        found = [each for inner in inside if self._reasons(inner) for each in self.culprits(inner)]
+        return found or [(node, self.reasons(node))]
 
     def inside(self, holder: Node) -> Iterator[Fallback]:
         """The operators that run in PyTorch because this node does."""

@@ -29,15 +29,15 @@ def result_of(partitioner: Partitioner, policy: Policy) -> Result:
         segments=segments,
         fallbacks=tuple(_fallbacks(partitioner, policy, plan)),
         engine_share=len(plan.ops(engine=True)) / total if total else 0.0,
-        crossing_bytes=_crossing_bytes(segments),
+        crossing_bytes=crossing_bytes(plan),
         today=partitioner.plan(Scenario(STOCK)).counts if emulated else None,
         compile_error=plan.compile_error,
         cautions=tuple(cautions(partitioner, plan)),
     )
 
 
-def _crossing_bytes(segments: tuple[Segment, ...]) -> int | None:
-    sizes = {each.name: each.bytes for segment in segments for each in segment.receives}.values()
+def crossing_bytes(plan: Plan) -> int | None:
+    sizes = {each.name: each.bytes for segment in _segments(plan) for each in segment.receives}.values()
     return None if None in sizes else sum(filter(None, sizes))
 
 

@@ -13,7 +13,7 @@ def blocks(fix: Fix) -> Iterator[Block]:
     yield Line(
         f"After, under stock: {human_text.partition(fix.after)}.", "good" if fix.after != fix.before else "plain"
     )
-    for heading, applied in (("Rewritten", True), ("Left as it was", False)):
+    for heading, applied in (("Rewritten", True), ("What remains", False)):
         if items := tuple(dict.fromkeys(_rewrite(each) for each in fix.rewrites if each.applied == applied)):
             yield Heading(heading)
             yield Items(items, shown=20)
@@ -23,16 +23,16 @@ def blocks(fix: Fix) -> Iterator[Block]:
     yield Line(f"Run on the CPU, the model's outputs are {difference(fix.outputs)}.")
     yield from (Line(note, "quiet") for note in fix.notes)
     yield Line(
-        f"Wrote {fix.output}. Confirm the gain with `splitcheck time` on both files: "
-        "a resize alone can be slower in an engine.",
+        f"Wrote {fix.output}. Check it with `splitcheck verify`, and confirm the gain with `splitcheck time` on both "
+        "files: fewer cuts are not always faster.",
         "good",
     )
 
 
 def _rewrite(rewrite: Rewrite) -> Item:
-    error = f" Largest difference: {rewrite.max_error:.2g}." if rewrite.max_error is not None else ""
-    detail = Line(f"{rewrite.detail[0].upper()}{rewrite.detail[1:]}.{error}")
-    return Item(
-        Line(titled(rewrite.op, rewrite.source), "good" if rewrite.applied else "warn"),
-        (*quoted(rewrite.source), detail),
-    )
+    error = f" Largest difference: {rewrite.max_error:.2g}." if rewrite.max_error else ""
+    details = [*quoted(rewrite.source), Line(f"{human_text.sentence(rewrite.detail)}{error}")]
+    if rewrite.trouble:
+        details.insert(-1, Line(rewrite.trouble, "quiet"))
+    rule = f", by the rule {rewrite.rule}" if rewrite.applied and rewrite.rule else ""
+    return Item(Line(titled(rewrite.op, rewrite.source) + rule, "good" if rewrite.applied else "warn"), tuple(details))

@@ -1,1 +1,1 @@
-"""Rewrites of an exported program that let an unpatched Torch-TensorRT fuse it. Each kind has a file of its own."""
+"""Rewrites of an exported program that let an unpatched Torch-TensorRT fuse it. `search` chooses among `rules`."""

@@ -1,5 +1,6 @@
 """The partitioner's checks, each asked on its own."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,16 @@ class Converter:
 
 def has_converter(operator: object) -> bool:
     return bool(converters_for(operator))
+
+
+def is_known(operator: object) -> bool:
+    """Whether the operator has a converter, or lowering spells it out."""
+    return has_converter(operator) or operator in _decompositions()
+
+
+@functools.cache
+def _decompositions() -> frozenset[object]:
+    return frozenset(upstream("dynamo.lowering").get_decompositions())
 
 
 def has_dynamic_shapes(node: Node) -> bool:

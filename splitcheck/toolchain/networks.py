@@ -64,7 +64,7 @@ class Network:
     """A node that fails gets a new input in place of its result, so that the nodes after it are converted too."""
 
     def __init__(self, engine: Engine) -> None:
-        self.failures: list[Complaint] = []
+        self.failed: dict[Node, str] = {}
         self.unchecked: list[Complaint] = []
         self._settings = engine.settings
         self._results: dict[Node, tuple[Any, int]] = {}  # with the number of layers that there were by then
@@ -72,6 +72,10 @@ class Network:
         self._interpreter.run_node = functools.partial(self._record, self._interpreter.run_node)
         self._interpreter._construct_trt_network_def()
         del self._interpreter.run_node  # a cycle, which would keep the weights until a collection
+
+    @property
+    def failures(self) -> list[Complaint]:
+        return [_complaint(node, message) for node, message in self.failed.items()]
 
     @functools.cached_property
     def converted(self) -> dict[Node, Converted]:
@@ -111,7 +115,7 @@ class Network:
                 except Exception as error:
                     message = _plain(said, error)
             if not (why := self._excuse(node, message, bool(plugin_lookups))):
-                self.failures.append(_complaint(node, message))
+                self.failed[node] = message
         if why and nodes.is_operator(node):
             self.unchecked.append(_complaint(node, why))
         return self._stand_in(node)

@@ -17,7 +17,6 @@ from splitcheck import nodes
 from splitcheck.execution.cpu_kernels import Call, is_uninitialised
 from splitcheck.execution.difference import largest_error
 from splitcheck.execution.on_host import CannotRun, run_graph
-from splitcheck.policies import Policy
 from splitcheck.simulation.evaluate import Evaluator
 from splitcheck.simulation.layer import EngineFails, NotSimulated, Wire
 from splitcheck.toolchain.engine import Engine
@@ -29,7 +28,7 @@ from splitcheck.verification.findings import Findings, Mismatch
 from splitcheck.verification.lowering import lowered_inputs
 
 
-def check_engines(partitioner: Partitioner, policy: Policy, inputs: list[Any]) -> Findings:
+def check_engines(partitioner: Partitioner, scenario: Scenario, inputs: list[Any]) -> Findings:
     found, reshaped = Findings(), dict[Node, Mismatch]()
 
     def visit(call: Call) -> Any:
@@ -38,7 +37,7 @@ def check_engines(partitioner: Partitioner, policy: Policy, inputs: list[Any]) -
         )
 
     given = lowered_inputs(partitioner.lowered, inputs)
-    with optimum_left_out(), partitioner.compiled(Scenario(policy)) as compiled:
+    with optimum_left_out(), partitioner.compiled(scenario) as compiled:
         try:
             if isinstance(compiled, Engine):
                 outputs = _EngineCheck(compiled, found, reshaped).run(tuple(given))

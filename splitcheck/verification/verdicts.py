@@ -22,7 +22,7 @@ from splitcheck.toolchain.networks import why_no_networks
 from splitcheck.toolchain.partition import Partitioner, Scenario
 from splitcheck.toolchain.settings import as_keyword, excluding
 from splitcheck.verification.engines import check_engines
-from splitcheck.verification.findings import Findings
+from splitcheck.verification.findings import Findings, Mismatch
 from splitcheck.verification.lowering import check_lowering
 
 Stage = Literal["lowering", "engine"]
@@ -78,7 +78,7 @@ class Verifier:
         """With the settings that might cure a difference."""
         unchecked: dict[tuple[str, str], tuple[Stage, Complaint]] = {}
         max_error = 0.0
-        for stage, sizes, found in self._findings(policy, compile_error):
+        for stage, sizes, found in self._findings(Scenario(policy), compile_error):
             for node, why in found.unchecked.items():
                 unchecked[node.name, why] = stage, Complaint(node.name, nodes.op_name(node), why, nodes.source(node))
             max_error = max(max_error, found.max_error)
@@ -88,21 +88,25 @@ class Verifier:
             stage, first = next(iter(unchecked.values()))
             named = tuple(complaint for _, complaint in unchecked.values())
             return Verification("unchecked", stage, first.op, first.source, None, first.message, unchecked=named), {}
-        if obstacle := self._why_no_engines(policy, compile_error):
+        if obstacle := self._why_no_engines(Scenario(policy), compile_error):
             return Verification("unchecked", "engine", message=obstacle), {}
         return Verification("agrees", max_error=max_error, notes=self._notes), {}
 
-    def _findings(self, policy: Policy, compile_error: str | None) -> Iterator[tuple[Stage, str, Findings]]:
+    def differing(self, scenario: Scenario) -> dict[Node, Mismatch]:
+        """Every node that does, of the program or of an engine."""
+        return {node: how for *_, found in self._findings(scenario, None) for node, how in found.differing.items()}
+
+    def _findings(self, scenario: Scenario, compile_error: str | None) -> Iterator[tuple[Stage, str, Findings]]:
         for sizes, found in self._lowering.items():
             yield "lowering", sizes, found
-        if self._partitioner.plan(Scenario(policy)).counts.engines and not self._why_no_engines(policy, compile_error):
+        if self._partitioner.plan(scenario).counts.engines and not self._why_no_engines(scenario, compile_error):
             for sizes, inputs in self._inputs.items():
-                yield "engine", sizes, check_engines(self._partitioner, policy, inputs)
+                yield "engine", sizes, check_engines(self._partitioner, scenario, inputs)
 
-    def _why_no_engines(self, policy: Policy, compile_error: str | None) -> str | None:
+    def _why_no_engines(self, scenario: Scenario, compile_error: str | None) -> str | None:
         if compile_error:
             return "compile() raises, so there is no compiled model"
-        return why_no_networks() if self._partitioner.plan(Scenario(policy)).counts.engines else None
+        return why_no_networks() if self._partitioner.plan(scenario).counts.engines else None
 
     def _remedies(self, stage: Stage, culprits: list[Node]) -> dict[str, Any]:
         if stage == "lowering" and self._partitioner.lowered.taken_as_causal:

@@ -1,22 +1,15 @@
-"""uint8 values held as int32, with the wrap at 256 spelt out.
-
-Each connected run of uint8 nodes gets an int32 twin. A consumer that gives the same answer on int32 reads the twin;
-any other, the model's outputs among them, gets it cast back.
-"""
-
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_leaves
 
 from splitcheck import nodes
-from splitcheck.human_text import count
 from splitcheck.nodes import aten
-from splitcheck.rewrite.editor import Editor, Site
+from splitcheck.rewrite.editor import Editor
+from splitcheck.rewrite.rule import EXACT, Declined, Edit, Rule
 from splitcheck.rules import CAST_SOURCES
 
 _CASTS = nodes.packets("to _to_copy type_as")
@@ -33,28 +26,31 @@ _PROMOTING = nodes.packets("add sub rsub mul div true_divide")
 _COMPARING = nodes.packets("eq ne lt le gt ge")
 
 
-def sites(module: GraphModule) -> Iterator[Site]:
-    graph = list(nodes.walk(module))
-    mutated = any(_is_uint8(node) and nodes.writes_in_place(node) for node in graph)
-    runs: dict[Node, list[Node]] = {}
-    for node in filter(_is_uint8, graph):
-        if _can_rewrite(node):
-            joined = {id(runs[each]): runs[each] for each in node.all_input_nodes if each in runs}
-            run, *others = sorted(joined.values(), key=len, reverse=True) or [[]]
-            for each in (*(member for other in others for member in other), node):
-                run.append(each)
-                runs[each] = run
-        elif nodes.is_operator(node):
-            yield Site((node,), _why_left(node))
-    order = {node: index for index, node in enumerate(graph)}
-    for run in {id(run): run for run in runs.values()}.values():
-        ordered = sorted(run, key=order.__getitem__)
-        if culprits := [node for node in ordered if nodes.is_operator(node) and nodes.packet(node) not in _MOVES]:
-            members = (culprits[0], *(node for node in ordered if node is not culprits[0]))
-            if mutated:
-                yield Site(members, "the model changes a uint8 tensor in place, which an int32 copy would not follow")
-            else:
-                yield Site(members, f"int32 with an exact wrap, for {count(len(run), 'uint8 node')}", _apply)
+def _offer(node: Node) -> Edit | None:
+    if not _is_uint8(node) or nodes.resize_call(node):
+        return None
+    if any(_is_uint8(each) and nodes.writes_in_place(each) for each in node.graph.nodes):
+        raise Declined("the model changes a uint8 tensor in place, which an int32 copy would not follow")
+    if not _can_rewrite(node):
+        raise Declined(_why_left(node))
+    if (
+        nodes.packet(node) in _CASTS
+        and len(_run_of(node)) == 1
+        and not any(_takes_twin(user, node) for user in node.users)
+    ):
+        raise Declined("what reads it needs uint8, so rewriting it does not improve the partition")
+    return _apply
+
+
+def _run_of(node: Node) -> set[Node]:
+    """The uint8 nodes that are joined to this one."""
+    run, waiting = {node}, [node]
+    while waiting:
+        member = waiting.pop()
+        joined = [each for each in (*member.all_input_nodes, *member.users) if each not in run and _can_rewrite(each)]
+        run.update(joined)
+        waiting += joined
+    return run
 
 
 def _is_uint8(node: Any) -> bool:
@@ -99,14 +95,15 @@ def _why_left(node: Node) -> str:
     )
 
 
-def _apply(editor: Editor, site: list[Node]) -> None:
-    members = set(site)
-    run = [node for node in site[0].graph.nodes if node in members]
+def _apply(editor: Editor, start: Node) -> None:
+    """Each node of the run gets an int32 twin. A reader that needs uint8, such as an output, gets that cast back."""
+    run = list(filter(_run_of(start).__contains__, start.graph.nodes))
     twins: dict[Node, Node] = {}
     for node in run:
         twins[node] = _twin(editor, node, twins)
+        editor.hand_over(node, twins[node])
     for node in reversed(run):
-        for user in list(node.users):
+        for user in [user for user in node.users if _takes_twin(user, node)]:
             _read_twin(editor, user, node, twins[node])
         if node.users:
             editor.replace(node, editor.call(node, aten._to_copy.default, twins[node], dtype=torch.uint8))
@@ -151,28 +148,36 @@ def _with_layout(editor: Editor, cast: Node, twin: Node) -> Node:
     )
 
 
-def _read_twin(editor: Editor, user: Node, node: Node, twin: Node) -> None:
-    """Point a consumer at the twin where its answer stays the same."""
+def _takes_twin(user: Node, node: Node) -> bool:
+    """Whether a reader gives the same answer on int32."""
     packet = nodes.packet(user)
-    if packet is aten._assert_tensor_metadata:
+    if packet in _CASTS:
+        return user.args[0] is node and not _is_uint8(user) and not nodes.changes_device(user)
+    if packet in _COMPARING:
+        scalars_fit = all(isinstance(each, float) or each in range(256) for each in _scalars(user))
+        return scalars_fit and user.all_input_nodes == [node]
+    is_promoted = packet in _PROMOTING and nodes.value(user).dtype.is_floating_point
+    return is_promoted or packet in (aten.sym_size, aten._assert_tensor_metadata)
+
+
+def _read_twin(editor: Editor, user: Node, node: Node, twin: Node) -> None:
+    if nodes.packet(user) is aten._assert_tensor_metadata:
         user.graph.erase_node(user)
-    elif packet in _CASTS and user.args[0] is node and not _is_uint8(user) and not nodes.changes_device(user):
-        # Through float32, which holds every byte: truncate_double takes no int32 source.
-        source = (
-            editor.call(user, aten._to_copy.default, twin, dtype=torch.float32)
-            if nodes.dtype(user) == torch.float64
-            else twin
-        )
-        editor.replace(
-            user, _with_layout(editor, user, editor.call(user, aten._to_copy.default, source, dtype=nodes.dtype(user)))
-        )
-    elif (
-        packet is aten.sym_size
-        or (packet in _PROMOTING and nodes.value(user).dtype.is_floating_point)
-        or (
-            packet in _COMPARING
-            and user.all_input_nodes == [node]
-            and all(isinstance(each, float) or each in range(256) for each in _scalars(user))
-        )
-    ):
+    elif nodes.packet(user) in _CASTS:
+        if nodes.dtype(user) == torch.float64:  # through float32, as truncate_double takes no int32 source
+            twin = editor.call(user, aten._to_copy.default, twin, dtype=torch.float32)
+        cast = editor.call(user, aten._to_copy.default, twin, dtype=nodes.dtype(user))
+        editor.replace(user, _with_layout(editor, user, cast))
+    else:
         user.replace_input_with(node, twin)
+
+
+RULE = Rule(
+    "uint8",
+    "int32 with an exact wrap at 256, for it and the uint8 nodes that are joined to it",
+    "TensorRT allows uint8 only at the inputs and outputs of an engine. Casts, selects, moves and arithmetic on bytes "
+    "are done in int32. A uint8 output stays uint8, so the cast that makes it stays in PyTorch.",
+    EXACT,
+    _offer,
+    expected=None,
+)

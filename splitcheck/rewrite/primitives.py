@@ -1,0 +1,34 @@
+"""Formulas for operators that torch does not decompose further, and TensorRT lacks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+prims = torch.ops.prims
+
+
+def _hypot(x: Tensor, y: Tensor) -> Tensor:
+    """Scaled by the larger side, so that no square overflows. An infinite side wins over NaN."""
+    large, small = torch.maximum(x.abs(), y.abs()), torch.minimum(x.abs(), y.abs())
+    ratio = small / torch.where(large == 0, 1.0, large)
+    return torch.where(x.isinf() | y.isinf(), torch.inf, large * (1 + ratio * ratio).sqrt())
+
+
+def _erfc(x: Tensor) -> Tensor:
+    """`1 - erf(x)` would lose the tail, so from 2 on it is Laplace's continued fraction."""
+    fraction = far = x.clamp(min=2)
+    for term in range(14, 0, -1):
+        fraction = far + (term / 2) / fraction
+    return torch.where(x < 2, 1 - x.erf(), (-far * far).exp() / (fraction * torch.pi**0.5))
+
+
+FORMULAS: dict[Any, Callable[..., Any]] = {
+    prims.hypot.default: _hypot,
+    prims.erfc.default: _erfc,
+    prims.exp2.default: lambda x: torch.pow(2.0, x),
+    prims.fmax.default: lambda x, y: torch.where(y.isnan() | (x > y), x, y),
+    prims.fmin.default: lambda x, y: torch.where(y.isnan() | (x < y), x, y),
+    prims.signbit.default: lambda x: (x < 0) | (x.float().reciprocal() < 0),  # the second is for -0.0
+}
