@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-prims = torch.ops.prims
+aten, prims = torch.ops.aten, torch.ops.prims
 
 
 def _hypot(x: Tensor, y: Tensor) -> Tensor:
@@ -24,7 +24,12 @@ def _erfc(x: Tensor) -> Tensor:
     return torch.where(x < 2, 1 - x.erf(), (-far * far).exp() / (fraction * torch.pi**0.5))
 
 
+def _abs(x: Tensor) -> Tensor:
+    return _hypot(*torch.view_as_real(x).unbind(-1)) if x.is_complex() else torch.maximum(x, -x)
+
+
 FORMULAS: dict[Any, Callable[..., Any]] = {
+    aten.abs.default: _abs,
     prims.hypot.default: _hypot,
     prims.erfc.default: _erfc,
     prims.exp2.default: lambda x: torch.pow(2.0, x),

@@ -39,10 +39,10 @@ class _Decomposing(TorchDispatchMode):
     """Goes on down until it reaches operators that Torch-TensorRT knows."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._open: list[OpOverload] = []
 
-    def __torch_dispatch__(self, operator: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(self, operator: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_question = not any(
             isinstance(each.type, torch.TensorType | torch.ListType) for each in operator._schema.returns
         )
