@@ -39,7 +39,8 @@ class Sample(torch.nn.Module):
         given = iter(inputs)
         leaves = [next(given) if torch.is_tensor(each) else each for each in self.leaves]
         args, kwargs = tree_unflatten(leaves, self.structure)
-        return self.operator(*args, **kwargs)
+        result = self.operator(*args, **kwargs)
+        return tuple(result) if isinstance(result, tuple) else result  # torch cannot save its own named tuples
 
 
 def exported(info: Any, dtype: torch.dtype) -> torch.export.ExportedProgram | None:

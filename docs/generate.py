@@ -4,11 +4,25 @@ import json
 from pathlib import Path
 
 from splitcheck.config.file import json_schema
-from splitcheck.render.catalogue import docs_page
+from splitcheck.reasons import CATALOGUE
+from splitcheck.rewrite.rules import RULES
 
 ROOT = Path(__file__).parents[1]
+REASONS = """<!-- Written by docs/generate.py from splitcheck/reasons.py. -->
+# Reasons
+
+Each operator that runs in PyTorch lists every reason that applies. A `torch.cond` carries the reasons of the nodes in
+its branches. `splitcheck explain REASON` prints the same text.
+""" + "".join(f"\n## {code}\n\n{entry.meaning}\n\n{entry.remedy}\n" for code, entry in CATALOGUE.items())
+REWRITES = """<!-- Written by docs/generate.py from splitcheck/rewrite/rules/. -->
+# The rules of `fix`
+
+[`splitcheck fix`](fix.md) tries these in order at each node that falls back or fails. `splitcheck explain RULE` prints
+the same text.
+""" + "".join(f"\n## {name}\n\n{rule.explanation}\n\n{rule.terms}\n" for name, rule in RULES.items())
 GENERATED = {
-    ROOT / "docs" / "reasons.md": docs_page(),
+    ROOT / "docs" / "reasons.md": REASONS,
+    ROOT / "docs" / "rules.md": REWRITES,
     ROOT / "configs" / "schema.json": json.dumps(json_schema(), indent=1) + "\n",
 }
 

@@ -1,6 +1,6 @@
 """Audit where Torch-TensorRT splits an exported model. Importing this package does not import torch."""
 
-from splitcheck.api import Fixed, Report, audit, build, fix, policy, verify
+from splitcheck.api import Fixed, Report, audit, build, diff, fix, policy, verify
 from splitcheck.errors import SplitcheckError, UsageError
 
 __version__ = "0.1.0"
@@ -12,6 +12,7 @@ __all__ = [
     "__version__",
     "audit",
     "build",
+    "diff",
     "fix",
     "policy",
     "verify",

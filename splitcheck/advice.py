@@ -10,8 +10,8 @@ import torch
 from torch.fx import Node
 
 from splitcheck import nodes, rules
+from splitcheck.diagnose.crossings import crossing_bytes
 from splitcheck.diagnose.remedies import has_own_remedy
-from splitcheck.diagnose.results import crossing_bytes
 from splitcheck.errors import SplitcheckError
 from splitcheck.jobs import Job
 from splitcheck.policies import NAMED, STOCK, Policy

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
     Model: TypeAlias = str | os.PathLike[str] | ExportedProgram | nn.Module
+    Side: TypeAlias = str | os.PathLike[str] | ExportedProgram | report.Report
 
 _IN_MEMORY = "<exported program>"
 
@@ -161,6 +162,31 @@ def fix(
         assert only.fix
         unsaved = replace(only, fix=replace(only.fix, output="<fixed program>"))
         return Fixed(replace(found, models=(unsaved,)), io.BytesIO(written.read_bytes()))
+
+
+def diff(
+    old: "Side",
+    new: "Side",
+    policies: str | Iterable[str] = (),
+    *,
+    min_block_size: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    allow_pickle: bool = False,
+) -> Report:
+    """The report of `new`, with the cuts that were added, removed and moved. Its gate fails where `new` is worse.
+
+    A side is a .pt2 file, an exported program, a JSON report or a `Report`.
+    """
+    from splitcheck.runner.sides import compare_sides
+
+    sides = (os.fspath(each) if isinstance(each, os.PathLike) else each for each in (old, new))
+    asked = _asked(policies, min_block_size, settings, allow_pickle)
+    found = compare_sides(next(sides), next(sides), asked, _audit_side)
+    return Report(**vars(found))
+
+
+def _audit_side(side: Any, asked: dict[str, Any]) -> Report:
+    return _run(_exported(side, None, None, None), asked)
 
 
 @contextmanager

@@ -1,20 +1,27 @@
 """How one partition differs from an earlier one, in terms that survive renamed nodes and moved lines."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import difflib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from splitcheck.human_text import count
-from splitcheck.report import Fallback, Result, Source
-from splitcheck.waivers import Waiver, unwaived
+from splitcheck.report import Change, Fallback, Result, Source
 
 
-class Finding(NamedTuple):
-    message: str
-    source: Source | None = None
+class Site(BaseModel, defer_build=True, frozen=True):
+    """What tells one cause from another with the same operator. A baseline stores it, so it has no line number."""
+
+    op: str
+    codes: tuple[str, ...] = ()
+    inner: bool = False
+    text: str | None = None
+    module: str = ""
+    reads: str = ""
+    crossing_bytes: int | None = None
+    source: Source | None = Field(default=None, exclude=True)
 
 
 class Summary(BaseModel, defer_build=True):
@@ -27,16 +34,25 @@ class Summary(BaseModel, defer_build=True):
     inner_causes: list[str] | None = None
     inner_ops: dict[str, int] | None = None
     """The same two, for what runs inside branches and wrappers. None where a baseline does not record them."""
+    sites: list[Site] | None = None
+    """The causes in running order. None where a baseline does not record them."""
 
     def __str__(self) -> str:
         return f"{count(self.engines, 'engine')} and {count(sum(self.torch_ops.values()), 'operator')} in PyTorch"
 
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.torch_segments, sum(self.torch_ops.values()), self.engines, len(self.causes)
 
-@dataclass(frozen=True)
-class Changes:
-    worse: list[Finding]
-    better: bool
-    inside_unchecked: bool
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """One cause of the new side, and the same one on the old side, if that has it."""
+
+    fallback: Fallback
+    holder: Fallback | None
+    new: Site
+    old: Site | None = None
 
 
 def summarise(result: Result) -> Summary:
@@ -48,22 +64,52 @@ def summarise(result: Result) -> Summary:
         torch_ops=Counter(each.op for each in result.fallbacks),
         inner_causes=_causes(inside),
         inner_ops=Counter(each.op for each in inside),
+        sites=[each.new for each in _unpaired(result)],
     )
 
 
-def compare(old: Summary, result: Result, waivers: Sequence[Waiver] = ()) -> Changes:
-    new, worse = summarise(result), []
-    if new.engines > max(old.engines, 1):  # a first engine is no regression
-        worse.append(first_cause(f"found {count(new.engines, 'engine')}; the baseline has {old.engines}", result))
-    if new.torch_segments > old.torch_segments:
-        found = count(new.torch_segments, "PyTorch segment")
-        worse.append(first_cause(f"found {found}; the baseline has {old.torch_segments}", result))
-    outer = [(each, unwaived(each, waivers)) for each in result.fallbacks]
-    worse += _more_in_pytorch(outer, old.causes, old.torch_ops)
-    inner = [(each, unwaived(each, waivers, holder)) for holder in result.fallbacks for each in holder.inside]
-    if old.inner_ops is not None:
-        worse += _more_in_pytorch(inner, old.inner_causes or [], old.inner_ops)
-    return Changes(worse, not worse and _size(new) < _size(old), bool(inner) and old.inner_ops is None)
+_LIKENESSES: tuple[Callable[[Site], Hashable], ...] = (
+    lambda site: (site.text, site.module, site.reads),
+    lambda site: (site.text, site.module),
+    lambda site: (site.text, site.reads),
+    lambda site: site.text,
+    lambda site: (site.module, site.reads),
+    lambda site: site.reads,
+    lambda site: None,
+)
+
+
+def paired(old: Summary, result: Result) -> tuple[list[Pair], list[Site]]:
+    """With the old causes that are gone. Those of one operator are paired by likeness, and then in order."""
+    pairs, left = list(_unpaired(result)), dict(enumerate(_sites_of(old)))
+    for likeness in _LIKENESSES:
+        waiting = defaultdict[Hashable, list[int]](list)
+        for number, site in reversed(left.items()):
+            waiting[site.op, site.inner, likeness(site)].append(number)
+        for index, pair in enumerate(pairs):
+            if pair.old is None and (alike := waiting[pair.new.op, pair.new.inner, likeness(pair.new)]):
+                pairs[index] = replace(pair, old=left.pop(alike.pop()))
+    return pairs, list(left.values())
+
+
+def changes(old: Summary, result: Result) -> Iterator[Change]:
+    pairs, gone = paired(old, result)
+    for pair in pairs:
+        new, was = pair.new, pair.old
+        if was is None:
+            yield Change("added", new.op, new.codes, new.source, None, new.crossing_bytes)
+        elif _has_moved(was, new):
+            yield Change("moved", new.op, new.codes, new.source, was.source, new.crossing_bytes, was.crossing_bytes)
+    yield from (Change("removed", each.op, each.codes, None, each.source, None, each.crossing_bytes) for each in gone)
+
+
+def with_known_causes(old: Summary, result: Result) -> Result:
+    known: dict[str, bool] = {}
+    for pair in paired(old, result)[0]:
+        if not pair.holder or old.inner_ops is not None:
+            name = (pair.holder or pair.fallback).node
+            known[name] = known.get(name, True) and pair.old is not None and set(pair.new.codes) <= set(pair.old.codes)
+    return replace(result, fallbacks=tuple(replace(each, known=known.get(each.node)) for each in result.fallbacks))
 
 
 def causes_changed(old: Result, new: Result) -> tuple[list[Fallback], list[Fallback]]:
@@ -77,39 +123,44 @@ def causes_changed(old: Result, new: Result) -> tuple[list[Fallback], list[Fallb
     ]
 
 
-def first_cause(message: str, result: Result) -> Finding:
-    """The message, with a clause that names where the first cut comes from."""
-    for fallback in result.fallbacks:
-        if fallback.causes:
-            return Finding(f"{message}; the first cause is {fallback.causes[0].code} on {fallback.op}", fallback.source)
-    if result.fallbacks:
-        return Finding(f"{message}; too few operators for min_block_size", result.fallbacks[0].source)
-    return Finding(message)
+def _unpaired(result: Result) -> Iterator[Pair]:
+    for outer in result.fallbacks:
+        for each in (each for each in (outer, *outer.inside) if each.causes):
+            site = Site(
+                op=each.op,
+                codes=tuple(dict.fromkeys(reason.code for reason in each.causes)),
+                inner=each is not outer,
+                text=each.source.text if each.source else "",
+                module=each.module,
+                reads=", ".join(
+                    f"{x.dtype}{[size if isinstance(size, int) else -1 for size in x.shape]}" for x in each.inputs
+                ),
+                crossing_bytes=outer.crossing_bytes,
+                source=each.source,
+            )
+            yield Pair(each, None if each is outer else outer, site)
+
+
+def _sites_of(summary: Summary) -> Iterator[Site]:
+    """Where they are not recorded, each node of an operator that has a cause is taken to be one."""
+    if summary.sites is not None:
+        yield from summary.sites
+        return
+    for inner, causes, ops in (
+        (False, summary.causes, summary.torch_ops),
+        (True, summary.inner_causes, summary.inner_ops),
+    ):
+        for op, nodes in (ops or {}).items():
+            if codes := tuple(each.removesuffix(f" on {op}") for each in causes or () if each.endswith(f" on {op}")):
+                yield from [Site(op=op, codes=codes, inner=inner)] * min(nodes, 10**5)
+
+
+def _has_moved(old: Site, new: Site) -> bool:
+    """It reads other tensors, or is at quite another line. A renamed variable leaves most of a line as it was."""
+    if old.text is None or new.text is None:
+        return False
+    return old.reads != new.reads or difflib.SequenceMatcher(None, old.text, new.text).ratio() < 0.5
 
 
 def _causes(fallbacks: Iterable[Fallback]) -> list[str]:
     return sorted({f"{reason.code} on {each.op}" for each in fallbacks for reason in each.causes})
-
-
-def _more_in_pytorch(
-    fallbacks: list[tuple[Fallback, list[str]]], known_causes: list[str], before: dict[str, int]
-) -> Iterator[Finding]:
-    """Each fallback comes with the codes of its reasons that are not waived."""
-    new_causes: dict[str, Finding] = {}
-    new_ops = set()
-    for fallback, codes in fallbacks:
-        for reason in fallback.causes:
-            name = f"{reason.code} on {fallback.op}"
-            if reason.code in codes and name not in known_causes:
-                new_causes.setdefault(name, Finding(f"found a new cause, {name}: {reason.message}", fallback.source))
-                new_ops.add(fallback.op)
-    yield from new_causes.values()
-    after = Counter(each.op for each, _ in fallbacks)
-    counted = [each for each, codes in fallbacks if codes and each.op not in new_ops]
-    if grown := [each for each in counted if after[each.op] > before.get(each.op, 0)]:
-        changes = dict.fromkeys(f"{each.op} {before.get(each.op, 0)} → {after[each.op]}" for each in grown)
-        yield Finding(f"found more work in PyTorch than the baseline has: {', '.join(changes)}", grown[-1].source)
-
-
-def _size(summary: Summary) -> tuple[int, ...]:
-    return summary.torch_segments, sum(summary.torch_ops.values()), summary.engines, len(summary.causes)

@@ -1,5 +1,7 @@
 """The dynamic dimensions of a program's inputs, which users name as INPUT:DIMENSION."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +46,24 @@ def dynamic_dimensions(program: ExportedProgram) -> dict[str, Dimension]:
         for index, size in enumerate(getattr(nodes.value(node), "shape", ()))
         if isinstance(size, torch.SymInt) and (found := _dimension(size))
     }
+
+
+@contextmanager
+def sizes_named(program: ExportedProgram) -> Iterator[None]:
+    """Within the block, tensors are described by input and axis. Of several that share a size, the first names it."""
+    names: dict[str, str] = {}
+    for name, each in sorted(dynamic_dimensions(program).items(), key=lambda item: item[1].is_derived):
+        names.setdefault(str(each.step * each.symbol + each.offset), name)
+        shifted = f"({name}{-each.offset:+})" if each.offset else name
+        names.setdefault(str(each.symbol), shifted if each.step == 1 else f"({shifted}/{each.step})")
+    for node in nodes.user_inputs(program):
+        if isinstance(nodes.value(node), torch.SymInt):
+            names.setdefault(str(nodes.value(node)), node.name)
+    token = nodes.SIZE_NAMES.set(names)
+    try:
+        yield
+    finally:
+        nodes.SIZE_NAMES.reset(token)
 
 
 def named(name: str, dimensions: dict[str, Dimension]) -> Dimension:

@@ -14,7 +14,8 @@ from splitcheck.reasons import CATALOGUE, parse_reason
 
 T = TypeVar("T")
 GATED = ("audit", "batch", "build", "verify", "time", "drift")
-EVERY_COMMAND = (*GATED, "fix")
+COMPARING = (*GATED, "diff")
+EVERY_COMMAND = (*COMPARING, "fix")
 
 
 @dataclass(frozen=True)

@@ -29,12 +29,12 @@ def partition(counts: Counts) -> str:
 
 def starred(result: Result) -> str:
     """The policy's name, with a star where the result is emulated."""
-    return f"{result.policy}*" if result.emulated else result.policy
+    return f"{result.policy}*" if result.rests_on_emulation else result.policy
 
 
 def labelled(result: Result) -> str:
     """The same in words, for where no footnote explains the star."""
-    return f"{result.policy} (emulated)" if result.emulated else result.policy
+    return f"{result.policy} (emulated)" if result.rests_on_emulation else result.policy
 
 
 def size(nbytes: int | None) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
-from splitcheck.fields import EVERY_COMMAND, ByName, File, Flag, Many, Names, Paths, Section, Text, parsed_by
+from splitcheck.fields import COMPARING, EVERY_COMMAND, ByName, File, Flag, Many, Names, Paths, Section, Text, parsed_by
 from splitcheck.location import Location
 from splitcheck.policies import MATRIX, NAMED, Policy, parse_policies
 from splitcheck.releases import LAST_PATCH, TARGETS, parse_releases, parse_targets
@@ -65,7 +65,7 @@ class Toolchains(Section):
 class Options(Section):
     """The part that a config can set."""
 
-    policies: Annotated[_Policies, Flag("POLICY", names=("--policy",))] = []
+    policies: Annotated[_Policies, Flag("POLICY", COMPARING, ("--policy",))] = []
     """stock, off, default, all, matrix, or antialias=off|default|all,uint8=off|on. The gate covers those named.
     With none, the first four run and the gate covers stock."""
     settings: Annotated[ByName[Any], Flag("KEY=VALUE", EVERY_COMMAND, ("--set",))] = {}
@@ -123,6 +123,6 @@ class Job(Options):
     """The release that was meant, where it lacks the policies."""
     fix: bool = False
     allow: Annotated[Names[Text], Flag("RULE", ("fix",))] = []
-    """Switch on a rule that changes the numbers by more than rounding: stft or uint8-resize."""
+    """Switch on a rule that changes the numbers by more than rounding: stft, fft or uint8-resize."""
     denied_ops: list[str] = []
     """The gate's names for operators. A misspelt one would deny nothing, so each is looked up."""

@@ -3,8 +3,10 @@
 import math
 import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -20,8 +22,10 @@ from splitcheck.resize.weights import Axis, Mode
 aten = torch.ops.aten
 REGIONS = (torch.ops.higher_order.wrap_with_autocast, torch.ops.higher_order.wrap_with_set_grad_enabled)
 """What export makes of `autocast` and `no_grad` blocks."""
-WRITTEN_AS, ORIGIN = "splitcheck_written_as", "splitcheck_origin"
-_FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9}), in .*(?:\n(?!\s*File ")(.*))?', re.MULTILINE)
+WRITTEN_AS, ORIGIN, WRITTEN_AT = "splitcheck_written_as", "splitcheck_origin", "splitcheck_written_at"
+SIZE_NAMES: ContextVar[Mapping[str, str]] = ContextVar("SIZE_NAMES", default=MappingProxyType({}))
+"""What users call the symbols of the program at hand, such as "frames:0" for "s53"."""
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9}), in (.*)(?:\n(?!\s*File ")(.*))?', re.MULTILINE)
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 _TORCH_ITSELF = re.compile(r"(^|[/\\])torch[/\\](nn|_\w+|fx|export|utils|autograd|amp)[/\\.]|^<eval_with_key>")
 _RESIZES: dict[Any, tuple[Mode, bool]] = {
@@ -92,6 +96,9 @@ def packets(names: str) -> set[Any]:
     return {getattr(aten, name) for name in names.split()}
 
 
+CASTS = packets("to _to_copy type_as")
+
+
 def wrapped_operators(node: Node) -> list[torch._ops.OpOverload]:
     """What a wrapper such as `auto_functionalized` calls."""
     return [each for each in node.args if isinstance(each, torch._ops.OpOverload)]
@@ -132,9 +139,19 @@ def tensors(*nodes: Node) -> tuple[Tensor, ...]:
 
 def _describe(name: str, tensor: torch.Tensor) -> Tensor:
     sizes = [size for size in map(exported_size, tensor.shape) if size is not None]
-    shape = tuple(size if isinstance(size, int) else str(size) for size in tensor.shape)
     nbytes = math.prod(sizes) * tensor.element_size() if len(sizes) == tensor.ndim else None
-    return Tensor(name, dtype_name(tensor.dtype), shape, nbytes)
+    return Tensor(name, dtype_name(tensor.dtype), tuple(map(size_name, tensor.shape)), nbytes)
+
+
+def size_name(size: int | torch.SymInt) -> int | str:
+    """A dynamic size by the inputs that it follows from. One that depends on the data is ?0, ?1 and so on."""
+    if isinstance(size, int):
+        return size
+    names = SIZE_NAMES.get()
+    spelt_out = re.sub(
+        r"\bs\d+\b", lambda found: names.get(found[0], found[0]), re.sub(r"\bu(?=\d+\b)", "?", str(size))
+    )
+    return names.get(str(size), spelt_out)
 
 
 def user_inputs(program: ExportedProgram) -> list[Node]:
@@ -152,20 +169,35 @@ def changes_device(cast: Node) -> bool:
     return bool(value(cast).device != value(cast.args[0]).device)
 
 
+def written_at(node: Node) -> tuple[str, str, str]:
+    """The stack trace, and the path and class of the innermost module. For a lowered node, those of its origin."""
+    modules = list((node.meta.get("nn_module_stack") or {}).values()) or [("", "")]
+    own = (node.meta.get("stack_trace") or "", str(modules[-1][0]), str(modules[-1][1]).rpartition(".")[2].strip("'>"))
+    inherited = node.meta.get("custom", {}).get(WRITTEN_AT)
+    return inherited if inherited and inherited[0] else own
+
+
 def source(node: Node) -> Source | None:
     """The innermost frame in the user's own code; failing that, in a library; failing that, in torch."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    if not frames:
+    return _innermost(node, lambda file: (bool(_TORCH_ITSELF.search(file)), bool(_INSTALLED.match(file))))
+
+
+def library_source(node: Node) -> Source | None:
+    """The innermost frame outside torch, where that is not the `source`."""
+    found = _innermost(node, lambda file: bool(_TORCH_ITSELF.search(file)))
+    return None if found == source(node) else found
+
+
+def has_only_forward_frames(node: Node) -> bool:
+    frames = _FRAME.findall(written_at(node)[0])
+    return {name.strip() for file, _, name, _ in frames if not _TORCH_ITSELF.search(file)} == {"forward"}
+
+
+def _innermost(node: Node, rank: Callable[[str], Any]) -> Source | None:
+    if not (frames := _FRAME.findall(written_at(node)[0])):
         return None
-    file, line, text = min(
-        reversed(frames), key=lambda frame: (bool(_TORCH_ITSELF.search(frame[0])), bool(_INSTALLED.match(frame[0])))
-    )
+    file, line, _, text = min(reversed(frames), key=lambda frame: rank(frame[0]))
     return Source(_INSTALLED.sub("", file), int(line), text.strip())
-
-
-def module_path(node: Node) -> str:
-    stack = list((node.meta.get("nn_module_stack") or {}).values())
-    return str(stack[-1][0]) if stack else ""
 
 
 def attribute(owner: Any, node: Node) -> Any:

@@ -17,6 +17,7 @@ from splitcheck.attempts import Attempt, EngineId, Progress, no_progress
 from splitcheck.building import with_builds
 from splitcheck.conversion import with_conversions
 from splitcheck.diagnose.results import result_of
+from splitcheck.dimensions import sizes_named
 from splitcheck.drift.resizes import with_drift
 from splitcheck.errors import CompileRaises, SplitcheckError, UsageError, brief
 from splitcheck.jobs import Job
@@ -44,7 +45,7 @@ def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelRe
             for name in job.imports:  # after the toolchain, so that they can register converters with it
                 _import(name)
             progress("reading")
-            with tuned(), _opened(job, attempt) as model:
+            with tuned(), _opened(job, attempt) as model, sizes_named(model.program):
                 report = replace(report, unreliable=why_unreliable(model.program.graph_module))
                 return _examine(report, model, job, attempt, progress)
     except Exception as error:

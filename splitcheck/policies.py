@@ -31,6 +31,21 @@ MATRIX = {
 }
 
 
+def meaning(name: str) -> str:
+    """In one line, for a report."""
+    if policy := MATRIX.get(name):
+        resizes = {"off": "no", "default": "small bilinear", "all": "all"}[policy.antialias or "off"]
+        return (
+            f"{resizes} antialiased resizes in engines, and {'also' if policy.uint8 else 'no'} uint8 casts and selects"
+        )
+    return {
+        "stock": "what you get today, with your Torch-TensorRT and your settings",
+        "off": "no antialiased resize and no uint8 step goes into an engine",
+        "default": "not today's default: small bilinear resizes and uint8 casts are fused",
+        "all": "every antialiased resize of a fixed size, and uint8 casts, are fused",
+    }.get(name, "a policy of a newer splitcheck")
+
+
 def parse_policies(names: Iterable[str]) -> tuple[Policy, ...]:
     """The policies that the names stand for, in order and once each."""
     joined: list[str] = []

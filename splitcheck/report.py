@@ -66,6 +66,19 @@ class Fallback:
     """The operators that it runs, at any depth: those of its branches, or the custom one that it wraps."""
     fixed_by: str | None = None
     """The `splitcheck fix` command that the audit has seen cure this node, without its paths."""
+    library_source: Source | None = None
+    """The innermost line of a library that `source` calls."""
+    module_class: str = ""
+    only_forward: bool = False
+    """Export recorded no line but those of `forward` methods."""
+    cut: int | None = None
+    """Fallbacks that feed one another in a PyTorch segment have the same number, and share the next two values."""
+    crossing_bytes: int | None = None
+    """What they get from engines, and hand to engines. None where a size depends on the data."""
+    at_edge: bool = False
+    """Their segment is the model's first or last."""
+    known: bool | None = None
+    """Whether the baseline, or the old side of a diff, has this cause. None where there is neither."""
 
     @property
     def causes(self) -> tuple[Reason, ...]:
@@ -203,6 +216,27 @@ class Verification:
 
 
 @dataclass(frozen=True)
+class Change:
+    """A cause of a cut that only one side has, or that is at another place in the model."""
+
+    kind: Literal["added", "removed", "moved"]
+    op: str
+    codes: tuple[str, ...]
+    source: Source | None = None
+    old_source: Source | None = None
+    crossing_bytes: int | None = None
+    old_crossing_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Diff:
+    old_path: str
+    before: Counts
+    old_crossing_bytes: int | None
+    changes: tuple[Change, ...]
+
+
+@dataclass(frozen=True)
 class Result:
     """One model under one policy."""
 
@@ -226,6 +260,13 @@ class Result:
     conversion: Conversion | None = None
     """None where there is no engine, or `compile()` raises before it converts."""
     verification: Verification | None = None
+    as_today: bool = False
+    """The result is emulated, and the unpatched toolchain gives the very same partition."""
+    diff: Diff | None = None
+
+    @property
+    def rests_on_emulation(self) -> bool:
+        return self.emulated and not self.as_today
 
     @property
     def counts(self) -> Counts:

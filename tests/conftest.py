@@ -1,5 +1,6 @@
 import functools
 import json
+import os
 import sys
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from splitcheck.toolchain.quiet import quiet
 from splitcheck.toolchain.upstream import upstream
 from tests.support.models import MODELS
 
+os.environ["SPLITCHECK_NO_CACHE"] = "1"  # many tests patch the code, which no key could know of
 torch.set_num_threads(1)  # the command line forks this process, and a thread pool does not survive that
 hypothesis.settings.register_profile(
     "seeded",

@@ -1,8 +1,12 @@
+import shlex
+
 import pytest
 import torch
+import torch.nn.functional as F
+import torchvision
 
 import splitcheck
-from tests.support.models import export
+from tests.support.models import export, pixels
 from tests.support.reference import compiled_partition
 
 
@@ -12,7 +16,8 @@ def typed(advice):
 
 def test_steps_are_ranked_by_the_cuts_that_they_remove(audited):
     found = audited("thumbnailer").models[0].advice
-    assert [(typed(each), each.cuts_removed, each.engines) for each in found] == [
+    assert [(each.steps[0].action, each.cuts_removed) for each in found[:1]] == [("rewrite the file", 5)]
+    assert [(typed(each), each.cuts_removed, each.engines) for each in found[1:]] == [
         (['with splitcheck.policy("default"):'], 5, 1),
         (["convert_antialiased_resize=True"], 2, 2),
     ]
@@ -52,11 +57,79 @@ def test_no_advice_where_nothing_helps(name, audited):
     assert audited(name).models[0].advice == ()
 
 
-def test_fix_is_tried_only_on_request(pt2, cli):
-    assert "splitcheck fix MODEL" not in cli(pt2("uint8_sum"), "--min-block-size", 1).words
-    best = cli(pt2("uint8_sum"), "--min-block-size", 1, "--advice", "deep", "--format", "json").model["advice"][0]
-    assert ([step["type_this"].split()[:2] for step in best["steps"]], best["engines"], best["cuts_removed"]) == (
-        [["splitcheck", "fix"]],
-        1,
-        2,
+def shrink(x):
+    return F.interpolate(x, (5, 6), mode="bilinear", antialias=True)
+
+
+@pytest.mark.parametrize(
+    ("body", "sample", "flags"),
+    [
+        (lambda x: sum((x * 2).max(1)) + 1, torch.rand(3, 4), ("--min-block-size", 1)),
+        (lambda x: shrink(x).float() + 1, pixels(1, 3, 12, 14), ()),
+        (
+            lambda x: (x.double() + 1).float().exp2() + 1,
+            torch.rand(4),
+            ("--set", "truncate_double=true", "--min-block-size", 1),
+        ),
+    ],
+)
+def test_the_fix_command_comes_first_and_works_as_typed(body, sample, flags, cli):
+    torch.export.save(export(body, sample), "my model.pt2")
+    advice = cli("my model.pt2", *flags, "--format", "json").model["advice"]
+    assert not any("converter" in step["action"] for each in advice for step in each["steps"])
+    program, *arguments = shlex.split(advice[0]["steps"][0]["type_this"])
+    assert (program, cli(*arguments).code) == ("splitcheck", 0)
+    result = cli("my model.fixed.pt2", *flags, "--format", "json").model["results"][0]
+    assert (
+        (result["engines"], result["torch_segments"]) == (advice[0]["engines"], advice[0]["torch_segments"]) == (1, 0)
     )
+
+
+def test_the_python_snippet_works_as_typed():
+    scope = {"splitcheck": splitcheck, "program": export(lambda x: (x * 2).exp2() + 1, torch.rand(4))}
+    exec(typed(splitcheck.audit(scope["program"], min_block_size=1).models[0].advice[0])[0], scope)
+    assert splitcheck.audit(scope["fixed"], min_block_size=1).models[0].results[0].counts.cuts == 0
+
+
+def test_fix_is_above_a_converter_that_would_remove_more_cuts():
+    program = export(lambda x: ((x + 1).lgamma().sin().lgamma() + 1).exp2() + 1, torch.rand(4))
+    advice = splitcheck.audit(program, min_block_size=1).models[0].advice
+    assert (advice[0].steps[0].action, advice[0].cuts_removed) == ("rewrite the file", 2)
+    assert max(each.cuts_removed for each in advice) > 2
+
+
+def test_ties_go_to_the_change_that_saves_more_bytes():
+    program = export(lambda x: ((x.sum(0) + 1).lgamma() + x).digamma() + 1, torch.rand(64, 4))
+    alone = [each for each in splitcheck.audit(program, min_block_size=1).models[0].advice if len(each.steps) == 1]
+    assert [(each.steps[0].action.split(".")[1], each.bytes_saved) for each in alone] == [
+        ("digamma", 2048),
+        ("lgamma", 32),
+    ]
+
+
+def test_fix_is_a_way_out_of_a_converters_failure():
+    (result,) = splitcheck.audit(export(torch.sqrt, torch.arange(4)), "stock", min_block_size=1).models[0].results
+    assert "splitcheck.fix(program" in result.conversion.ways_out[-1].type_this
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs", "says", "never"),
+    [
+        (
+            lambda boxes, scores: boxes[torchvision.ops.nms(boxes * 2, scores + 1, 0.5)],
+            (torch.rand(9, 4), torch.rand(9)),
+            "export the part that returns float32[9, 4] and float32[9]",
+            "converter for",
+        ),
+        (lambda x: (x * 255).to(torch.uint8), (torch.rand(4),), "at the model's edge, and cheap", "splitcheck fix"),
+        (
+            lambda x: shrink(x).float() + 1,
+            (pixels(1, 3, 12, 14),),
+            "--allow uint8-resize",
+            "convert_antialiased_resize=True",
+        ),
+    ],
+)
+def test_a_node_has_one_remedy(body, inputs, says, never):
+    text = " ".join(str(splitcheck.audit(export(body, *inputs), min_block_size=1)).split())
+    assert (says in text, never in text, text.count("test_advice.py:") <= 2) == (True, False, True)

@@ -64,7 +64,7 @@ def test_the_schema_takes_the_samples_and_refuses_a_typo(path):
 
 def test_generated_files_are_current():
     generated = runpy.run_path(ROOT / "docs/generate.py")["GENERATED"]
-    assert (ROOT / "docs/reasons.md").read_text("utf-8") == generated[ROOT / "docs/reasons.md"]
+    assert all(path.read_text("utf-8") == text for path, text in generated.items() if path.suffix == ".md")
     stored, made = (
         json.loads(text)["$defs"]
         for text in ((ROOT / "configs/schema.json").read_text(), generated[ROOT / "configs/schema.json"])

@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 import sys
 from pathlib import Path
@@ -14,8 +15,10 @@ import splitcheck
 from splitcheck.execution.on_host import run_on_host
 from splitcheck.report import Counts
 from splitcheck.resize import weights
-from splitcheck.rewrite import resize, uint8
-from splitcheck.rewrite.editor import Editor
+from splitcheck.rewrite.editor import Editor, Step
+from splitcheck.rewrite.forms import Traced
+from splitcheck.rewrite.rule import Declined, Form
+from splitcheck.rewrite.rules import resize, uint8
 from tests.support import archives
 from tests.support.layers import layers_of, network, run_engine
 from tests.support.models import export, pixels
@@ -24,11 +27,18 @@ FIX = ("--output", "fixed.pt2", "--min-block-size", 1, "--format", "json")
 
 
 def rewritten(program, kind):
+    """With one rule applied wherever it has an offer."""
     editor = Editor(program)
-    for site in kind.sites(program.graph_module):
-        if site.apply:
-            site.apply(editor, [editor.copy_of[node] for node in site.nodes])
-    return editor.finish()
+    for position in range(len(program.graph.nodes)):
+        with contextlib.suppress(Declined):
+            if (
+                (node := editor.node_at((position,)))
+                and node.op == "call_function"
+                and (offer := kind.RULE.offer(node))
+            ):
+                editor.begin(Step((position,), kind.RULE.name))
+                (Traced(node, offer).splice if isinstance(offer, Form) else offer)(editor, node)
+    return editor.finish().program
 
 
 @pytest.mark.parametrize(
@@ -122,7 +132,9 @@ def test_uint8_that_is_changed_in_place_is_left():
         levels[0] += 9
         return levels.float()
 
-    assert all(site.apply is None for site in uint8.sites(export(body, torch.rand(2, 2)).graph_module))
+    fix = splitcheck.fix(export(body, torch.rand(2, 2)), min_block_size=1).report.models[0].fix
+    assert not any(each.applied for each in fix.rewrites)
+    assert "in place" in fix.rewrites[0].detail
 
 
 def test_the_input_is_never_overwritten(pt2, cli):
@@ -133,27 +145,30 @@ def test_the_input_is_never_overwritten(pt2, cli):
     ]
 
 
-def test_nothing_is_written_where_a_check_fails(pt2, cli, monkeypatch):
-    Path("fixed.pt2").write_text("earlier")
+def left_because(run):
+    """Why the rules left their nodes, where the output is an unchanged copy."""
+    fix = run.model["fix"]
+    assert (run.code, fix["after"], any(each["applied"] for each in fix["rewrites"])) == (0, fix["before"], False)
+    return " ".join(each["detail"] for each in fix["rewrites"])
+
+
+def test_a_rewrite_that_does_not_check_is_left_out(pt2, cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(uint8, "_wrap", lambda editor, before, value: value)  # the sample inputs alone would not show it
-        run = cli("fix", pt2("uint8_sum"), *FIX)
-        assert (run.code, "must be exact" in run.err) == (3, True)
+        assert "must be exact" in left_because(cli("fix", pt2("uint8_sum"), *FIX))
     taps = resize.cuda_taps
     monkeypatch.setattr(
         resize, "cuda_taps", lambda *args: taps(*args)._replace(weights=taps(*args).weights * np.float32(1.001))
     )
-    run = cli("fix", pt2("six_taps"), *FIX)
-    assert (run.code, "is allowed" in run.err) == (3, True)
-    assert [(each.name, each.read_text()) for each in Path().iterdir()] == [("fixed.pt2", "earlier")]
+    assert "is allowed" in left_because(cli("fix", pt2("six_taps"), *FIX))
+    assert archives.members("fixed.pt2")[archives.PROGRAM] == archives.members(pt2("six_taps"))[archives.PROGRAM]
 
 
 def test_weights_that_both_the_rewrite_and_the_simulation_get_wrong_are_caught(pt2, cli, monkeypatch):
     taps = weights.cuda_taps
     for module in (weights, resize):
         monkeypatch.setattr(module, "cuda_taps", lambda axis, mode: taps(axis, "bicubic"))
-    run = cli("fix", pt2("six_taps"), *FIX)
-    assert (run.code, "differs from PyTorch's CPU kernel" in run.err) == (3, True)
+    assert "differs from PyTorch's CPU kernel" in left_because(cli("fix", pt2("six_taps"), *FIX))
 
 
 def test_the_fixed_file_has_the_cuda_kernels_weights_and_keeps_infinity(cli):
@@ -200,12 +215,12 @@ def test_a_frozen_dimension_or_a_size_baked_in_is_never_written(cli, monkeypatch
     with monkeypatch.context() as patch:
         patch.setattr(uint8, "_with_layout", lambda _, cast, twin: int(twin.meta["val"].shape[0]) and twin)
         run = cli("fix", "model.pt2", *FIX)
-        assert (run.code, "inputs_0:0 takes" in run.err) == (3, True)
+        assert (run.code, "inputs_0:0 takes" in run.err, Path("fixed.pt2").exists()) == (3, True, False)
     monkeypatch.setattr(
         uint8, "_with_layout", lambda edit, cast, twin: edit.call(cast, torch.ops.aten.slice.Tensor, twin, 0, 0, 4)
     )
     run = cli("fix", "model.pt2", *FIX)
-    assert (run.code, "Nothing was written" in run.err, Path("fixed.pt2").exists()) == (3, True, False)
+    assert run.code == 3 or left_because(run)
 
 
 STEPS = [

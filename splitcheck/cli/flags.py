@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from splitcheck.errors import UsageError
-from splitcheck.fields import EVERY_COMMAND, GATED, Flag, Many, Section
+from splitcheck.fields import COMPARING, EVERY_COMMAND, Flag, Many, Section
 from splitcheck.gate.limits import Limits
 from splitcheck.jobs import Job, Toolchains
 from splitcheck.runner.options import RunOptions
@@ -28,7 +28,7 @@ class _Settings(Section):
 class Output(Section):
     formats: Annotated[Many[str], Flag("NAME[=FILE]", (*EVERY_COMMAND, "merge"), ("--format",))] = []
     """terminal (the default), json, markdown, junit, github or html."""
-    files: Annotated[Many[str], Flag("FILE", (*GATED, "merge"), ("--output",))] = []
+    files: Annotated[Many[str], Flag("FILE", (*COMPARING, "merge"), ("--output",))] = []
     """Write the report here, not to stdout."""
 
 

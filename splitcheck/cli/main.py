@@ -1,13 +1,15 @@
 """The commands and their options."""
 
 import difflib
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 import splitcheck
 from splitcheck.cli.streams import standard_streams
@@ -62,6 +64,17 @@ def merge(reports: Annotated[list[Path], Argument(metavar="REPORT.json...")], fl
     deliver(merge(reports), where)
 
 
+def diff(
+    old: Annotated[str, Argument(metavar="OLD", help="A .pt2 file or a JSON report.")],
+    new: Annotated[str, Argument(metavar="NEW", help="The same.")],
+    flags: "Flags",
+) -> None:
+    """Show the cuts that were added, removed and moved. Fails where NEW is worse."""
+    from splitcheck.cli import submit
+
+    submit.sides(old, new, flags)
+
+
 def build(models: Models, flags: "Flags") -> None:
     """Build every engine. With no GPU, TensorRT-RTX builds on the CPU."""
     from splitcheck.cli import submit
@@ -107,10 +120,10 @@ def fix(
     submit.models([model], flags, command_options("fix"), output)
 
 
-def explain(reason: Annotated[str | None, Argument(metavar="[REASON]")] = None) -> None:
-    """Say what a reason means and what to do, or list them all."""
+def explain(reason: Annotated[str | None, Argument(metavar="[REASON|RULE]")] = None) -> None:
+    """Say what a reason or a rule of `fix` means, or list them all."""
+    from splitcheck.cli.explain import explanation
     from splitcheck.cli.output import show
-    from splitcheck.render.catalogue import explanation
 
     show(explanation(reason))
 
@@ -125,14 +138,20 @@ def doctor() -> None:
     raise typer.Exit(0 if healthy else SplitcheckError.exit_code)
 
 
-_WITH_FLAGS: list[Callable[..., None]] = [audit, batch, merge, build, verify, time, drift, fix]
+_WITH_FLAGS: list[Callable[..., None]] = [audit, fix, verify, diff, batch, merge, build, time, drift]
 _COMMANDS: list[Callable[..., None]] = [*_WITH_FLAGS, explain, doctor]
+
+
+class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """For shell completion, which does not come through `_with_command`."""
+        return super().resolve_command(ctx, args if args[0] in self.commands else ["audit", *args])
 
 
 def _app(chosen: str | None) -> typer.Typer:
     """Only the chosen command gets its parameters: making the flags imports pydantic, which would slow --help."""
     app = typer.Typer(
-        add_completion=False,
+        cls=_Commands,
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
@@ -140,7 +159,7 @@ def _app(chosen: str | None) -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_root)
     for command in _COMMANDS:
-        if command.__name__ != chosen:
+        if command.__name__ != chosen and "_SPLITCHECK_COMPLETE" not in os.environ:
             app.command(command.__name__, help=command.__doc__)(lambda: None)
         elif command in _WITH_FLAGS:
             from splitcheck.cli.flags import with_flags
@@ -169,7 +188,14 @@ def main() -> None:
 
 def _with_command(arguments: list[str]) -> list[str]:
     commands = [each.__name__ for each in _COMMANDS]
-    if not arguments or arguments[0] in (*commands, "-h", "--help", "--version"):
+    if not arguments or arguments[0] in (
+        *commands,
+        "-h",
+        "--help",
+        "--version",
+        "--install-completion",
+        "--show-completion",
+    ):
         return arguments
     if (
         arguments[0].isalpha()

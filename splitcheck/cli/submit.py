@@ -12,10 +12,11 @@ from splitcheck.cli.output import deliver, destinations
 from splitcheck.cli.progress import showing_progress
 from splitcheck.config.file import read_config
 from splitcheck.errors import UsageError
-from splitcheck.report import Shard
+from splitcheck.report import Report, Shard
 from splitcheck.request import Request, make_requests
 from splitcheck.runner.run import run
 from splitcheck.runner.shards import take_shard
+from splitcheck.runner.sides import compare_sides
 
 
 def models(typed: list[str], flags: Flags, work: Mapping[str, Any], output: Path | None = None) -> None:
@@ -36,6 +37,16 @@ def config(path: Path, shard: str | None, flags: Flags) -> None:
     requests = read_config(path, flags.asked)
     taken, part = take_shard(requests, shard, path, flags.run.update_baseline) if shard else (requests, None)
     _submit(taken, flags, [path, *(read for each in requests for read in each.reads)], shard=part)
+
+
+def sides(old: str, new: str, flags: Flags) -> None:
+    def audit(path: str, asked: dict[str, Any]) -> Report:
+        requests = make_requests(path, asked)
+        with showing_progress(len(requests)) as watch:
+            return run(requests, flags.run, watch)
+
+    where = destinations(flags.output, [Path(old), Path(new)])
+    deliver(compare_sides(old, new, flags.asked, audit), where)
 
 
 def _submit(

@@ -18,15 +18,19 @@ _HELD = Reason(CASUALTY, "supported, but inside an operator that runs in PyTorch
 
 
 def fallback(node: Node, reasons: tuple[Reason, ...]) -> Fallback:
+    _, module, module_class = nodes.written_at(node)
     return Fallback(
         node=node.name,
         op=nodes.op_name(node),
         reasons=reasons,
         source=nodes.source(node),
-        module=nodes.module_path(node),
+        module=module,
         inputs=nodes.tensors(*node.all_input_nodes),
         outputs=nodes.tensors(node),
         written_as=nodes.written_as(node),
+        library_source=nodes.library_source(node),
+        module_class=module_class,
+        only_forward=nodes.has_only_forward_frames(node),
     )
 
 

@@ -15,7 +15,10 @@ _UINT8 = (
 
 def resize_reasons(node: Node, setting: bool | None, truncate_double: bool) -> list[Reason]:
     call, dtype = nodes.resize_call(node), nodes.value(node).dtype
-    sizes = " → ".join("x".join(map(str, nodes.value(each).shape[-2:])) for each in (node.args[0], node))
+    sizes = " → ".join(
+        ("x" if call and call.static else " × ").join(map(str, nodes.tensors(each)[0].shape[-2:]))
+        for each in (node.all_input_nodes[0], node)
+    )
     found = []
     if setting is None:
         found += default_rule_objections(node)

@@ -7,6 +7,7 @@ from torch.fx import Node
 
 from splitcheck import nodes
 from splitcheck.diagnose.cautions import cautions
+from splitcheck.diagnose.crossings import crossing_bytes, cuts, received
 from splitcheck.diagnose.explain import Explainer, fallback
 from splitcheck.policies import NAMED, STOCK, Policy
 from splitcheck.reasons import CASUALTY
@@ -33,12 +34,8 @@ def result_of(partitioner: Partitioner, policy: Policy) -> Result:
         today=partitioner.plan(Scenario(STOCK)).counts if emulated else None,
         compile_error=plan.compile_error,
         cautions=tuple(cautions(partitioner, plan)),
+        as_today=emulated and partitioner.plan(Scenario(STOCK)).parts == plan.parts,
     )
-
-
-def crossing_bytes(plan: Plan) -> int | None:
-    sizes = {each.name: each.bytes for segment in _segments(plan) for each in segment.receives}.values()
-    return None if None in sizes else sum(filter(None, sizes))
 
 
 def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fallback]:
@@ -49,6 +46,7 @@ def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fal
     others = [other for other in NAMED.values() if other != policy and is_curable]
     supported_by = {other.name: partitioner.supported(Scenario(other)) for other in others}
     found: list[Fallback] = []
+    cut_of = cuts(plan)
     with partitioner.checks(Scenario(policy)) as checks:
         explainer, settings = Explainer(checks, policy), checks.settings
         stranded = Reason(CASUALTY, f"supported, but its block has fewer than {settings.min_block_size} operators")
@@ -58,6 +56,7 @@ def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fal
                 fallback(node, (stranded,) if is_casualty else explainer.reasons(node)),
                 cured_by=() if is_casualty else tuple(name for name, each in supported_by.items() if node in each),
                 inside=tuple(explainer.inside(node)),
+                **cut_of[node]._asdict(),
             )
             found += (
                 replace(described, node=node.name + suffix, op=op) for suffix, op in _as_pytorch_runs_it(node).items()
@@ -73,8 +72,6 @@ def _as_pytorch_runs_it(node: Node) -> dict[str, str]:
 
 
 def _segments(plan: Plan) -> Iterator[Segment]:
-    home = {node: index for index, part in enumerate(plan.parts) for node in part.ops}
-    for index, part in enumerate(plan.parts):
-        crossing = [node for node in part.reads if home.get(nodes.producer(node), index) != index]
+    for part, crossing in zip(plan.parts, received(plan), strict=True):
         ops = len(part.ops) if part.engine else sum(len(_as_pytorch_runs_it(node)) for node in part.ops)
         yield Segment("tensorrt" if part.engine else "pytorch", ops, nodes.tensors(*crossing))

@@ -1,14 +1,16 @@
 """The baseline file: a summary of each model's partition, with the toolchain and settings that gave it."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from splitcheck import files
-from splitcheck.compare import Summary, compare, summarise
+from splitcheck.compare import Summary, summarise, with_known_causes
 from splitcheck.errors import UsageError
+from splitcheck.gate.regressions import growth, regressions
 from splitcheck.report import ModelReport, Result, Violation
 from splitcheck.versioned_json import json_text, read_versioned
 from splitcheck.waivers import Waiver
@@ -38,7 +40,7 @@ class Baseline:
     def record(self, model: ModelReport, covered: Collection[str]) -> None:
         for result in model.results:
             if result.policy in covered:
-                self._recorded[self._key(model), _entries(model, result)[0]] = _record(model, result)
+                self._recorded[self._key(model), _entries(model, result)[0]] = record_of(model, result)
 
     def save(self) -> None:
         """Into the file as it is now: another shard may have written to it since it was read."""
@@ -55,26 +57,36 @@ class Baseline:
         violations: list[Violation] = []
         notes: list[str] = []
         for result in (each for each in model.results if each.policy in covered):
-            stored = self._stored.models.get(self._key(model), {})
-            then = next(filter(None, map(stored.get, _entries(model, result))), None)
-            if then is None:
+            if (then := self._entry(model, result)) is None:
                 message = f"{self.path} has no entry for this; record one with: {command}"
                 violations.append(Violation("baseline", message, result.policy))
                 continue
-            now, changes = _record(model, result), compare(then, result, waivers)
-            violations += [Violation("baseline", message, result.policy, source) for message, source in changes.worse]
-            notes += _circumstances(then, now)
-            if changes.inside_unchecked:
+            now, worse = record_of(model, result), regressions(then, result, waivers, "the baseline")
+            violations += [Violation("baseline", message, result.policy, source) for message, source in worse]
+            notes += [*circumstances(then, now, "the baseline"), *growth(then, result)]
+            if now.inner_ops and then.inner_ops is None:
                 notes.append(
                     "What runs inside branches and wrappers is unchecked: the baseline does not record it. "
                     f"Record it with: {command}"
                 )
-            if changes.better:
+            if not worse and now.size < then.size:
                 notes.append(
                     f"{result.policy} is better than the baseline: it had {then}, and has {now}. "
                     f"Record that with: {command}"
                 )
         return violations, list(dict.fromkeys(notes))
+
+    def marked(self, model: ModelReport, covered: Collection[str]) -> ModelReport:
+        """With each cause marked as new or known."""
+        entries = [self._entry(model, each) if each.policy in covered else None for each in model.results]
+        results = (
+            with_known_causes(then, each) if then else each for then, each in zip(entries, model.results, strict=True)
+        )
+        return replace(model, results=tuple(results))
+
+    def _entry(self, model: ModelReport, result: Result) -> Record | None:
+        stored = self._stored.models.get(self._key(model), {})
+        return next(filter(None, map(stored.get, _entries(model, result))), None)
 
     def _key(self, model: ModelReport) -> str:
         return files.relative(model.path, self.path.parent)
@@ -92,14 +104,14 @@ def _entries(model: ModelReport, result: Result) -> list[str]:
     return names[::-1] if model.toolchain.named else names
 
 
-def _record(model: ModelReport, result: Result) -> Record:
+def record_of(model: ModelReport, result: Result) -> Record:
     assert model.toolchain
     toolchain = f"torch {model.toolchain.torch}, Torch-TensorRT {model.toolchain.name}"
     return Record(**dict(summarise(result)), toolchain=toolchain, settings=model.settings)
 
 
-def _circumstances(then: Record, now: Record) -> Iterator[str]:
+def circumstances(then: Record, now: Record, side: str) -> Iterator[str]:
     if then.toolchain != now.toolchain:
-        yield f"The toolchain changed since the baseline: it was {then.toolchain}, and is {now.toolchain}."
+        yield f"The toolchain changed since {side}: it was {then.toolchain}, and is {now.toolchain}."
     if json_text(then.settings, sort_keys=True) != json_text(now.settings, sort_keys=True):
-        yield f"The settings changed since the baseline: they were {then.settings}, and are {now.settings}."
+        yield f"The settings changed since {side}: they were {then.settings}, and are {now.settings}."

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 
 from splitcheck import human_text
-from splitcheck.compare import first_cause
+from splitcheck.gate.findings import first_cause
 from splitcheck.gate.limits import Case, Limits
 from splitcheck.report import UNVERIFIED, Gate, ModelReport, Result, Violation, WaiverUse
 
@@ -31,13 +31,13 @@ def judge(
         violations += [Violation("unreliable", model.unreliable, result.policy) for result in results]
     if model.upgrade_from and is_gated:
         notes = (*notes, human_text.upgrade_needed(model))
-    only_emulated = "stock" not in covered and any(result.emulated for result in results)
+    only_emulated = "stock" not in covered and any(result.rests_on_emulation for result in results)
     return Gate(
         passed=not violations,
         violations=tuple(violations),
         policies=tuple(result.policy for result in results if is_gated),
         emulated=is_gated and not violations and only_emulated,
-        waivers=tuple(_waiver_uses(limits, results)),
+        waivers=tuple(waiver_uses(limits, results)),
         notes=(*notes, *_weights_notes(model, limits, covered)),
     )
 
@@ -54,7 +54,7 @@ def _past_the_limits(case: Case, limits: Limits) -> Iterator[Violation]:
             yield Violation(rule.name, message, result.policy, source)
 
 
-def _waiver_uses(limits: Limits, results: list[Result]) -> Iterator[WaiverUse]:
+def waiver_uses(limits: Limits, results: list[Result]) -> Iterator[WaiverUse]:
     fallbacks = [each for result in results for outer in result.fallbacks for each in (outer, *outer.inside)]
     for waiver in limits.waivers:
         matches = sum(any(waiver.covers(each, reason.code) for reason in each.reasons) for each in fallbacks)

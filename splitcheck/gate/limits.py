@@ -1,5 +1,6 @@
 """What a gate can ask for. A limit is a field of `Limits`, with the function here that checks it."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -7,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from splitcheck.compare import Finding, first_cause
-from splitcheck.fields import File, Flag, Many, Names, Operator, Paths, ReasonCode, Section, Share
-from splitcheck.human_text import count
+from splitcheck.fields import COMPARING, File, Flag, Many, Names, Operator, Paths, ReasonCode, Section, Share
+from splitcheck.gate.findings import Finding, first_cause
+from splitcheck.human_text import count, size
 from splitcheck.reasons import CASUALTY
 from splitcheck.report import CPU_UINT8_KERNEL, FLOAT32_WEIGHTS, FLOAT64_WEIGHTS, ModelReport, Result
 from splitcheck.waivers import Waiver, names_operator, unwaived
@@ -46,6 +47,19 @@ def _max_torch_segments(most: int, case: Case) -> Iterator[Finding]:
 def _min_engine_share(least: float, case: Case) -> Iterator[Finding]:
     if (share := case.result.engine_share) < least:
         yield first_cause(f"found {share:.2%} of operators in engines; the least is {least:.2%}", case.result)
+
+
+def _max_crossing_bytes(most: int, case: Case) -> Iterator[Finding]:
+    found, causes = case.result.crossing_bytes, [each for each in case.result.fallbacks if each.causes]
+    if found is not None and found <= most:
+        return
+    what = "a tensor whose size depends on the data" if found is None else f"{found:,} bytes"
+    message = f"found {what} crossing the cuts; the limit is {most:,}"
+    if not causes:
+        yield first_cause(message, case.result)
+        return
+    worst = max(causes, key=lambda each: math.inf if each.crossing_bytes is None else each.crossing_bytes)
+    yield Finding(f"{message}; the largest cut is for {worst.op} ({size(worst.crossing_bytes)})", worst.source)
 
 
 def _deny(denied: list[str], case: Case) -> Iterator[Finding]:
@@ -121,11 +135,13 @@ class Limits(Section):
     """Fail on more PyTorch segments."""
     min_engine_share: Annotated[Share | None, Flag("0..1"), Rule("min-engine-share", _min_engine_share)] = None
     """Fail on a smaller share of operators in engines."""
+    max_crossing_bytes: Annotated[_Count | None, Flag("N"), Rule("max-crossing-bytes", _max_crossing_bytes)] = None
+    """Fail on more bytes crossing the cuts in one call, or on a size that depends on the data."""
     deny: Annotated[Names[ReasonCode], Flag("REASON"), Rule("deny", _deny)] = []
     """Fail on a fallback with one of these reasons."""
     deny_ops: Annotated[Names[Operator], Flag("OP", names=("--deny-op",)), Rule("deny-op", _deny_ops)] = []
     """Fail if one of these operators runs in PyTorch."""
-    waivers: Annotated[Many[Waiver], Flag("WHAT=NOTE", names=("--waive",))] = []
+    waivers: Annotated[Many[Waiver], Flag("WHAT=NOTE", COMPARING, ("--waive",))] = []
     """Excuse a reason or an operator, and say why."""
     baseline: Annotated[File | None, Paths(), Flag("FILE"), Rule("baseline")] = None
     """Fail on anything worse than this file records. --update-baseline writes it."""

@@ -13,6 +13,18 @@ STRIP_KEY = "█ TensorRT engine  ░ PyTorch"
 class Heading:
     text: str
     level: Literal[1, 2] = 2
+    anchor: str | None = None
+
+
+@dataclass(frozen=True)
+class Link:
+    """To the heading with this anchor. Only HTML makes it one."""
+
+    text: str
+    anchor: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,13 @@ class Line:
     text: str
     tone: Tone = "plain"
     code: bool = False
+
+
+@dataclass(frozen=True)
+class Snippet(Line):
+    """Code to copy, which no format breaks into lines."""
+
+    code: bool = True
 
 
 @dataclass(frozen=True)
@@ -71,7 +90,7 @@ class Table:
     """The first column names the row. A header that starts with > is over numbers, which are set to the right."""
 
     headers: tuple[str, ...]
-    rows: tuple[tuple[str | Strip, ...], ...]
+    rows: tuple[tuple[str | Link | Strip, ...], ...]
 
     @property
     def has_strips(self) -> bool:

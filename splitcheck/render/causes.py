@@ -1,53 +1,105 @@
-"""Fallbacks grouped by reason and source line, so that twenty repeats of one cause are one entry."""
+"""Fallbacks grouped by reason and source line, so that twenty repeats of one cause are one entry with one remedy."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from splitcheck.reasons import CATALOGUE
-from splitcheck.report import Fallback, ModelReport, Source
+from splitcheck.reasons import CATALOGUE, MEANT
+from splitcheck.report import Fallback, ModelReport, Reason, Result, Source
+
+_HARDEST_FIRST = (*MEANT, "antialias-dynamic", "antialias-dtype", "rank", "complex", "uint8-cast-source")
+"""The remedy of one of these must come first, as no other cures a node that has it."""
 
 
 @dataclass
 class Cause:
     code: str
-    source: Source | None
-    first: Fallback
-    cured_by: list[str]
-    """The policies that cure every node of the group."""
-    messages: dict[str, None] = field(default_factory=dict)
-    ops: dict[str, None] = field(default_factory=dict)
-    nodes: Counter[str] = field(default_factory=Counter)
-    """How many nodes have this cause, by policy."""
+    fallbacks: dict[str, list[Fallback]] = field(default_factory=dict)
+    """By policy."""
+    shared: bool = False
+    """Another cause is in the same cut."""
+
+    @property
+    def every(self) -> list[Fallback]:
+        return [each for found in self.fallbacks.values() for each in found]
+
+    @property
+    def first(self) -> Fallback:
+        return self.every[0]
+
+    @property
+    def reasons(self) -> list[Reason]:
+        """Its own come first."""
+        found = dict.fromkeys(reason for each in self.every for reason in each.causes)
+        return sorted(found, key=lambda reason: reason.code != self.code)
 
     @property
     def repeats(self) -> int:
-        return max(self.nodes.values())
+        return max(map(len, self.fallbacks.values()))
+
+    @property
+    def cuts(self) -> list[Fallback]:
+        """One node of each, under the first policy that has the cause."""
+        return list({each.cut: each for each in next(iter(self.fallbacks.values())) if each.cut}.values())
+
+    @property
+    def crossing_bytes(self) -> int | None:
+        sizes = [each.crossing_bytes for each in self.cuts]
+        return None if None in sizes else sum(filter(None, sizes))
+
+    @property
+    def known(self) -> bool | None:
+        return next((each.known for each in self.every if each.known is not None), None)
 
     @property
     def remedy(self) -> str:
-        own = [reason.remedy for reason in self.first.reasons if reason.code == self.code and reason.remedy]
-        if own:
-            return own[0]
-        return CATALOGUE[self.code].remedy if self.code in CATALOGUE else "A newer splitcheck explains this reason."
+        usual = CATALOGUE[self.code].remedy if self.code in CATALOGUE else "A newer splitcheck explains this reason."
+        return self.reasons[0].remedy or usual
 
 
 def causes(model: ModelReport) -> list[Cause]:
-    found: dict[tuple[str, Source | str], Cause] = {}
+    """New ones first, and then those for which the most bytes cross."""
+    codes = defaultdict[str, list[str]](list)
+    known = {each.node: each.known for result in model.results for each in result.fallbacks if each.known is not None}
+    for fallback in (each for result in model.results for each in result.fallbacks):
+        codes[fallback.node] += (reason.code for reason in fallback.causes)
+    found: dict[object, Cause] = {}
     for result in model.results:
-        for fallback in result.fallbacks:
-            for code in dict.fromkeys(reason.code for reason in fallback.causes):
-                cause = found.setdefault(
-                    (code, fallback.source or fallback.op),
-                    Cause(code, fallback.source, fallback, list(fallback.cured_by)),
-                )
-                cause.messages |= dict.fromkeys(reason.message for reason in fallback.causes if reason.code == code)
-                cause.ops |= dict.fromkeys(each.op for each in (fallback, *fallback.inside) if each.causes)
-                cause.nodes[result.policy] += 1
-                cause.cured_by = [name for name in cause.cured_by if name in fallback.cured_by]
-    return sorted(found.values(), key=lambda cause: -cause.repeats)
+        for each in (each for each in result.fallbacks if each.causes):
+            code = next(filter(codes[each.node].__contains__, _HARDEST_FIRST), codes[each.node][0])
+            key = (
+                code,
+                each.source or each.op,
+                each.library_source,
+                each.module_class,
+                each.fixed_by,
+                known.get(each.node),
+            )
+            found.setdefault(key, Cause(code)).fallbacks.setdefault(result.policy, []).append(each)
+    sharing = Counter((next(iter(cause.fallbacks)), each.cut) for cause in found.values() for each in cause.cuts)
+    for cause in found.values():
+        cause.shared = any(sharing[next(iter(cause.fallbacks)), each.cut] > 1 for each in cause.cuts)
+    return sorted(found.values(), key=_order)
+
+
+def _order(cause: Cause) -> tuple[float, ...]:
+    return (
+        cause.known is not False,
+        -math.inf if cause.crossing_bytes is None else -cause.crossing_bytes,
+        -cause.repeats,
+    )
 
 
 def cautions(model: ModelReport) -> list[tuple[str, str, Source | None]]:
     """Code, message and place, once for all policies."""
     found = ((each.code, each.message, each.source) for result in model.results for each in result.cautions)
     return list(dict.fromkeys(found))
+
+
+def alike(model: ModelReport) -> list[list[Result]]:
+    """The results, with those that have one partition together."""
+    groups: dict[object, list[Result]] = {}
+    for result in model.results:
+        key = result.segments, tuple(each.node for each in result.fallbacks), result.compile_error
+        groups.setdefault(key, []).append(result)
+    return list(groups.values())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from splitcheck import human_text
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Snippet, quoted, titled
 from splitcheck.report import Complaint, Conversion, Counts, ModelReport, WayOut
 
 
@@ -40,5 +40,5 @@ def _failure(failure: Complaint) -> Item:
 
 def way_out(way: WayOut, verb: str) -> Item:
     partition = human_text.partition(Counts(way.engines, way.torch_segments))
-    details = (Line(way.type_this, code=True), Line(f"Numerical cost: {way.cost}.", "quiet"))
+    details = (Snippet(way.type_this), Line(f"Numerical cost: {way.cost}.", "quiet"))
     return Item(Line(f"It {verb} with this setting, giving {partition}", "good"), details)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from splitcheck import human_text
 from splitcheck.render import (
+    cause_blocks,
+    diff_blocks,
     drift_blocks,
     engine_blocks,
     fix_blocks,
@@ -12,18 +14,19 @@ from splitcheck.render import (
     toolchain_blocks,
     verify_blocks,
 )
-from splitcheck.render.blocks import Block, Footer, Heading, Line, Table
+from splitcheck.render.blocks import Block, Footer, Heading, Line, Link, Table
+from splitcheck.render.causes import alike
 from splitcheck.report import ModelReport, Report
 
 
 def document(report: Report) -> Iterator[Block]:
     groups = by_model(report)
-    for models in groups:
-        yield from model_blocks(models[0]) if len(models) == 1 else _under_several(models)
-        if len(models) == 1 and models[0].toolchain not in (None, report.toolchain):
-            yield Line(f"Audited with {models[0].toolchain}.", "quiet")
     if len(groups) != 1:
         yield from summary(report)
+    for models in groups:
+        yield from model_blocks(models[0], len(groups) == 1) if len(models) == 1 else _under_several(models)
+        if len(models) == 1 and models[0].toolchain not in (None, report.toolchain):
+            yield Line(f"Audited with {models[0].toolchain}.", "quiet")
     yield from footer(report)
 
 
@@ -42,12 +45,12 @@ def by_model(report: Report) -> list[list[ModelReport]]:
 
 def _under_several(models: list[ModelReport]) -> Iterator[Block]:
     """The table, what was checked under each, and the causes under the last alone."""
-    yield Heading(models[0].path, 1)
+    yield Heading(models[0].path, 1, anchor=human_text.title(models[0]))
     yield from toolchain_blocks.blocks(models)
     for model in models[:-1]:
         if model.error is None and (checks := [*_measurements(model), *gate_blocks.blocks(model)]):
             yield from (Heading(human_text.title(model), 1), *checks)
-    yield from model_blocks(models[-1])
+    yield from model_blocks(models[-1], with_key=False)
     unconverted = dict.fromkeys(
         model.toolchain.name for model in models if model.toolchain and not _is_converted(model)
     )
@@ -61,35 +64,68 @@ def _is_converted(model: ModelReport) -> bool:
 
 def summary(report: Report) -> Iterator[Block]:
     yield Heading("Summary", 1)
+    firsts = {id(model): models[0] for models in by_model(report) for model in models}
     rows = (
         (
-            human_text.title(model),
+            Link(human_text.title(model), human_text.title(firsts[id(model)])),
             gate_blocks.status(model),
-            ", ".join(f"{human_text.starred(each)} {each.engines}" for each in model.results),
+            _partitions(model),
         )
         for model in report.models
     )
-    yield Table(("model", "gate", "engines (* emulated)"), tuple(rows))
+    yield Table(("model", "gate", "engines + PyTorch segments"), tuple(rows))
+    yield from partition_blocks.policy_key(report.models)
+    if any(result.rests_on_emulation for model in report.models for result in model.results):
+        yield Line("* Emulated: this Torch-TensorRT lacks the rules behind that result.", "warn")
+
+
+def _partitions(model: ModelReport) -> str:
+    groups, cells = alike(model), []
+    for group in groups:
+        result = group[0]
+        sides = [result.diff.before, result.counts] if result.diff else [result.counts]
+        cell = " → ".join(f"{each.engines} + {each.torch_segments}" for each in dict.fromkeys(sides))
+        if len(groups) > 1 or all(each.policy != "stock" for each in group):
+            cell += f" ({', '.join(map(human_text.starred, group))})"
+        cells.append(f"{cell}, compile() raises" if result.compile_error else cell)
+    return "; ".join(cells)
 
 
 def footer(report: Report) -> Iterator[Block]:
     yield from (Line(text, "warn") for text in gate_blocks.unused_waivers(report))
+    yield from (Footer(text, "quiet") for text in general_notes(report))
     shard = f"; shard {report.shard.index} of {report.shard.count}" if report.shard else ""
     names = dict.fromkeys(model.toolchain.name for model in report.models if model.toolchain and model.toolchain.named)
     several = f"torch {report.toolchain.torch}, Torch-TensorRT {', '.join(names)}"
     yield Footer(f"{several if len(names) > 1 else report.toolchain}{shard}", "quiet")
 
 
-def model_blocks(model: ModelReport) -> Iterator[Block]:
-    yield Heading(human_text.title(model), 1)
+def general_notes(report: Report) -> Iterator[str]:
+    """Said once, however many models they are about."""
+    audits = [model for model in report.models if not model.fix and not any(each.diff for each in model.results)]
+    fallbacks = (each for model in audits for result in model.results for each in result.fallbacks)
+    if any(each.causes and each.only_forward for each in fallbacks):
+        yield cause_blocks.ONLY_FORWARD
+    if on_cpu := [model.path for model in report.models if model.exported_on == "cpu"]:
+        yield partition_blocks.CPU_EXPORT + (
+            f" That concerns {', '.join(on_cpu)}." if len(on_cpu) < len(report.models) else ""
+        )
+
+
+def model_blocks(model: ModelReport, with_key: bool = True) -> Iterator[Block]:
+    yield Heading(human_text.title(model), 1, anchor=human_text.title(model))
     if model.error is not None:
         yield Line(f"Not audited. {model.error}", "bad")
         return
     yield from (Line(text, "warn") for text in partition_blocks.warnings(model))
     if model.fix:
         yield from fix_blocks.blocks(model.fix)
+    elif any(result.diff for result in model.results):
+        yield from diff_blocks.blocks(model)
+    elif partition_blocks.is_clean(model):
+        yield Line(partition_blocks.in_one_line(model), "good")
     else:
-        yield from partition_blocks.blocks(model)
+        yield from partition_blocks.blocks(model, with_key)
     yield from _measurements(model)
     yield from (Line(note, "quiet") for note in partition_blocks.notes(model))
     yield from gate_blocks.blocks(model)

@@ -1,6 +1,7 @@
 """What each resize does to the numbers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from splitcheck.render.blocks import Block, Heading, HeatMaps, Item, Items, Line, Table, quoted, titled
 from splitcheck.render.engine_blocks import difference
@@ -17,8 +18,14 @@ def blocks(model: ModelReport) -> Iterator[Block]:
         return
     if not model.resizes:
         yield Line("The model has no bilinear or bicubic resize of a known size.")
+    identical: dict[str, list[Resize]] = {}
     for resize in model.resizes:
-        yield from _resize(resize)
+        unnamed = replace(
+            resize, node="", source=None, input=replace(resize.input, name=""), output=replace(resize.output, name="")
+        )
+        identical.setdefault(repr(unnamed), []).append(resize)
+    for group in identical.values():
+        yield from _resize(*group)
     if model.resizes:
         yield Line(
             "`changed` is the share of pixels that change level once rounded to uint8. The tensorrt rows are a CPU "
@@ -33,9 +40,11 @@ def blocks(model: ModelReport) -> Iterator[Block]:
             yield Line(f"Wrote {onnx.corrected}, with the attributes of each paired Resize node corrected.", "good")
 
 
-def _resize(resize: Resize) -> Iterator[Block]:
-    yield Heading(titled(f"Resize {resize.node}", resize.source))
+def _resize(resize: Resize, *others: Resize) -> Iterator[Block]:
+    yield Heading(titled(f"Resize {resize.node}", resize.source) + (f" ×{len(others) + 1}" if others else ""))
     yield from quoted(resize.source)
+    if places := dict.fromkeys(str(each.source) for each in others if each.source not in (None, resize.source)):
+        yield Line(f"The same resize is at {', '.join(places)}.", "quiet")
     facts = [
         resize.mode + (f" with coefficient {resize.cubic_coefficient}" if resize.cubic_coefficient else ""),
         "antialiased" if resize.antialias else "not antialiased",

@@ -18,7 +18,7 @@ def blocks(model: ModelReport) -> Iterator[Block]:
         yield Heading("Gate: passed ONLY ON AN EMULATED POLICY")
         yield Line(emulated_pass(model), "warn")
     elif gate.policies:
-        yield Heading(f"Gate: passed under {', '.join(gate.policies)}")
+        yield Line(f"Gate: passed under {', '.join(gate.policies)}.", "good")
     yield from (Line(note) for note in gate.notes)
     yield from (
         Line(f"Waived {each.target} ×{each.matches}: {each.note}", "quiet") for each in gate.waivers if each.matches
@@ -48,7 +48,7 @@ def rule_of(violation: Violation) -> str:
 
 
 def emulated_pass(model: ModelReport) -> str:
-    return emulation(next(result for result in model.results if result.emulated))
+    return emulation(next(result for result in model.results if result.rests_on_emulation))
 
 
 def unused_waivers(report: Report) -> list[str]:

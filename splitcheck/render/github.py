@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from splitcheck import files, human_text
+from splitcheck.render.cause_blocks import cost
 from splitcheck.render.causes import causes, cautions
+from splitcheck.render.diff_blocks import described
+from splitcheck.render.document import general_notes
 from splitcheck.render.engine_blocks import conclusions, platform
 from splitcheck.render.gate_blocks import emulated_pass, rule_of, unused_waivers
 from splitcheck.render.partition_blocks import notes, warnings
@@ -18,7 +21,7 @@ Annotation = tuple[str, str, str, Source | None]
 def render(report: Report) -> str:
     found = [each for model in report.models for each in _verdicts(model)]
     found += [("warning", "unused waiver", text, None) for text in unused_waivers(report)]
-    found.append(("notice", "toolchain", str(report.toolchain), None))
+    found.append(("notice", "toolchain", "\n".join([str(report.toolchain), *general_notes(report)]), None))
     found += [each for model in report.models for each in _details(model)]
     lines = []
     for level in ("error", "warning", "notice"):
@@ -41,13 +44,21 @@ def _verdicts(model: ModelReport) -> Iterator[Annotation]:
 
 
 def _details(model: ModelReport) -> Iterator[Annotation]:
-    for cause in causes(model):
+    diffs = [result.diff for result in model.results if result.diff]
+    for change in dict.fromkeys(each for diff in diffs for each in diff.changes):
+        message = f"{human_text.title(model)}: {', '.join(change.codes)} on {change.op}. {described(change)}"
         yield (
-            "warning",
-            cause.code,
-            f"{human_text.title(model)}, under {', '.join(cause.nodes)}: {next(iter(cause.messages))}",
-            cause.source,
+            "notice" if change.kind == "removed" else "warning",
+            f"cut {change.kind}",
+            message,
+            change.source or change.old_source,
         )
+    for cause in () if diffs else causes(model):
+        message = (
+            f"{human_text.title(model)}, under {', '.join(cause.fallbacks)}: {cause.reasons[0].message}. {cost(cause)}"
+        )
+        state = {None: "", True: "known ", False: "new "}[cause.known]
+        yield "notice" if cause.known else "warning", state + cause.code, message.strip(), cause.first.source
     for error, source in dict.fromkeys((each.compile_error, each.compile_error_source) for each in model.results):
         if error:
             yield "warning", "compile() raises", f"{human_text.title(model)}: {error}", source

@@ -1,3 +1,4 @@
+import hashlib
 import html
 
 import jinja2
@@ -20,6 +21,7 @@ def render(report: Report) -> str:
     environment.filters |= {
         "size": human_text.size,
         "counted": human_text.count,
+        "anchor": lambda name: f"model-{hashlib.sha256(ascii(name).encode()).hexdigest()[:10]}",
         "kind": lambda block: type(block).__name__,
     }
     return environment.get_template("page.html.jinja").render(blocks=list(document(report)), report=report)

@@ -35,9 +35,11 @@ def _cases(suite: Element, name: str, model: ModelReport) -> None:
         SubElement(case("audit"), "error", message=printable(model.error)).text = printable(model.error)
         return
     labels: dict[str | None, str] = {
-        each.policy: f"{each.policy}, emulated" if each.emulated else each.policy for each in model.results
+        each.policy: f"{each.policy}, emulated" if each.rests_on_emulation else each.policy for each in model.results
     }
-    for policy, label in (labels | ({None: "onnx"} if model.onnx else {})).items():
+    has_other = model.onnx or any(each.policy is None for each in model.gate.violations)
+    other: dict[str | None, str] = {None: "onnx" if model.onnx else "model"} if has_other else {}
+    for policy, label in (labels | other).items():
         element = case(label)
         found = [
             printable(f"{titled(rule_of(each), each.source)}: {each.message}")

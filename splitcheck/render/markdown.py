@@ -3,7 +3,7 @@ import re
 from collections.abc import Iterable
 
 from splitcheck.human_text import printable
-from splitcheck.render.blocks import STRIP_KEY, Block, Heading, Items, Line, Strip, Table
+from splitcheck.render.blocks import STRIP_KEY, Block, Heading, Items, Line, Link, Strip, Table
 from splitcheck.render.document import document, footer, summary
 from splitcheck.report import Report
 
@@ -46,8 +46,10 @@ def _draw(block: Block) -> str:
     return ""
 
 
-def _cell(cell: str | Strip) -> str:
-    return f"`{''.join(marks for _, marks in cell.cells(_STRIP_WIDTH))}`" if isinstance(cell, Strip) else _text(cell)
+def _cell(cell: str | Link | Strip) -> str:
+    return (
+        f"`{''.join(marks for _, marks in cell.cells(_STRIP_WIDTH))}`" if isinstance(cell, Strip) else _text(str(cell))
+    )
 
 
 def _line(line: Line) -> str:

@@ -1,30 +1,33 @@
 """The audit itself: the policies, the causes and the advice."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from splitcheck import human_text
-from splitcheck.render import conversion_blocks
-from splitcheck.render.blocks import Block, Flow, Heading, Item, Items, Line, Strip, Table, quoted, titled
-from splitcheck.render.causes import Cause, causes, cautions
+from splitcheck.policies import meaning
+from splitcheck.render import cause_blocks, conversion_blocks
+from splitcheck.render.blocks import Block, Flow, Heading, Item, Items, Line, Snippet, Strip, Table, titled
+from splitcheck.render.causes import alike, cautions
 from splitcheck.report import Advice, Counts, ModelReport, Result
 
+CPU_EXPORT = (
+    "In a CPU export, .cpu() steps and CUDA-only lowering cannot be seen. If you compile a GPU export, audit that one."
+)
 
-def blocks(model: ModelReport) -> Iterator[Block]:
-    yield Table(
-        ("policy", ">engines", ">PyTorch", ">in engines", ">crossing", "segments"), tuple(map(_row, model.results))
-    )
-    if emulated := [result for result in model.results if result.emulated]:
+
+def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
+    groups = alike(model)
+    yield Table(("policy", ">engines", ">PyTorch", ">in engines", ">crossing", "segments"), tuple(map(_row, groups)))
+    yield from policy_key([model]) if with_key else ()
+    if emulated := [result for result in model.results if result.rests_on_emulation]:
         yield Line(f"* {_emulation(emulated[0])} To get the emulated result, compile inside", "warn")
         yield Line(_scope(emulated[0]), code=True)
-    for result in model.results:
-        yield Flow(human_text.labelled(result), result.segments)
-        if result.compile_error and result.conversion is None:
-            yield Line(f"Under {result.policy}, compile() raises: {result.compile_error}.", "bad")
+    for group in groups:
+        yield Flow(", ".join(map(human_text.labelled, group)), group[0].segments)
+        if group[0].compile_error and group[0].conversion is None:
+            names = ", ".join(each.policy for each in group)
+            yield Line(f"Under {names}, compile() raises: {group[0].compile_error}.", "bad")
     yield from conversion_blocks.blocks(model)
-    found, casualties = causes(model), _casualties(model)
-    if found or casualties:
-        yield Heading("Causes")
-        yield Items((*map(_cause, found), *casualties), shown=12)
+    yield from cause_blocks.blocks(model)
     if marked := cautions(model):
         yield Items(
             tuple(Item(Line(titled(code, source), "warn"), (Line(text),)) for code, text, source in marked), shown=3
@@ -33,6 +36,32 @@ def blocks(model: ModelReport) -> Iterator[Block]:
         start = next(result for result in model.results if result.policy == model.advice[0].policy)
         yield Heading(f"What to change, from {human_text.labelled(start)}")
         yield Items(tuple(_advice(number, advice) for number, advice in enumerate(model.advice, 1)))
+
+
+def is_clean(model: ModelReport) -> bool:
+    results = model.results
+    return all(
+        each.counts == Counts(1, 0) and not (each.compile_error or each.cautions or each.rests_on_emulation)
+        for each in results
+    )
+
+
+def in_one_line(model: ModelReport) -> str:
+    """For a clean model."""
+    under = ", ".join(each.policy for each in model.results)
+    is_converted = all(
+        each.conversion and each.conversion.checked_by and not each.conversion.unchecked for each in model.results
+    )
+    return f"One engine{' that converts' if is_converted else ''}, with no cut, under {under}."
+
+
+def policy_key(models: Sequence[ModelReport]) -> list[Line]:
+    """Left out where the policies make no difference."""
+    results = [each for model in models for each in model.results]
+    matters = any(len(alike(model)) > 1 or any(each.rests_on_emulation for each in model.results) for model in models)
+    return [
+        Line(f"{name}: {meaning(name)}", "quiet") for name in dict.fromkeys(each.policy for each in results) if matters
+    ]
 
 
 def warnings(model: ModelReport) -> Iterator[str]:
@@ -44,12 +73,7 @@ def warnings(model: ModelReport) -> Iterator[str]:
 
 
 def notes(model: ModelReport) -> list[str]:
-    cpu_export = (
-        "This is a CPU export, in which .cpu() steps and CUDA-only lowering cannot be seen. "
-        "If you compile a GPU export, audit that one."
-    )
-    found = [*model.notes, *conversion_blocks.unchecked(model)]
-    return [*found, cpu_export] if model.exported_on == "cpu" else found
+    return [*model.notes, *conversion_blocks.unchecked(model)]
 
 
 def emulation(result: Result) -> str:
@@ -65,10 +89,11 @@ def _scope(result: Result) -> str:
     return f'with splitcheck.policy("{result.policy}"):'
 
 
-def _row(result: Result) -> tuple[str | Strip, ...]:
+def _row(group: list[Result]) -> tuple[str | Strip, ...]:
+    result = group[0]
     share = f"{int(result.engine_share * 100 + 1e-9)}%"  # rounded down, so that 100% means all
     return (
-        human_text.starred(result),
+        ", ".join(map(human_text.starred, group)),
         str(result.engines),
         str(result.torch_segments),
         share,
@@ -77,41 +102,19 @@ def _row(result: Result) -> tuple[str | Strip, ...]:
     )
 
 
-def _cause(cause: Cause) -> Item:
-    first, messages = cause.first, list(cause.messages)
-    shapes = (
-        f"{', '.join(map(str, first.inputs[:3]))} → {', '.join(map(str, first.outputs[:3]))}" if first.outputs else ""
-    )
-    module = f" in {first.module}" if first.module else ""
-    cure = f"Cured by {', '.join(cause.cured_by)}." if cause.cured_by else cause.remedy
-    details = [
-        *quoted(cause.source),
-        *(
-            Line(message[0].upper() + message[1:] if message.partition(" ")[0].isalpha() else message)
-            for message in messages[:2]
-        ),
-        Line(f"{', '.join(cause.ops)}{module} {shapes}".rstrip(), "quiet"),
-        Line(f"Under {', '.join(cause.nodes)}. {cure}", "good" if cause.cured_by else "plain"),
-    ]
-    repeats = f" ×{cause.repeats}" if cause.repeats > 1 else ""
-    return Item(Line(titled(cause.code, cause.source) + repeats, "bad"), tuple(details))
-
-
-def _casualties(model: ModelReport) -> list[Item]:
-    stranded = {result.policy: [each for each in result.fallbacks if not each.causes] for result in model.results}
-    counts = [f"{len(each)} under {policy}" for policy, each in stranded.items() if each]
-    line = Line(f"Supported operators left out by min_block_size: {', '.join(counts)}.", "quiet")
-    return [Item(Line("small-block: casualties, not causes", "warn"), (line,))] if counts else []
-
-
 def _advice(number: int, advice: Advice) -> Item:
     gain = (
         f"removes {human_text.count(advice.cuts_removed, 'cut')}"
         if advice.cuts_removed
         else f"moves {human_text.count(advice.ops_gained, 'operator')} into engines"
     )
+    saved = (
+        f" and {human_text.size(advice.bytes_saved)} of crossing"
+        if advice.cuts_removed and (advice.bytes_saved or 0) > 0
+        else ""
+    )
     actions = ", and ".join(step.action for step in advice.steps)
     result = human_text.partition(Counts(advice.engines, advice.torch_segments))
     costs = "; ".join(dict.fromkeys(step.cost for step in advice.steps if step.cost != "none")) or "none of its own"
-    details = (*(Line(step.type_this, code=True) for step in advice.steps), Line(f"Numerical cost: {costs}.", "quiet"))
-    return Item(Line(f"{number}. {actions[0].upper()}{actions[1:]}: {gain}, giving {result}", "good"), details)
+    details = (*(Snippet(step.type_this) for step in advice.steps), Line(f"Numerical cost: {costs}.", "quiet"))
+    return Item(Line(f"{number}. {actions[0].upper()}{actions[1:]}: {gain}{saved}, giving {result}", "good"), details)

@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from splitcheck.human_text import printable
-from splitcheck.render.blocks import STRIP_KEY, Block, Footer, Heading, Items, Line, Strip, Table
+from splitcheck.render.blocks import STRIP_KEY, Block, Footer, Heading, Items, Line, Link, Snippet, Strip, Table
 from splitcheck.render.document import document
 from splitcheck.report import Report
 
@@ -45,9 +45,11 @@ def render_blocks(blocks: Iterable[Block], width: int = 80, colour: bool = False
             follows_on = isinstance(previous, Heading) or (
                 isinstance(block, Line) and isinstance(previous, Line | Table)
             )
-            if previous and (isinstance(block, Heading | Footer) or not follows_on):
+            starts_anew = isinstance(block, Heading | Footer) and not isinstance(previous, Footer)
+            if previous and (starts_anew or not follows_on):
                 console.print()
-            console.print(*parts)
+            for part in parts:
+                console.print(part, soft_wrap=isinstance(part, Text) and bool(part.no_wrap))
             previous = block
     lines = "".join(line.rstrip() + "\n" for line in text.getvalue().splitlines())
     return _WORKFLOW_COMMAND.sub(lambda found: found[0] + " ", lines)
@@ -61,13 +63,19 @@ def _draw(block: Block, width: int) -> list[RenderableType]:
             return [_line(block)]
         case Items():
             return [
-                Padding(_line(line), (0, 0, 0, 4 if index else 2), expand=False)
+                _indented(line, 4 if index else 2)
                 for item in block.shortened()
                 for index, line in enumerate((item.title, *item.details))
             ]
         case Table():
             return [_table(block, width), Text(STRIP_KEY, "dim")] if block.has_strips else [_table(block, width)]
     return []
+
+
+def _indented(line: Line, indent: int) -> RenderableType:
+    if isinstance(line, Snippet):
+        return Text.assemble(" " * indent, _line(line), no_wrap=True)
+    return Padding(_line(line), (0, 0, 0, indent), expand=False)
 
 
 def _line(line: Line) -> Text:
@@ -88,7 +96,7 @@ def _table(table: Table, width: int) -> rich.table.Table:
     return drawn
 
 
-def _cell(cell: str | Strip, room: int) -> Text:
-    if isinstance(cell, str):
-        return Text(printable(cell))
+def _cell(cell: str | Link | Strip, room: int) -> Text:
+    if not isinstance(cell, Strip):
+        return Text(printable(str(cell)))
     return Text.assemble(*((marks, _STYLES[kind]) for kind, marks in cell.cells(room)))

@@ -67,9 +67,7 @@ def _offer(search: Search, model: Model, job: Job) -> Offer:
     used = [RULES[name] for name in dict.fromkeys(step.rule for step in best.draft.steps)]
     allow = tuple(rule.name for rule in used if rule.needs_allow)
     costs = [f"{rule.cost} ({rule.name})" for rule in used if rule.cost != EXACT]
-    command = f"fixed = splitcheck.fix(program{f', allow={list(allow)}' if allow else ''}).program"
-    if model.path:
-        command = shlex.join(_command(job, allow))
+    command = shlex.join(_command(job, allow)) if model.path else _call(job, allow)
     remaining = {best.draft.places[node][0] for node in best.fallbacks}
     plan = base.partitioner.plan(Scenario(STOCK))
     cured = frozenset(
@@ -80,6 +78,11 @@ def _offer(search: Search, model: Model, job: Job) -> Offer:
     )
     step = Step("rewrite the file", command, "; ".join(costs) or EXACT)
     return Offer(step, best.partitioner, allow, cured, bool(base.failing) and not best.failing)
+
+
+def _call(job: Job, allow: tuple[str, ...]) -> str:
+    keywords = (f", {name}={value}" for name, value in (("allow", list(allow)), ("settings", job.settings)) if value)
+    return f"fixed = splitcheck.fix(program{''.join(keywords)}).program"
 
 
 def _command(job: Job, allow: tuple[str, ...]) -> Iterator[str]:

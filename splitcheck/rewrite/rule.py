@@ -69,3 +69,8 @@ class Rule:
     expected: Callable[[Call], Expected] | None = Expected
     """None where the rewrite leaves no one result to compare. The model's outputs must then be exact."""
     needs_allow: bool = False
+
+    @property
+    def terms(self) -> str:
+        allow = f" It needs `--allow {self.name}`." if self.needs_allow else ""
+        return f"The node becomes {self.becomes}. Numerical cost: {self.cost}.{allow}"

@@ -13,7 +13,7 @@ from splitcheck.versioned_json import read_versioned
 
 def merge(paths: Sequence[Path]) -> Report:
     """Shards are put back in the config's order. Whole reports are joined as given."""
-    reports = [_read_whole(path) for path in paths]
+    reports = [read_whole(path) for path in paths]
     shards = [report.shard for report in reports if report.shard]
     if shards:
         _check_complete(shards, len(reports))
@@ -32,7 +32,7 @@ def _models(report: Report, merged: Toolchain) -> list[ModelReport]:
     return [replace(each, toolchain=each.toolchain or own) for each in report.models]
 
 
-def _read_whole(path: Path) -> Report:
+def read_whole(path: Path) -> Report:
     """A key that is gone would be read as its default, and the default of a gate is a pass."""
     report = read_versioned(path, Report, "schema_version", SCHEMA_VERSION, SplitcheckError)
     data = json.loads(path.read_bytes())

@@ -18,6 +18,8 @@ class RunOptions(Section):
     """Record this run in the baseline."""
     verbose: Annotated[bool, Flag(None, EVERY_COMMAND, ("--verbose", "-v"))] = False
     """Show upstream warnings, and tracebacks."""
+    no_cache: Annotated[bool, Flag(commands=EVERY_COMMAND)] = False
+    """Neither read nor write cached results. SPLITCHECK_NO_CACHE=1 does the same."""
     in_this_process: bool = False
     """With no workers, so that the caller's operators and converters are at hand. Another toolchain still needs one."""
     record_command: str = "update_baseline=True"

@@ -26,8 +26,10 @@ Watcher = Callable[[int, str], None]
 """Told how many models are done, and what is going on."""
 
 
-def run_in_workers(tasks: Sequence[tuple[Job, Attempt]], options: RunOptions, watch: Watcher) -> list[ModelReport]:
-    """The reports in the order of the tasks."""
+def run_in_workers(
+    tasks: Sequence[tuple[Job, Attempt]], options: RunOptions, watch: Watcher
+) -> list[tuple[ModelReport, bool]]:
+    """The reports in the order of the tasks, each with whether a worker crashed on the way to it."""
     jobs = [job for job, _ in tasks]
     most_workers, threads = _most_workers(jobs, options), None
     watch(0, "importing torch")
@@ -38,7 +40,7 @@ def run_in_workers(tasks: Sequence[tuple[Job, Attempt]], options: RunOptions, wa
         threads = 1
     numbered = [(index, job, attempt) for index, (job, attempt) in enumerate(tasks)]
     waiting = deque(sorted(numbered, key=lambda task: repr(task[1].toolchain)))  # so that a worker serves many
-    reports: dict[int, ModelReport] = {}
+    reports: dict[int, tuple[ModelReport, bool]] = {}
     busy: list[_Worker] = []
     try:
         while waiting or busy:
@@ -48,7 +50,7 @@ def run_in_workers(tasks: Sequence[tuple[Job, Attempt]], options: RunOptions, wa
             for worker in list(busy):
                 outcome = worker.poll(options.timeout)
                 if isinstance(outcome, ModelReport):
-                    reports[worker.index] = outcome
+                    reports[worker.index] = outcome, bool(worker.attempt.crashed)
                 elif outcome is not None:
                     waiting.appendleft((worker.index, worker.job, outcome))
                 watch(len(reports), f"{worker.job.path}: {worker.stage}")
@@ -95,7 +97,7 @@ class _Worker:
         return (job.toolchain, job.imports) == (self.job.toolchain, self.job.imports) and not self.connection.closed
 
     def take(self, index: int, job: Job, attempt: Attempt) -> None:
-        self.index, self.job, self._attempt, self.stage = index, job, attempt, "importing torch"
+        self.index, self.job, self.attempt, self.stage = index, job, attempt, "importing torch"
         self._building: EngineId | None = None
         self._started: float | None = None
         with contextlib.suppress(ConnectionError):  # the process has died, which `poll` reports
@@ -123,8 +125,8 @@ class _Worker:
     def stop(self) -> None:
         self._process.kill()
         self._process.join()
-        if self._attempt.output:
-            files.remove_scratch(self._attempt.output, self._process.pid)
+        if self.attempt.output:
+            files.remove_scratch(self.attempt.output, self._process.pid)
         self.connection.close()
 
     def _crashed(self) -> ModelReport | Attempt:
@@ -136,10 +138,10 @@ class _Worker:
             how += ", which often means that memory ran out"
         if self._building:
             crashed = {
-                **self._attempt.crashed,
+                **self.attempt.crashed,
                 self._building: f"a converter or the builder crashed its process ({how})",
             }
-            return replace(self._attempt, crashed=crashed)
+            return replace(self.attempt, crashed=crashed)
         return ModelReport(
             self.job.path, f"The worker crashed ({how}) while {self.stage}. Run this model alone, with --verbose."
         )

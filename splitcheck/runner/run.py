@@ -1,16 +1,20 @@
 """From requests to a gated report. The command line, configs and the Python API all come through `run`."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from splitcheck import files
+from splitcheck.attempts import Attempt
 from splitcheck.errors import UsageError
 from splitcheck.gate.baseline import Baseline
 from splitcheck.gate.judge import judge
-from splitcheck.report import Gate, ModelReport, Report
+from splitcheck.jobs import Job
+from splitcheck.report import ModelReport, Report
 from splitcheck.request import Request
+from splitcheck.runner.cache import entry_for
 from splitcheck.runner.options import RunOptions
 from splitcheck.runner.pool import Watcher, run_in_workers
 from splitcheck.toolchain.locate import describe, locate
@@ -24,12 +28,9 @@ def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambd
 
         models = [pipeline.run(*task) for task in tasks]
     else:
-        models = run_in_workers(tasks, options, watch)
+        models = _cached_or_in_workers(tasks, options, watch)
     models = [replace(model, toolchain=describe(job.toolchain)) for model, (job, _) in zip(models, tasks, strict=True)]
-    gated = tuple(
-        replace(model, gate=_gate(request, model, baselines, options))
-        for request, model in zip(requests, models, strict=True)
-    )
+    gated = tuple(_gated(request, model, baselines, options) for request, model in zip(requests, models, strict=True))
     if options.update_baseline and any(model.error is None for model in models):
         for baseline in baselines.values():
             baseline.save()
@@ -37,15 +38,33 @@ def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambd
     return Report(toolchain=describe(first), models=gated)
 
 
-def _gate(request: Request, model: ModelReport, baselines: dict[Path, Baseline], options: RunOptions) -> Gate:
+def _cached_or_in_workers(tasks: list[tuple[Job, Attempt]], options: RunOptions, watch: Watcher) -> list[ModelReport]:
+    """The Python API has no cache, since its caller may have registered operators and converters."""
+    is_off = options.no_cache or options.in_this_process or os.environ.get("SPLITCHECK_NO_CACHE", "0") not in ("", "0")
+    entries = [None if is_off else entry_for(*task) for task in tasks]
+    reports = {index: report for index, entry in enumerate(entries) if entry and (report := entry.read())}
+    hits, missing = len(reports), [index for index in range(len(tasks)) if index not in reports]
+    if missing:
+        found = run_in_workers(
+            [tasks[index] for index in missing], options, lambda done, what: watch(hits + done, what)
+        )
+        for index, (report, has_crashed) in zip(missing, found, strict=True):
+            reports[index] = report
+            if (entry := entries[index]) and not has_crashed:
+                entry.write(report)
+    return [reports[index] for index in range(len(tasks))]
+
+
+def _gated(request: Request, model: ModelReport, baselines: dict[Path, Baseline], options: RunOptions) -> ModelReport:
     limits, covered = request.limits, request.covered
     if not limits.baseline:
-        return judge(model, limits, covered)
+        return replace(model, gate=judge(model, limits, covered))
     baseline = baselines[Path(limits.baseline).resolve()]
     if options.update_baseline:
         baseline.record(model, covered)
-        return judge(model, limits, covered, notes=[f"Recorded in {baseline.path}."])
-    return judge(model, limits, covered, *baseline.compare(model, covered, limits.waivers, options.record_command))
+        return replace(model, gate=judge(model, limits, covered, notes=[f"Recorded in {baseline.path}."]))
+    gate = judge(model, limits, covered, *baseline.compare(model, covered, limits.waivers, options.record_command))
+    return replace(baseline.marked(model, covered), gate=gate)
 
 
 def _open_baselines(requests: Sequence[Request], update: bool) -> dict[Path, Baseline]:

@@ -7,11 +7,13 @@ from splitcheck.rewrite.rules import (
     ceil_mode,
     decomposition,
     empty,
+    fft,
     in_place,
     max_with_index,
     negative_index,
     resize,
     scatter_mean,
+    short_fft,
     stft,
     uint8,
     uint8_resize,
@@ -21,7 +23,7 @@ from splitcheck.rewrite.rules import (
 RULES = {
     each.RULE.name: each.RULE
     for each in (
-        *(resize, uint8_resize, stft, max_with_index, ceil_mode, empty, bitwise, uint8),
+        *(resize, uint8_resize, stft, short_fft, fft, max_with_index, ceil_mode, empty, bitwise, uint8),
         *(negative_index, wide_where, scatter_mean, in_place, cast_first, decomposition),
     )
 }

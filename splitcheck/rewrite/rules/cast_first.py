@@ -8,11 +8,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from splitcheck import nodes
 from splitcheck.rewrite.rule import EXACT, Form, Rule
 
-_CASTS = nodes.packets("to _to_copy type_as")
-
 
 def _offer(node: Node) -> Form | None:
-    if not nodes.op_name(node).startswith("aten.") or nodes.is_view_or_write(node) or nodes.packet(node) in _CASTS:
+    if not nodes.op_name(node).startswith("aten.") or nodes.is_view_or_write(node) or nodes.packet(node) in nodes.CASTS:
         return None
     read = nodes.dtype(next(iter(tree_leaves(node.args)), None))
     made = nodes.dtype(next(iter(tree_leaves(nodes.value(node))), None))

@@ -17,7 +17,8 @@ _MAXIMA = {aten.max_pool1d.default: 1, aten.max_pool2d.default: 2, aten.max_pool
 def _offer(node: Node) -> Form | None:
     pool: Any = node.target
     rank = (_AVERAGES | _MAXIMA).get(pool)
-    if not rank or not (given := nodes.arguments(node))["ceil_mode"]:
+    given = nodes.arguments(node) if rank else {}
+    if not rank or not (given["ceil_mode"] or given.get("divisor_override")):
         return None
     image = given.pop("self")
     sizes_in, sizes_out = (nodes.value(each).shape[-rank:] for each in (image, node))
@@ -55,7 +56,8 @@ RULE = Rule(
     "ceil-mode",
     "the same pool without ceil_mode, padded where its last window overhangs",
     "Torch-TensorRT refuses pools with `ceil_mode=True`. Where the windows fit the image, the flag changes nothing and "
-    "is dropped. Otherwise the image is padded, and an average is scaled to count only the pixels that PyTorch counts.",
+    "is dropped. Otherwise the image is padded, and an average is scaled to count only the pixels that PyTorch counts. "
+    "A `divisor_override` becomes such a scale too.",
     f"{ROUNDING} of a padded average",
     _offer,
 )

@@ -6,11 +6,8 @@ from torch import Tensor
 from torch.fx import Node
 
 from splitcheck import nodes
-from splitcheck.execution.cpu_kernels import Call
-from splitcheck.rewrite.rule import Declined, Expected, Form, Rule, error_within, largest_finite
-
-_LONGEST = 2048
-_TOLERANCE = 2e-5
+from splitcheck.rewrite.formulas.fourier import LONGEST, TOLERANCE, Spectrum
+from splitcheck.rewrite.rule import Declined, Form, Rule
 
 
 def _offer(node: Node) -> Form | None:
@@ -20,8 +17,8 @@ def _offer(node: Node) -> Form | None:
     length, window = given["n_fft"], given["window"]
     if {nodes.dtype(each) for each in node.all_input_nodes} != {torch.float32}:
         raise Declined("only a float32 signal and window can be rewritten")
-    if length > _LONGEST or given.get("align_to_window"):
-        raise Declined(f"only frames of up to {_LONGEST} samples are rewritten, and none with align_to_window")
+    if length > LONGEST or given.get("align_to_window"):
+        raise Declined(f"only frames of up to {LONGEST} samples are rewritten, and none with align_to_window")
     bins = length if given["onesided"] is False else length // 2 + 1
     angles = (torch.arange(bins)[:, None] * torch.arange(length) % length).double() * (2 * math.pi / length)
     basis = torch.stack([angles.cos(), -angles.sin()], 1).reshape(2 * bins, 1, length)
@@ -39,27 +36,14 @@ def _by_convolution(signal: Tensor, window: Tensor, basis: Tensor, hop: int, is_
     return torch.view_as_complex(pairs) if is_complex else pairs
 
 
-class _NearTheLargest(Expected):
-    """A frame with a sample that is not finite has no spectrum, on either side."""
-
-    def __init__(self, call: Call) -> None:
-        super().__init__(call)
-        is_finite = self.result.isfinite() if self.result.is_complex() else self.result.isfinite().all(-1)
-        self._frames = is_finite.all(-2, keepdim=True).expand_as(is_finite)
-
-    def error(self, index: int, actual: Tensor) -> float:
-        expected = self.result[self._frames]
-        return error_within(_TOLERANCE * largest_finite(expected), expected, actual[self._frames], "PyTorch's FFT")
-
-
 RULE = Rule(
     "stft",
     "a convolution with a fixed basis",
-    f"TensorRT has no FFT. Up to {_LONGEST} samples in a frame, a convolution with sines and cosines does the work. "
+    f"TensorRT has no FFT. Up to {LONGEST} samples in a frame, a convolution with sines and cosines does the work. "
     "Quiet frequencies lose the most, which a logarithm brings out. Compile with disable_tf32=True to keep the error "
     "small.",
-    f"up to {_TOLERANCE:g} of the largest value in float32, and more in TF32",
+    f"up to {TOLERANCE:g} of the largest value in float32, and more in TF32",
     _offer,
-    _NearTheLargest,
+    Spectrum,
     needs_allow=True,
 )

@@ -12,7 +12,6 @@ from splitcheck.rewrite.editor import Editor
 from splitcheck.rewrite.rule import EXACT, Declined, Edit, Rule
 from splitcheck.rules import CAST_SOURCES
 
-_CASTS = nodes.packets("to _to_copy type_as")
 _MOVES = nodes.packets(
     "slice narrow permute transpose t movedim reshape view _unsafe_view flatten unflatten squeeze unsqueeze expand "
     "repeat flip roll cat concat stack split split_with_sizes chunk contiguous clone alias detach index_select"
@@ -34,7 +33,7 @@ def _offer(node: Node) -> Edit | None:
     if not _can_rewrite(node):
         raise Declined(_why_left(node))
     if (
-        nodes.packet(node) in _CASTS
+        nodes.packet(node) in nodes.CASTS
         and len(_run_of(node)) == 1
         and not any(_takes_twin(user, node) for user in node.users)
     ):
@@ -70,7 +69,7 @@ def _can_rewrite(node: Node) -> bool:
         return _can_rewrite(node.all_input_nodes[0])
     if not _is_uint8(node) or node.target is aten.view.dtype:
         return False
-    if packet in _CASTS:
+    if packet in nodes.CASTS:
         return not nodes.changes_device(node) and nodes.dtype(node.args[0]) in (*CAST_SOURCES, torch.uint8)
     if packet in _WRAPPING | _IN_RANGE:
         operands = [nodes.dtype(each) for each in node.all_input_nodes]
@@ -82,7 +81,7 @@ def _can_rewrite(node: Node) -> bool:
 
 
 def _why_left(node: Node) -> str:
-    if nodes.packet(node) not in _CASTS:
+    if nodes.packet(node) not in nodes.CASTS:
         return "there is no exact int32 form of this operator here"
     if nodes.dtype(node.args[0]) == torch.int8:
         return (
@@ -118,7 +117,7 @@ def _twin(editor: Editor, node: Node, twins: dict[Node, Node]) -> Node:
         return twins.get(each, each)
 
     packet, first = nodes.packet(node), node.args[0]
-    if packet in _CASTS:
+    if packet in nodes.CASTS:
         assert isinstance(first, Node)
         if _is_uint8(first):
             return _with_layout(editor, node, wide(first))
@@ -151,7 +150,7 @@ def _with_layout(editor: Editor, cast: Node, twin: Node) -> Node:
 def _takes_twin(user: Node, node: Node) -> bool:
     """Whether a reader gives the same answer on int32."""
     packet = nodes.packet(user)
-    if packet in _CASTS:
+    if packet in nodes.CASTS:
         return user.args[0] is node and not _is_uint8(user) and not nodes.changes_device(user)
     if packet in _COMPARING:
         scalars_fit = all(isinstance(each, float) or each in range(256) for each in _scalars(user))
@@ -163,7 +162,7 @@ def _takes_twin(user: Node, node: Node) -> bool:
 def _read_twin(editor: Editor, user: Node, node: Node, twin: Node) -> None:
     if nodes.packet(user) is aten._assert_tensor_metadata:
         user.graph.erase_node(user)
-    elif nodes.packet(user) in _CASTS:
+    elif nodes.packet(user) in nodes.CASTS:
         if nodes.dtype(user) == torch.float64:  # through float32, as truncate_double takes no int32 source
             twin = editor.call(user, aten._to_copy.default, twin, dtype=torch.float32)
         cast = editor.call(user, aten._to_copy.default, twin, dtype=nodes.dtype(user))

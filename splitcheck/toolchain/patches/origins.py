@@ -16,7 +16,11 @@ def recorded(module: GraphModule) -> Iterator[None]:
     """Marks the module's nodes. Tracing hands a node's `custom` metadata on to whatever it becomes."""
     for position, node in enumerate(nodes.walk(module)):
         if nodes.is_operator(node):
-            mark = {nodes.WRITTEN_AS: nodes.op_name(node), nodes.ORIGIN: position}
+            mark = {
+                nodes.WRITTEN_AS: nodes.op_name(node),
+                nodes.ORIGIN: position,
+                nodes.WRITTEN_AT: nodes.written_at(node),
+            }
             node.meta["custom"] = node.meta.get("custom", {}) | mark
     with ExitStack() as stack:
         for region in map(type, nodes.REGIONS):  # these would give their own mark to all that is inside
@@ -33,4 +37,4 @@ class _Marker(Interpreter):
     """Passes on the mark alone. More of the metadata would change what `torch_executed_modules` matches."""
 
     def _set_current_node(self, node: Node) -> AbstractContextManager[None]:  # type: ignore[override]
-        return traceback.annotate({nodes.WRITTEN_AS: nodes.op_name(node), nodes.ORIGIN: nodes.origin(node)})
+        return traceback.annotate(node.meta.get("custom", {}))

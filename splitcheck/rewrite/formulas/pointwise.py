@@ -1,4 +1,4 @@
-"""Formulas for operators that torch does not decompose further, and TensorRT lacks."""
+"""Functions of single numbers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,17 +11,28 @@ aten, prims = torch.ops.aten, torch.ops.prims
 
 def _hypot(x: Tensor, y: Tensor) -> Tensor:
     """Scaled by the larger side, so that no square overflows. An infinite side wins over NaN."""
+    x, y = torch.broadcast_tensors(x, y)
     large, small = torch.maximum(x.abs(), y.abs()), torch.minimum(x.abs(), y.abs())
     ratio = small / torch.where(large == 0, 1.0, large)
     return torch.where(x.isinf() | y.isinf(), torch.inf, large * (1 + ratio * ratio).sqrt())
 
 
-def _erfc(x: Tensor) -> Tensor:
+def _erfcx(x: Tensor) -> Tensor:
     """`1 - erf(x)` would lose the tail, so from 2 on it is Laplace's continued fraction."""
     fraction = far = x.clamp(min=2)
     for term in range(14, 0, -1):
         fraction = far + (term / 2) / fraction
-    return torch.where(x < 2, 1 - x.erf(), (-far * far).exp() / (fraction * torch.pi**0.5))
+    return torch.where(x < 2, (1 - x.erf()) * (x * x).exp(), 1 / (fraction * torch.pi**0.5))
+
+
+def _erfc(x: Tensor) -> Tensor:
+    return torch.where(x < 2, 1 - x.erf(), (-x * x).exp() * _erfcx(x))
+
+
+def _angle(x: Tensor) -> Tensor:
+    if x.is_complex():
+        return torch.atan2(*reversed(torch.view_as_real(x).unbind(-1)))
+    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * torch.pi)
 
 
 def _abs(x: Tensor) -> Tensor:
@@ -30,8 +41,11 @@ def _abs(x: Tensor) -> Tensor:
 
 FORMULAS: dict[Any, Callable[..., Any]] = {
     aten.abs.default: _abs,
+    aten.angle.default: _angle,
+    aten.polar.default: lambda r, angle: torch.view_as_complex(torch.stack([r * angle.cos(), r * angle.sin()], -1)),
     prims.hypot.default: _hypot,
     prims.erfc.default: _erfc,
+    prims.erfcx.default: _erfcx,
     prims.exp2.default: lambda x: torch.pow(2.0, x),
     prims.fmax.default: lambda x, y: torch.where(y.isnan() | (x > y), x, y),
     prims.fmin.default: lambda x, y: torch.where(y.isnan() | (x < y), x, y),

@@ -1,0 +1,87 @@
+"""Two reports as one: the new, with what changed, and a gate that fails where it is worse by a baseline's rules."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from splitcheck import human_text
+from splitcheck.compare import changes, with_known_causes
+from splitcheck.errors import SplitcheckError, UsageError
+from splitcheck.gate.baseline import circumstances, record_of
+from splitcheck.gate.judge import judge, waiver_uses
+from splitcheck.gate.limits import Limits
+from splitcheck.gate.regressions import growth, regressions
+from splitcheck.report import Diff, Gate, ModelReport, Report, Result, Violation
+
+_SIDE = "the old side"
+
+
+def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Report:
+    """With no policies named: `stock`, or where a side lacks it, those that both have."""
+    olds, news = (
+        [replace(each, toolchain=each.toolchain or side.toolchain) for each in side.models] for side in (old, new)
+    )
+    if not news:
+        raise SplitcheckError("The new report has no models. Merge the shards first.")
+    pairs = [(_counterpart(model, olds, news), model) for model in news]
+    models = [_compared(before, after, policies, limits) for before, after in pairs]
+    if gone := [human_text.title(each) for each in olds if not any(each is before for before, _ in pairs)]:
+        gate = replace(models[-1].gate, notes=(*models[-1].gate.notes, f"Only {_SIDE} has {', '.join(gone)}."))
+        models[-1] = replace(models[-1], gate=gate)
+    return Report(toolchain=new.toolchain, models=tuple(models))
+
+
+def _counterpart(model: ModelReport, olds: list[ModelReport], news: list[ModelReport]) -> ModelReport | None:
+    """Where each side is one file, its path does not matter. Nor does the toolchain, where the file has only one."""
+    is_one_file = all(len({each.path for each in side}) == 1 for side in (olds, news))
+    same_file, siblings = ([each for each in side if is_one_file or each.path == model.path] for side in (olds, news))
+    if len(same_file) == 1:
+        return same_file[0]
+    candidates, rivals = (
+        [each for each in side if _toolchain(each) == _toolchain(model)] for side in (same_file, siblings)
+    )
+    turn = next(index for index, each in enumerate(rivals) if each is model)  # a config may list a file twice
+    return next(iter(candidates[turn:]), None)
+
+
+def _toolchain(model: ModelReport) -> str:
+    return model.toolchain.name if model.toolchain else ""
+
+
+def _compared(old: ModelReport | None, new: ModelReport, policies: list[str], limits: Limits) -> ModelReport:
+    new = replace(new, advice=(), eager=None, resizes=None, onnx=None, fix=None)
+    if old and old.error is not None and new.error is None:
+        new = replace(new, error=f"{_SIDE.capitalize()}, {old.path}, was not audited: {old.error}", results=())
+    if new.error is not None:
+        return replace(new, gate=judge(new, limits, ()))
+    if old is None:
+        return replace(new, gate=Gate(False, (Violation("diff", f"{_SIDE} has no entry for this model"),)))
+    results, violations, notes = [], [], []
+    for before, after in _by_policy(old, new, policies):
+        then, now = record_of(old, before), record_of(new, after)
+        found = Diff(old.path, before.counts, before.crossing_bytes, tuple(changes(then, after)))
+        results.append(replace(with_known_causes(then, after), diff=found, builds=None, timing=None, verification=None))
+        worse = regressions(then, after, limits.waivers, _SIDE)
+        violations += [Violation("diff", message, after.policy, source) for message, source in worse]
+        if after.compile_error and not before.compile_error:
+            message = f"compile() now raises: {after.compile_error}"
+            violations.append(Violation("compile", message, after.policy, after.compile_error_source))
+        if unreliable := new.unreliable or old.unreliable:
+            violations.append(Violation("unreliable", unreliable, after.policy))
+        notes += [*circumstances(then, now, _SIDE), *growth(then, after)]
+    names = tuple(each.policy for each in results)
+    is_emulated = not violations and "stock" not in names and any(each.rests_on_emulation for each in results)
+    waivers = tuple(waiver_uses(limits, results))
+    gate = Gate(not violations, tuple(violations), names, is_emulated, waivers, tuple(dict.fromkeys(notes)))
+    return replace(new, results=tuple(results), gate=gate)
+
+
+def _by_policy(old: ModelReport, new: ModelReport, policies: list[str]) -> Iterator[tuple[Result, Result]]:
+    before, after = ({each.policy: each for each in side.results} for side in (old, new))
+    shared = [name for name in after if name in before]
+    wanted = policies or (["stock"] if "stock" in shared else shared)
+    if not wanted or not set(wanted) <= set(shared):
+        raise UsageError(
+            f"{old.path} has results for {', '.join(before)}, and {new.path} for {', '.join(after)}. "
+            "Name a policy that both have, or write the reports again."
+        )
+    return ((before[name], after[name]) for name in wanted)

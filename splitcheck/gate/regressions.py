@@ -1,0 +1,79 @@
+"""What makes a partition worse than an earlier one. A baseline and `splitcheck diff` judge by the same rules."""
+
+from collections.abc import Iterator, Sequence
+
+from splitcheck import human_text
+from splitcheck.compare import Pair, Summary, paired, summarise
+from splitcheck.gate.findings import Finding, first_cause
+from splitcheck.report import Fallback, Result
+from splitcheck.waivers import Waiver, unwaived
+
+
+def regressions(old: Summary, result: Result, waivers: Sequence[Waiver], side: str) -> list[Finding]:
+    """One for each line with a new cause. What follows from those, such as more engines, goes with the first."""
+    new, pairs = summarise(result), paired(old, result)[0]
+    blamed = {pair: what for pair in pairs if (what := _what_is_new(pair, old, new, waivers))}
+    holders = {pair.holder.node for pair in blamed if pair.holder}
+    findings: dict[object, Finding] = {}
+    for pair, what in blamed.items():
+        if pair.holder or pair.fallback.node not in holders:  # a branch falls back for what is inside
+            findings.setdefault(pair.new.source or pair.new.op, Finding(what, pair.new.source))
+    explained = {pair.new.op for pair in blamed}
+    grown = {each: change for each, change in _grown(old, new, result, waivers) if each.op not in explained}
+    effects = list(_counts(old, new, side))
+    if grown:
+        effects.append(f"found more work in PyTorch than {side} has: {', '.join(dict.fromkeys(grown.values()))}")
+    if findings:
+        first, *others = findings.values()
+        return [first._replace(message=". It also ".join([first.message, *effects])), *others]
+    if not effects:
+        return []
+    message, suspects = ". It also ".join(effects), [pair.fallback for pair in pairs if not pair.old] or list(grown)
+    return [Finding(message, suspects[0].source) if suspects else first_cause(message, result)]
+
+
+def growth(old: Summary, result: Result) -> Iterator[str]:
+    """Known cuts over which more bytes cross. They fail nothing."""
+    for pair in paired(old, result)[0]:
+        before, after = pair.old.crossing_bytes if pair.old else None, pair.new.crossing_bytes
+        if before is not None and not pair.holder and (after is None or after > before):
+            times = f", {after / before:.3g} times as much" if after and before else ""
+            yield (
+                f"The cut for {pair.new.op}{f' at {pair.new.source}' if pair.new.source else ''} grew: "
+                f"{human_text.size(before)} crossed it, and now {human_text.size(after)}{times}."
+            )
+
+
+def _what_is_new(pair: Pair, old: Summary, new: Summary, waivers: Sequence[Waiver]) -> str | None:
+    op, codes = pair.new.op, unwaived(pair.fallback, waivers, pair.holder)
+    known, before, after = (
+        (old.inner_causes, old.inner_ops, new.inner_ops) if pair.holder else (old.causes, old.torch_ops, new.torch_ops)
+    )
+    if before is None or after is None:
+        return None
+    for reason in pair.fallback.causes:
+        if reason.code in codes and f"{reason.code} on {op}" not in (known or ()):
+            return f"found a new cause, {reason.code} on {op}: {reason.message}"
+    if codes and pair.old is None and after[op] > before.get(op, 0):
+        return f"found another {codes[0]} cut: {op} {before.get(op, 0)} → {after[op]}"
+    return None
+
+
+def _grown(old: Summary, new: Summary, result: Result, waivers: Sequence[Waiver]) -> Iterator[tuple[Fallback, str]]:
+    for outer in result.fallbacks:
+        for each in (outer, *outer.inside):
+            before, after = (old.torch_ops, new.torch_ops) if each is outer else (old.inner_ops, new.inner_ops)
+            if (
+                before is not None
+                and after
+                and after[each.op] > before.get(each.op, 0)
+                and unwaived(each, waivers, outer)
+            ):
+                yield each, f"{each.op} {before.get(each.op, 0)} → {after[each.op]}"
+
+
+def _counts(old: Summary, new: Summary, side: str) -> Iterator[str]:
+    if new.engines > max(old.engines, 1):  # a first engine is no regression
+        yield f"found {human_text.count(new.engines, 'engine')}; {side} has {old.engines}"
+    elif new.torch_segments > old.torch_segments:
+        yield f"found {human_text.count(new.torch_segments, 'PyTorch segment')}; {side} has {old.torch_segments}"

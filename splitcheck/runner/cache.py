@@ -1,0 +1,114 @@
+"""Results of earlier runs, before gating. A stale one could be a false pass, so the key has all that decides an answer.
+
+Nothing here imports torch.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import importlib.util
+import json
+import os
+import platform
+import sys
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from splitcheck import files
+from splitcheck.attempts import Attempt
+from splitcheck.errors import SplitcheckError
+from splitcheck.jobs import Job
+from splitcheck.report import ModelReport
+from splitcheck.toolchain import machine
+from splitcheck.toolchain.fetch import cache_folder
+
+MOST_BYTES = 100 * 2**20
+_PACKAGES = ("splitcheck", "torch", "torchvision", "modelopt", "torchao", "tensorrt", "tensorrt_rtx")
+"""Their code is in the key. Of any other package, the version is."""
+_VARIABLES = ("TORCH", "PYTORCH", "TRT", "TENSORRT", "USE_TRT", "CUDA_VISIBLE_DEVICES", "PYTHONPATH", "LD_LIBRARY_PATH")
+_NO_CODE = {"__pycache__", "include"}
+
+
+class Entry:
+    """The place of one job's result. A file that is damaged, or cannot be read or written, is a miss."""
+
+    def __init__(self, job: Job) -> None:
+        self._reads = [Path(each) for each in (job.path, *job.paths)]
+        self._as_hashed = self._state()
+        asked = json.dumps(job.model_dump(), sort_keys=True, default=str)
+        parts = [asked, _environment(), _code(job.toolchain.package), *map(_content, self._reads)]
+        self._key = hashlib.sha256(ascii(parts).encode()).hexdigest()
+        self._path = cache_folder() / "results" / self._key
+
+    def read(self) -> ModelReport | None:
+        with contextlib.suppress(OSError):
+            seal, _, data = self._path.read_bytes().partition(b"\n")
+            if seal == self._seal(data):
+                with contextlib.suppress(OSError):
+                    self._path.touch()
+                return TypeAdapter(ModelReport).validate_python(json.loads(data))
+        return None
+
+    def write(self, report: ModelReport) -> None:
+        data = json.dumps(dataclasses.asdict(report)).encode()
+        with contextlib.suppress(OSError, SplitcheckError):
+            if report.error is None and self._state() == self._as_hashed:
+                with files.replacing(self._path) as scratch:
+                    scratch.write_bytes(self._seal(data) + b"\n" + data)
+                self._path.with_name(".gitignore").write_text("*\n")  # some CI services cache only inside the checkout
+                _trim(self._path.parent)
+
+    def _seal(self, data: bytes) -> bytes:
+        return hashlib.sha256(self._key.encode() + data).hexdigest().encode()
+
+    def _state(self) -> list[tuple[int, ...]]:
+        """To see that a file was replaced while it was audited."""
+        return [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in map(os.stat, self._reads)]
+
+
+def entry_for(job: Job, attempt: Attempt) -> Entry | None:
+    """None for a job that measures time, writes a file or runs the user's code."""
+    if job.time or job.build or job.imports or job.allow_pickle or attempt.output or attempt.source or attempt.verbose:
+        return None
+    with contextlib.suppress(OSError):  # the audit then says what is wrong with the file
+        return Entry(job) if all(Path(each).is_file() for each in (job.path, *job.paths)) else None
+    return None
+
+
+def _trim(folder: Path) -> None:
+    """Those that were used longest ago go first."""
+    held, total = [(path.stat(), path) for path in folder.iterdir() if path.name != ".gitignore"], 0
+    for stat, path in sorted(held, key=lambda each: -each[0].st_mtime_ns):
+        total += max(stat.st_size, 4096)
+        if total > MOST_BYTES:
+            path.unlink(missing_ok=True)
+
+
+def _content(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.cache
+def _environment() -> list[object]:
+    specs = filter(None, map(importlib.util.find_spec, (name for name in _PACKAGES if name not in sys.modules)))
+    places = [spec.origin for spec in specs] + [getattr(sys.modules.get(name), "__file__", None) for name in _PACKAGES]
+    code = sorted(_code(Path(each).parent if each.endswith("__init__.py") else Path(each)) for each in places if each)
+    versions = [each.name for folder in sys.path for each in sorted(Path(folder).glob("*.*-info"))]
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
+    gpu_host = platform.node() if machine.has_driver() else None
+    return [code, versions, variables, sys.version, sys.platform, platform.machine(), gpu_host]
+
+
+@functools.cache
+def _code(package: Path) -> str:
+    """Python by its content, and libraries by their size."""
+    digest = hashlib.sha256(package.read_bytes() if package.is_file() else b"")
+    for folder, folders, names in os.walk(package):
+        folders[:] = sorted(set(folders) - _NO_CODE)
+        for path in (Path(folder, name) for name in sorted(names)):
+            digest.update(os.fsencode(path.name))
+            digest.update(path.read_bytes() if path.suffix == ".py" else b"%d" % path.stat().st_size)
+    return digest.hexdigest()
