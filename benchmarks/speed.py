@@ -12,6 +12,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from splitcheck.toolchain.fetch import cache_folder
+
 SPLITCHECK = (sys.executable, "-m", "splitcheck")
 EXAMPLE = Path(__file__).parents[1] / "examples" / "camera_encoder.pt2"
 # A child inherits its parent's peak memory, so a small process starts the command and reports on it.
@@ -29,6 +31,9 @@ splitcheck.audit(sys.argv[2])  # the first run imports more
 started = time.perf_counter()
 report = splitcheck.audit(sys.argv[1]).models[0]
 print(time.perf_counter() - started, report.results[0].counts.cuts)"""
+
+
+os.environ["SPLITCHECK_NO_CACHE"] = "1"
 
 
 def numbers(*command: object) -> list[float]:
@@ -50,11 +55,16 @@ def peer(folder: Path) -> str:
     from benchmarks import zoo
 
     torch.export.save(zoo.gpt2(), path := folder / "gpt2.pt2")
-    ours, theirs = medians((*SPLITCHECK, path), (sys.executable, Path(__file__).with_name("peer.py"), path), rounds=5)
+    # Each first audit finds no results, and writes one. The second finds it.
+    cached = ("env", "SPLITCHECK_NO_CACHE=0", *SPLITCHECK, path)
+    first = ("sh", "-c", 'rm -rf "$0" && exec "$@"', cache_folder() / "results", *cached)
+    dry_run = (sys.executable, Path(__file__).with_name("peer.py"), path)
+    ours, again, theirs = medians(first, cached, dry_run, rounds=5)
     return (
         f"GPT-2, four policies against one dry run: {ours[0] / theirs[0]:.2f} of the time "
         f"({ours[0]:.1f} s, {theirs[0]:.1f} s), "
-        f"{ours[1] / theirs[1]:.2f} of the memory ({ours[1]:.0f} MB, {theirs[1]:.0f} MB)"
+        f"{ours[1] / theirs[1]:.2f} of the memory ({ours[1]:.0f} MB, {theirs[1]:.0f} MB); "
+        f"unchanged, {again[0] / theirs[0]:.2f} of the time ({again[0]:.1f} s)"
     )
 
 
@@ -113,6 +123,14 @@ def releases(folder: Path) -> str:
     return f"--release all against one audit: {every[0] / one[0]:.1f} times the time ({every[0]:.1f} s, {one[0]:.1f} s)"
 
 
+def fix(folder: Path) -> str:
+    from benchmarks import zoo
+
+    torch.export.save(zoo.rt_detr(), path := folder / "rt_detr.pt2")
+    fixing, audit = medians((*SPLITCHECK, "fix", path, "--output", folder / "fixed.pt2"), (*SPLITCHECK, path), rounds=1)
+    return f"RT-DETR, fix against an audit: {fixing[0] / audit[0]:.1f} times ({fixing[0]:.0f} s, {audit[0]:.0f} s)"
+
+
 def help_time(folder: Path) -> str:
     ours, bare = medians((*SPLITCHECK, "--help"), (sys.executable, "-c", "pass"), rounds=9)
     return f"--help: {ours[0]:.2f} s, where Python alone starts in {bare[0]:.2f} s"
@@ -120,7 +138,7 @@ def help_time(folder: Path) -> str:
 
 if __name__ == "__main__":
     benchmarks = {"peer": peer, "memory": memory, "scaling": scaling, "batch": batch, "help": help_time}
-    benchmarks["releases"] = releases
+    benchmarks |= {"releases": releases, "fix": fix}
     print(f"{time.strftime('%Y-%m-%d')}, torch {torch.__version__}, {os.cpu_count()} cores")
     for name in sys.argv[1:] or benchmarks:
         with tempfile.TemporaryDirectory() as scratch:

@@ -29,10 +29,11 @@ from splitcheck.toolchain.checks import why_unreliable
 from splitcheck.toolchain.importing import load
 from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.on_gpu import GpuBench
-from splitcheck.toolchain.partition import Partitioner, tuned
+from splitcheck.toolchain.partition import Partitioner
 from splitcheck.toolchain.quiet import quiet
 from splitcheck.toolchain.ranges import Ranges
 from splitcheck.toolchain.settings import OPERATOR_LISTS
+from splitcheck.toolchain.tuning import tuned
 from splitcheck.verification.verdicts import with_verifications
 
 

@@ -94,8 +94,9 @@ def test_text_stays_text_in_markdown(hostile):
 
 def test_text_stays_text_in_a_self_contained_page(hostile):
     page = Tags(html_format.render(hostile))
-    assert not page.names & {"script", "link", "img", "a"}
-    assert not page.attributes & {"src", "href"}
+    assert not page.names & {"script", "link", "img"}
+    assert "src" not in page.attributes
+    assert all(re.fullmatch(r"#model-\w+", each) for each in re.findall(r'href="(.*?)"', html_format.render(hostile)))
     assert "<script>x</script>" in page.text
     assert "float32[1, 3, 20, 26]6.2 kB" in page.text  # a tensor that crosses a cut
 

@@ -10,7 +10,6 @@ from splitcheck.attempts import Attempt
 from splitcheck.cli.flags import Flags
 from splitcheck.cli.output import deliver, destinations
 from splitcheck.cli.progress import showing_progress
-from splitcheck.config.file import read_config
 from splitcheck.errors import UsageError
 from splitcheck.report import Report, Shard
 from splitcheck.request import Request, make_requests
@@ -34,6 +33,8 @@ def models(typed: list[str], flags: Flags, work: Mapping[str, Any], output: Path
 
 
 def config(path: Path, shard: str | None, flags: Flags) -> None:
+    from splitcheck.config.file import read_config
+
     requests = read_config(path, flags.asked)
     taken, part = take_shard(requests, shard, path, flags.run.update_baseline) if shard else (requests, None)
     _submit(taken, flags, [path, *(read for each in requests for read in each.reads)], shard=part)

@@ -12,6 +12,7 @@ import json
 import os
 import platform
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -28,6 +29,7 @@ MOST_BYTES = 100 * 2**20
 _PACKAGES = ("splitcheck", "torch", "torchvision", "modelopt", "torchao", "tensorrt", "tensorrt_rtx")
 """Their code is in the key. Of any other package, the version is."""
 _VARIABLES = ("TORCH", "PYTORCH", "TRT", "TENSORRT", "USE_TRT", "CUDA_VISIBLE_DEVICES", "PYTHONPATH", "LD_LIBRARY_PATH")
+_PART, _BLOCK = 2**25, 2**18
 _NO_CODE = {"__pycache__", "include"}
 
 
@@ -36,14 +38,25 @@ class Entry:
 
     def __init__(self, job: Job) -> None:
         self._reads = [Path(each) for each in (job.path, *job.paths)]
-        self._as_hashed = self._state()
-        asked = json.dumps(job.model_dump(), sort_keys=True, default=str)
-        parts = [asked, _environment(), _code(job.toolchain.package), *map(_content, self._reads)]
-        self._key = hashlib.sha256(ascii(parts).encode()).hexdigest()
-        self._path = cache_folder() / "results" / self._key
+        self._job, self._as_hashed = job, self._state()
+        asked = json.dumps([job.model_dump(), [size for size, *_ in self._as_hashed]], sort_keys=True, default=str)
+        self._prefix = hashlib.sha256(asked.encode()).hexdigest()[:32]
+        self._folder = cache_folder() / "results"
+
+    @functools.cached_property
+    def _path(self) -> Path:
+        parts = [_environment(), _code(self._job.toolchain.package), *map(_content, self._reads)]
+        return self._folder / f"{self._prefix}-{hashlib.sha256(ascii(parts).encode()).hexdigest()}"
+
+    def prepare(self) -> None:
+        """Hashing is slow. Where no result can match, it is left until the workers are busy."""
+        with contextlib.suppress(OSError):
+            _ = self._path
 
     def read(self) -> ModelReport | None:
         with contextlib.suppress(OSError):
+            if not any(self._folder.glob(f"{self._prefix}-*")):
+                return None
             seal, _, data = self._path.read_bytes().partition(b"\n")
             if seal == self._seal(data):
                 with contextlib.suppress(OSError):
@@ -57,15 +70,15 @@ class Entry:
             if report.error is None and self._state() == self._as_hashed:
                 with files.replacing(self._path) as scratch:
                     scratch.write_bytes(self._seal(data) + b"\n" + data)
-                self._path.with_name(".gitignore").write_text("*\n")  # some CI services cache only inside the checkout
-                _trim(self._path.parent)
+                (self._folder / ".gitignore").write_text("*\n")  # some CI services cache only inside the checkout
+                _trim(self._folder)
 
     def _seal(self, data: bytes) -> bytes:
-        return hashlib.sha256(self._key.encode() + data).hexdigest().encode()
+        return hashlib.sha256(self._path.name.encode() + data).hexdigest().encode()
 
     def _state(self) -> list[tuple[int, ...]]:
         """To see that a file was replaced while it was audited."""
-        return [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in map(os.stat, self._reads)]
+        return [(each.st_size, each.st_ino, each.st_mtime_ns, each.st_ctime_ns) for each in map(os.stat, self._reads)]
 
 
 def entry_for(job: Job, attempt: Attempt) -> Entry | None:
@@ -87,8 +100,18 @@ def _trim(folder: Path) -> None:
 
 
 def _content(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """Of each part on its own, so that all cores share a large file."""
+
+    def of_part(start: int) -> bytes:
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            file.seek(start)
+            for _ in range(_PART // _BLOCK):
+                digest.update(file.read(_BLOCK))
+        return digest.digest()
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return hashlib.sha256(b"".join(pool.map(of_part, range(0, path.stat().st_size, _PART)))).hexdigest()
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from multiprocessing.connection import wait
 from typing import Any
@@ -27,9 +27,13 @@ Watcher = Callable[[int, str], None]
 
 
 def run_in_workers(
-    tasks: Sequence[tuple[Job, Attempt]], options: RunOptions, watch: Watcher
+    tasks: Sequence[tuple[Job, Attempt]], options: RunOptions, watch: Watcher, chores: Iterable[Callable[[], None]]
 ) -> list[tuple[ModelReport, bool]]:
-    """The reports in the order of the tasks, each with whether a worker crashed on the way to it."""
+    """The reports in the order of the tasks, each with whether a worker crashed on the way to it.
+
+    `chores` are done one by one while the workers are busy, as far as there is time.
+    """
+    undone = iter(chores)
     jobs = [job for job, _ in tasks]
     most_workers, threads = _most_workers(jobs, options), None
     watch(0, "importing torch")
@@ -46,6 +50,7 @@ def run_in_workers(
         while waiting or busy:
             while waiting and len(busy) < most_workers:
                 busy.append(_Worker(*waiting.popleft(), threads))
+            next(undone, lambda: None)()
             wait([each.connection for each in busy], timeout=0.2)
             for worker in list(busy):
                 outcome = worker.poll(options.timeout)

@@ -45,8 +45,9 @@ def _cached_or_in_workers(tasks: list[tuple[Job, Attempt]], options: RunOptions,
     reports = {index: report for index, entry in enumerate(entries) if entry and (report := entry.read())}
     hits, missing = len(reports), [index for index in range(len(tasks)) if index not in reports]
     if missing:
+        chores = [entry.prepare for index in missing if (entry := entries[index])]
         found = run_in_workers(
-            [tasks[index] for index in missing], options, lambda done, what: watch(hits + done, what)
+            [tasks[index] for index in missing], options, lambda done, what: watch(hits + done, what), chores
         )
         for index, (report, has_crashed) in zip(missing, found, strict=True):
             reports[index] = report

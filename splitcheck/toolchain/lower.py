@@ -19,6 +19,7 @@ from splitcheck.toolchain.patches import complex_passes, host, newer_torch, no_g
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, unproven_masks, watching
 from splitcheck.toolchain.scoped import moved
 from splitcheck.toolchain.settings import OPERATOR_LISTS
+from splitcheck.toolchain.tuning import graphs_unwritten
 from splitcheck.toolchain.upstream import has, upstream
 
 _EFFICIENT_ATTENTION = nodes.aten._scaled_dot_product_efficient_attention
@@ -59,6 +60,7 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     try:
         with (
             host.any_host(),
+            graphs_unwritten(),
             no_gpu.lowering(program),
             complex_passes.complex_pass_on_host(),
             complex_passes.legacy_complex_pass_faked(),

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
+from torch.utils._pytree import tree_leaves
 
 from splitcheck import nodes, rules
 from splitcheck.errors import CompileRaises, SplitcheckError, UsageError, brief
@@ -21,9 +22,8 @@ from splitcheck.toolchain.late_failures import late_failure
 from splitcheck.toolchain.lower import Lowered
 from splitcheck.toolchain.patches import capture, host, modelopt, no_gpu
 from splitcheck.toolchain.patches.policy import applied
-from splitcheck.toolchain.quiet import collector_paused
 from splitcheck.toolchain.ranges import Ranges, optimum_left_out
-from splitcheck.toolchain.scoped import replaced
+from splitcheck.toolchain.tuning import graphs_unwritten
 from splitcheck.toolchain.upstream import converter_registry, converters_for, converters_replaced, has, upstream
 
 _POSITION = "splitcheck_position"  # in a node's meta: it survives copying and splitting, and names do not
@@ -65,13 +65,6 @@ class Plan:
         return [node for part in self.parts if part.engine == engine for node in part.ops]
 
 
-@contextmanager
-def tuned() -> Iterator[None]:
-    """Changes no answer, and saves time: every lookup of one converter checks the types of all of them."""
-    with collector_paused(), replaced(converter_registry().ConverterRegistry, "validate_invariants", lambda _: None):
-        yield
-
-
 class Partitioner:
     """Partitions one lowered graph many times. Scenarios that support the same nodes share one plan."""
 
@@ -109,8 +102,11 @@ class Partitioner:
         changed = {name: value for name, value in scenario.settings.items() if name not in _PARTITIONING_SETTINGS}
         key = (scenario.policy, scenario.assumed, frozenset(changed.items()))
         if key not in self._verdicts:
+            # Under another policy, only the nodes that a policy is about need to be judged again.
+            known = next((found for other, found in self._verdicts.items() if other[1:] == key[1:]), None)
+            open_nodes = self._nodes if known is None else list(filter(_is_up_to_the_policy, self._nodes))
             with self._judging(scenario) as settings:
-                self._verdicts[key] = self._supported(settings)
+                self._verdicts[key] = self._supported(settings, open_nodes).union((known or set()) - set(open_nodes))
         return self._verdicts[key]
 
     def plan(self, scenario: Scenario) -> Plan:
@@ -138,13 +134,13 @@ class Partitioner:
         plan = self.plan(Scenario(policy))
         return plan.parts, policy if any(map(_is_up_to_the_policy, plan.ops(engine=True))) else None
 
-    def _supported(self, settings: Any) -> frozenset[Node]:
+    def _supported(self, settings: Any, judged: list[Node]) -> frozenset[Node]:
         excluded = {"torch_executed_ops": settings.torch_executed_ops}
         if has(Hook.EXCLUDED_MODULES):
             excluded["torch_executed_modules"] = settings.torch_executed_modules
         support = upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport(**excluded)
         supported = set()
-        for node in self._nodes:
+        for node in judged:
             try:
                 if node.op == "call_function" and support.is_node_supported({}, node):
                     supported.add(node)
@@ -207,7 +203,7 @@ class Partitioner:
         inputs, ranged = [], {}
         if self.ranges and has(Hook.USER_RANGES):
             inputs, ranged = self.ranges.inputs, {"graph_signature": self.ranges.signature(module)}
-        with no_gpu.host_weights_as_recorded(module), capture.engines_unbuilt():
+        with no_gpu.host_weights_as_recorded(module), capture.engines_unbuilt(), graphs_unwritten():
             compiled: torch.nn.Module = upstream("dynamo._compiler").compile_module(
                 clone, inputs, {}, settings, **ranged
             )
@@ -220,7 +216,10 @@ class Partitioner:
 
 def _is_up_to_the_policy(node: Node) -> bool:
     """Whether the node's converter may differ between policies."""
-    on_bytes = any(nodes.dtype(each) == torch.uint8 for each in (node, *node.all_input_nodes))
+    on_bytes = any(
+        nodes.dtype(each) == torch.uint8
+        for each in tree_leaves([nodes.value(x) for x in (node, *node.all_input_nodes)])
+    )
     return on_bytes or node.target in rules.RESIZES or bool(nodes.branches(node))
 
 

@@ -1,0 +1,152 @@
+"""`splitcheck diff`, baselines that use the same comparison, and what each cut costs."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import splitcheck
+from splitcheck.render.formats import SUFFIXES
+from tests.support.models import export
+
+BLOCK_1 = ("--min-block-size", 1)
+
+
+def before(x):
+    small = x.sum(0) + 1
+    return small.lgamma() + 1
+
+
+def renamed(x):
+    tiny = x.mean(0) * 2
+    return tiny.lgamma() + 1
+
+
+def added(x):
+    small = x.sum(0) + 1
+    early = small.lgamma() * 3
+    return early.lgamma() + 1
+
+
+def added_first(x):
+    x = (x * 2).lgamma()
+    small = x.sum(0) + 1
+    return small.lgamma() + 1
+
+
+def moved(x):
+    small = x + 1
+    return small.lgamma().sum(0) + 1
+
+
+def in_a_branch(x):
+    small = torch.cond(x.sum() > 0, lambda y: y.digamma(), lambda y: y + 1, (x,)).sum(0) + 1
+    return small.lgamma() + 1
+
+
+def removed(x):
+    return x.sum(0) + 1
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sides")
+    for body in (before, renamed, added, added_first, moved, in_a_branch, removed):
+        torch.export.save(export(body, torch.rand(64, 8)), folder / f"{body.__name__}.pt2")
+    return lambda body: folder / f"{body.__name__}.pt2"
+
+
+def against_baseline(cli, saved, body, *flags, edit=lambda text: text):
+    Path("model.pt2").write_bytes(saved(before).read_bytes())
+    cli("model.pt2", *BLOCK_1, "--baseline", "baseline.json", "--update-baseline")
+    Path("baseline.json").write_text(edit(Path("baseline.json").read_text()))
+    Path("model.pt2").write_bytes(saved(body).read_bytes())
+    return cli("model.pt2", *BLOCK_1, "--baseline", "baseline.json", *flags)
+
+
+@pytest.mark.parametrize(
+    ("body", "kinds", "code"),
+    [(renamed, [], 0), (added, ["added"], 1), (moved, ["moved"], 0), (removed, ["removed"], 0)],
+)
+def test_what_changed(body, kinds, code, saved, cli):
+    run = cli("diff", saved(before), saved(body), *BLOCK_1, "--format", "json")
+    assert ([each["kind"] for each in run.model["results"][0]["diff"]["changes"]], run.code) == (kinds, code)
+
+
+def test_a_report_serves_as_a_side_in_every_format(saved, cli):
+    for body in (before, added):
+        cli(saved(body), *BLOCK_1, "--output", f"{body.__name__}.json")
+    for name in SUFFIXES:
+        run = cli("diff", "before.json", "added.json", "--format", name)
+        assert (run.code, "added" in run.out.replace("added.pt2", ""), "test_diff.py" in run.out.replace("\\", "")) == (
+            1,
+            True,
+            True,
+        )
+    assert cli("diff", saved(added), "before.json", *BLOCK_1).code == 0
+    assert cli("diff", "before.json", "added.json", "--policy", "matrix").code == 2
+    assert cli("diff", "before.json", "missing.pt2").code == cli("diff", "missing.json", "added.json").code == 3
+
+
+def test_a_fleet_is_paired_by_path(saved, cli):
+    cli(saved(before), saved(added), *BLOCK_1, "--output", "old.json")
+    cli(saved(added), saved(moved), *BLOCK_1, "--output", "new.json")
+    run = cli("diff", "old.json", "new.json", "--format", "json")
+    assert [each["gate"]["passed"] for each in run.json["models"]] == [True, False]
+    assert "before.pt2" in run.json["models"][-1]["gate"]["notes"][-1]
+
+
+def test_in_python(saved):
+    old = splitcheck.audit(saved(before), min_block_size=1)
+    splitcheck.diff(old, export(renamed, torch.rand(64, 8)), min_block_size=1).raise_for_gate()
+    with pytest.raises(AssertionError, match="added"):
+        splitcheck.diff(old, saved(added), min_block_size=1).raise_for_gate()
+
+
+def test_a_new_failure_to_convert_is_worse():
+    good, bad = (export(torch.sqrt, sample) for sample in (torch.rand(4), torch.arange(4)))
+    assert [splitcheck.diff(*sides, min_block_size=1).exit_code for sides in ((good, bad), (bad, bad))] == [1, 0]
+
+
+@pytest.mark.parametrize(("body", "line"), [(added_first, "(x * 2).lgamma()"), (in_a_branch, "y.digamma()")])
+def test_one_regression_is_one_finding_at_the_new_line(body, line, saved, cli):
+    run = against_baseline(cli, saved, body, "--format", "json", "--format", "terminal=report.txt")
+    assert [line in each["source"]["text"] for each in run.model["gate"]["violations"]] == [True]
+    assert [each["known"] for each in run.model["results"][0]["fallbacks"]] == [False, True]
+    assert [Path("report.txt").read_text().count(mark) for mark in ("  new: ", "  known: ")] == [1, 1]
+
+
+def test_so_it_is_against_a_baseline_that_records_no_sites(saved, cli):
+    run = against_baseline(cli, saved, added, "--format", "json", edit=lambda text: text.replace('"sites"', '"other"'))
+    assert [each["source"]["text"] for each in run.model["gate"]["violations"]] == ["return early.lgamma() + 1"]
+
+
+def test_a_baseline_notes_a_cut_that_grew_and_a_limit_fails_it(saved, cli):
+    run = against_baseline(cli, saved, moved)
+    assert (run.code, "64 times as much" in run.words) == (0, True)
+    assert "line" not in json.dumps(json.loads(Path("baseline.json").read_text())["models"])
+    assert [cli("model.pt2", *BLOCK_1, "--max-crossing-bytes", most).code for most in (4096, 4095)] == [0, 1]
+
+
+def test_an_unknown_size_fails_the_limit():
+    program = export(lambda x: x[x > 0].lgamma() + 1, torch.rand(4))
+    gate = splitcheck.audit(program, min_block_size=1, gate={"max_crossing_bytes": 10**9}).models[0].gate
+    assert "depends on the data" in gate.violations[0].message
+
+
+def test_causes_are_in_the_order_of_their_bytes_and_the_edge_is_told_from_the_middle():
+    def body(x):
+        small = x[0].lgamma() + 1
+        large = (x + small).digamma()
+        return (large.sum(0) + 1).i0()
+
+    report = splitcheck.audit(export(body, torch.rand(64, 8)), "stock", min_block_size=1)
+    found = [(each.crossing_bytes, each.at_edge) for each in report.models[0].results[0].fallbacks]
+    assert found == [(64, False), (4096, False), (32, True)]
+    text = str(report)
+    assert (
+        text.index("4.1 kB crosses in the middle")
+        < text.index("64 B crosses")
+        < text.index("32 B crosses at the model's edge")
+    )
