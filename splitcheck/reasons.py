@@ -43,7 +43,8 @@ CATALOGUE = {
     "antialias-dtype": Explanation(
         "The resize has an input type that the rule refuses. The default rule takes float32. `True` takes any float "
         "type, and float64 only with `truncate_double`.",
-        "Call `.float()` before the resize. On uint8 that moves pixels by a level; `splitcheck drift` counts them.",
+        "Call `.float()` before the resize, and compile with `convert_antialiased_resize=True`. On uint8 that moves "
+        "pixels by a level; `splitcheck drift` counts them.",
     ),
     "antialias-dynamic": Explanation(
         "The height, the width or the output size of an antialiased resize is dynamic. No setting converts that.",
