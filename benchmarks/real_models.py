@@ -29,6 +29,7 @@ HEADER = (
     "verify",
     "drift",
     "after fix",
+    "by the rules",
 )
 
 
@@ -36,7 +37,7 @@ def run(*arguments: object) -> dict[str, Any]:
     done = subprocess.run(
         [sys.executable, "-m", "splitcheck", *map(str, arguments), "--format", "json"], capture_output=True, text=True
     )
-    if done.returncode > 1:
+    if not done.stdout:
         raise SystemExit(done.stderr)
     print(done.stderr, end="", file=sys.stderr)
     return json.loads(done.stdout)["models"][0]
@@ -74,8 +75,15 @@ def row(name: str, folder: Path) -> list[str]:
         f"{sum(build['ok'] for build in builds)} of {len(builds)}",
         ", ".join({each["verification"]["verdict"] for each in built["results"]}),
         f"{max(flips):.2%}" if flips else "",
-        counts(run("fix", cuda, "--output", folder / "fixed.pt2")["fix"]["after"]) if stock["torch_segments"] else "",
+        *(fixed(cuda, folder / "fixed.pt2") if stock["torch_segments"] else ("", "")),
     ]
+
+
+def fixed(model: Path, output: Path) -> tuple[str, str]:
+    found = run("fix", model, "--output", output, "--allow", "stft,uint8-resize")["fix"]
+    (result,) = run("verify", output, "--policy", "stock")["results"]
+    verdict = "" if result["verification"]["verdict"] == "agrees" else " DIFFERS"
+    return counts(found["after"]) + verdict, ", ".join(sorted({x["rule"] for x in found["rewrites"] if x["applied"]}))
 
 
 if __name__ == "__main__":
@@ -85,5 +93,5 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             cells = row(model_name, Path(scratch))
         print(f"| {' | '.join(cells)} |", flush=True)
-        faults |= "DIFFERS" in cells or "UNKNOWN" in cells or "agrees" not in cells
+        faults |= "DIFFERS" in " ".join(cells) or "UNKNOWN" in cells or "agrees" not in cells
     sys.exit(faults)

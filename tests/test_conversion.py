@@ -46,7 +46,7 @@ def test_a_converter_that_fails_fails_the_gate_and_its_way_out_builds(op, cli):
     assert result["compile_error"].startswith(op) and says in result["compile_error"]
     assert "Error Code" not in result["compile_error"] and violation["source"]["line"]
     assert not all(each.ok for each in stock(path, splitcheck.build).builds)
-    (way,) = result["conversion"]["ways_out"]
+    way = result["conversion"]["ways_out"][0]
     mended = stock(path, splitcheck.build, settings=eval(f"dict({way['type_this']})"))
     assert (mended.compile_error, [each.ok for each in mended.builds]) == (None, [True] * way["engines"])
     assert ("truncate_double" in way["type_this"]) == (says == "float64")

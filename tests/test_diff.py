@@ -8,7 +8,7 @@ import torch
 
 import splitcheck
 from splitcheck.render.formats import SUFFIXES
-from tests.support.models import export
+from tests.support.models import Function, export
 
 BLOCK_1 = ("--min-block-size", 1)
 
@@ -53,7 +53,8 @@ def removed(x):
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sides")
     for body in (before, renamed, added, added_first, moved, in_a_branch, removed):
-        torch.export.save(export(body, torch.rand(64, 8)), folder / f"{body.__name__}.pt2")
+        program = torch.export.export(Function(body), (torch.rand(64, 8),), strict=True)  # for the lines of `body`
+        torch.export.save(program, folder / f"{body.__name__}.pt2")
     return lambda body: folder / f"{body.__name__}.pt2"
 
 

@@ -12,6 +12,7 @@ import jsonschema
 import pytest
 import yaml
 
+import splitcheck
 from splitcheck import report
 from splitcheck.config.file import read_config
 from splitcheck.gate.limits import Limits
@@ -35,8 +36,17 @@ def checkout(cli):
     return cli
 
 
+@pytest.fixture(scope="module")
+def fixed(tmp_path_factory):
+    splitcheck.fix(
+        ROOT / "examples/camera_encoder.pt2", output=(path := tmp_path_factory.mktemp("fixed") / "fixed.pt2")
+    )
+    return path
+
+
 @pytest.mark.parametrize("command", COMMANDS)
-def test_the_readmes_commands(command, checkout):
+def test_the_readmes_commands(command, checkout, fixed):
+    shutil.copy(fixed, "fixed.pt2")
     needs_gpu = command.startswith("time") and machine.missing_to_run_engines()
     assert checkout(*shlex.split(command)).code == (3 if needs_gpu else 0)
 

@@ -76,7 +76,7 @@ def report(models, cli):
 def test_a_log_is_appended_to(target, report):
     Path("log").write_text("earlier\n")
     subprocess.run(f"{SPLITCHECK} merge report.json --format markdown={target}", shell=True, capture_output=True)
-    assert Path("log").read_text().startswith("earlier\n## a.pt2")
+    assert Path("log").read_text().startswith("earlier\n## Summary")
 
 
 @pytest.mark.parametrize("command", ["merge report.json", "merge absent.json"])

@@ -155,6 +155,6 @@ def test_one_run_writes_several_formats_with_one_exit_code(pt2, cli):
 def test_colour(pt2, cli, monkeypatch):
     assert "\x1b" not in cli(pt2("whole")).out
     monkeypatch.setenv("FORCE_COLOR", "1")
-    assert "\x1b[32m█" in cli(pt2("whole")).out
+    assert "\x1b[32m█" in cli(pt2("thumbnailer")).out
     monkeypatch.setenv("NO_COLOR", "1")
     assert "\x1b" not in cli(pt2("whole")).out

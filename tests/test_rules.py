@@ -21,7 +21,7 @@ def shrink(x, mode="bilinear"):
 
 
 def filled(x):
-    out = torch.empty_like(x)
+    out = torch.empty(x.shape)
     out[..., ::2], out[..., 1::2] = x[..., 1::2], -x[..., ::2]
     return out
 
@@ -53,7 +53,7 @@ CURES = {
         (lambda x: torch.stft(x, 16, 4, 12, WINDOW, normalized=True, return_complex=True).abs(), floats(2, 64)),
         (lambda x: torch.stft(x, 16, center=False, onesided=False, return_complex=True).real * 2, floats(64)),
     ],
-    "short-fft": [(lambda x: torch.fft.irfft2(torch.fft.rfft2(x, norm="ortho") * 2, s=(9, 7)), IMAGE)],
+    "short-fft": [(lambda x: torch.fft.rfft2(x, norm="ortho").abs(), IMAGE), (lambda x: torch.fft.irfft(x, 5), IMAGE)],
     "fft": [(lambda x: torch.fft.fft(x).real / 20, floats(40, 256))],
     "max-with-index": [(lambda x: x.max(1)[0] + x.max(1)[1] + sum(x.min(-1, keepdim=True))[:, 0], ties)],
     "ceil-mode": [
@@ -63,7 +63,7 @@ CURES = {
         (lambda x: F.max_pool2d(x - 9, 3, 2, ceil_mode=True), IMAGE),
     ],
     "empty": [(filled, IMAGE)],
-    "bitwise": [(lambda x, y: (((x & 0x5C) | y) ^ (~x >> 2) ^ (y << 3)).float() + 1, two_frames)],
+    "bitwise": [(lambda x, y: ((x & 0x5C) ^ (~y >> 2)).float() + ((y | 3) << 3).float(), two_frames)],
     "uint8": [(lambda x, y: (x[0] * 3 - y[0]).float() + 1, two_frames)],
     "negative-index": [(lambda x, i, j: x[i, j] * 2, lambda: (torch.rand(3, 4), *torch.tensor([[1, -1], [-1, -2]])))],
     "wide-where": [(lambda i, j: torch.where(i > 3, i, j), lambda: tuple(torch.tensor([[1, 2**33 + 5], [7, 0]])))],
@@ -79,6 +79,12 @@ CURES = {
     ],
 }
 TOLERANCE = {"uint8-resize": 2.0, "fft": 1e-4}
+
+
+def exported(rule, body, make):
+    """Lowering folds an `empty` of a fixed size into a constant."""
+    dynamic = ({2: Dim("rows", min=2, max=16)},) if rule == "empty" else None
+    return export(body, *(each.clone() for each in make()), dynamic=dynamic)
 
 
 def fixed(program, **options):
@@ -98,7 +104,7 @@ def test_every_rule_has_a_case_and_explains_itself(cli):
 )
 def test_a_rule_gives_one_engine_that_computes_the_same(rule, body, make, tmp_path):
     torch.manual_seed(0)
-    torch.export.save(export(body, *(each.clone() for each in make())), cpu := tmp_path / "cpu.pt2")
+    torch.export.save(exported(rule, body, make), cpu := tmp_path / "cpu.pt2")
     fix, found = fixed(cpu, allow=[rule] if RULES[rule].needs_allow else [], output=tmp_path / "fixed.pt2")
     assert (fix.after, rule in [each.rule for each in fix.rewrites]) == (Counts(1, 0), True)
     assert all(each.applied and each.source for each in fix.rewrites)
@@ -111,9 +117,9 @@ def test_a_rule_gives_one_engine_that_computes_the_same(rule, body, make, tmp_pa
 @pytest.mark.parametrize("rule", ["stft", "empty", "ceil-mode", "resize"])
 def test_a_cuda_twin_is_cured_too_and_verifies(rule, tmp_path):
     body, make = CURES[rule][-1 if rule == "ceil-mode" else 0]
-    torch.export.save(export(body, *make()), tmp_path / "cpu.pt2")
+    torch.export.save(exported(rule, body, make), tmp_path / "cpu.pt2")
     cuda = archives.labelled_cuda(tmp_path / "cpu.pt2", tmp_path / "cuda.pt2")
-    fixed(cuda, allow="stft", output=tmp_path / "fixed.pt2")
+    assert fixed(cuda, allow="stft", output=tmp_path / "fixed.pt2")[0].before.cuts
     (result,) = splitcheck.verify(tmp_path / "fixed.pt2", "stock", min_block_size=1).models[0].results
     assert (result.counts, result.verification.verdict) == (Counts(1, 0), "agrees")
 
@@ -122,6 +128,7 @@ def test_a_rule_that_changes_the_numbers_waits_to_be_allowed(cli):
     torch.export.save(export(lambda x: shrink(x).float() + 1, pixels(1, 3, 12, 14)), "model.pt2")
     command = ("fix", "model.pt2", "--output", "fixed.pt2", "--min-block-size", 1)
     assert "Add --allow uint8-resize" in cli(*command).words
+    assert "After, under stock: 1 engine." in cli(*command, "--allow", "uint8-resize").out
     run = cli(*command, "--allow", "uint8-resise")
     assert (run.code, "Did you mean 'uint8-resize'" in run.err) == (2, True)
 
@@ -145,7 +152,7 @@ def test_a_formula_that_overflows_is_caught_though_the_models_inputs_are_small(m
     ("body", "shape", "options", "why"),
     [
         (lambda x: torch.isin(x[:, :4], x[0, :300]).float() + x.lgamma().sum(), (9, 300), {}, "no simpler form"),
-        (lambda x: x.index_add(0, x.argmax(1), x) + 1, (900, 900), {}, "times as many values"),
+        (lambda x: x.index_reduce(0, x.argmax(1), x, "amax") + 1, (900, 900), {}, "times as many values"),
         (lambda x: (x * 2).bernoulli() + 1, (4, 4), {}, "random"),
         (lambda x: (x * 2).exp2() + 1, (4,), {"settings": {"torch_executed_ops": ["aten.exp2"]}}, "torch_executed_ops"),
         (lambda x: (x + 1).lgamma().exp2().lgamma() + 1, (4,), {}, "does not improve"),

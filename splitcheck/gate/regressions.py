@@ -10,14 +10,16 @@ from splitcheck.waivers import Waiver, unwaived
 
 
 def regressions(old: Summary, result: Result, waivers: Sequence[Waiver], side: str) -> list[Finding]:
-    """One for each line with a new cause. What follows from those, such as more engines, goes with the first."""
+    """One for each new cause in the code. What follows from those, such as more engines, goes with the first."""
     new, pairs = summarise(result), paired(old, result)[0]
     blamed = {pair: what for pair in pairs if (what := _what_is_new(pair, old, new, waivers))}
     holders = {pair.holder.node for pair in blamed if pair.holder}
     findings: dict[object, Finding] = {}
     for pair, what in blamed.items():
         if pair.holder or pair.fallback.node not in holders:  # a branch falls back for what is inside
-            findings.setdefault(pair.new.source or pair.new.op, Finding(what, pair.new.source))
+            findings.setdefault(
+                (pair.new.source, pair.fallback.written_as or pair.new.op), Finding(what, pair.new.source)
+            )
     explained = {pair.new.op for pair in blamed}
     grown = {each: change for each, change in _grown(old, new, result, waivers) if each.op not in explained}
     effects = list(_counts(old, new, side))

@@ -69,7 +69,8 @@ def causes(model: ModelReport) -> list[Cause]:
             code = next(filter(codes[each.node].__contains__, _HARDEST_FIRST), codes[each.node][0])
             key = (
                 code,
-                each.source or each.op,
+                each.source,
+                each.written_as or each.op,
                 each.library_source,
                 each.module_class,
                 each.fixed_by,

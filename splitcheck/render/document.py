@@ -107,9 +107,9 @@ def general_notes(report: Report) -> Iterator[str]:
     if any(each.causes and each.only_forward for each in fallbacks):
         yield cause_blocks.ONLY_FORWARD
     if on_cpu := [model.path for model in report.models if model.exported_on == "cpu"]:
-        yield partition_blocks.CPU_EXPORT + (
-            f" That concerns {', '.join(on_cpu)}." if len(on_cpu) < len(report.models) else ""
-        )
+        paths = dict.fromkeys(model.path for model in report.models)
+        named = f"Each of {', '.join(dict.fromkeys(on_cpu))}" if len(set(on_cpu)) < len(paths) else "Each model"
+        yield f"{'This' if len(paths) == 1 else named} is {partition_blocks.CPU_EXPORT}"
 
 
 def model_blocks(model: ModelReport, with_key: bool = True) -> Iterator[Block]:

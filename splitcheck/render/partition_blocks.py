@@ -10,7 +10,8 @@ from splitcheck.render.causes import alike, cautions
 from splitcheck.report import Advice, Counts, ModelReport, Result
 
 CPU_EXPORT = (
-    "In a CPU export, .cpu() steps and CUDA-only lowering cannot be seen. If you compile a GPU export, audit that one."
+    "a CPU export, in which .cpu() steps and CUDA-only lowering cannot be seen. "
+    "If you compile a GPU export, audit that one."
 )
 
 

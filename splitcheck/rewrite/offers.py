@@ -90,7 +90,9 @@ def _command(job: Job, allow: tuple[str, ...]) -> Iterator[str]:
     path = f"./{job.path}" if job.path.startswith("-") else job.path
     yield from ("splitcheck", "fix", path, "--output", str(PurePath(job.path).with_suffix(".fixed.pt2")))
     options = {"--allow": list(allow), "--import": job.imports}
-    options["--set"] = [f"{name}={','.join(x) if isinstance(x, list) else x}" for name, x in job.settings.items()]
+    options["--set"] = [
+        f"{name}={','.join(x) if isinstance(x, list) else x}" for name, x in sorted(job.settings.items())
+    ]
     options["--range"] = [f"{name}={','.join(map(str, sizes))}" for name, sizes in job.ranges.items()]
     if (toolchain := job.toolchain).named or job.upgrade_from:
         options |= {"--release": [toolchain.version.partition("+")[0]], "--target": [toolchain.target]}

@@ -1,5 +1,6 @@
 """Letting any release, on any build of torch, work towards a GPU that this host may lack."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -19,6 +20,7 @@ from splitcheck.toolchain.upstream import has, location, upstream
 def any_host() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(absent_gpu.answered_for(location()))
+        stack.enter_context(replaced(sys, "argv", sys.argv[:1]))  # torch's splitter reads options of its own from it
         if not has(Hook.SEGMENTS_STAY):  # these releases move each PyTorch segment to the GPU
             stack.enter_context(replaced(GraphModule, "to", lambda module, *_: module))
         if not torch.backends.cuda.is_built():  # `torch.device(0)` needs a build for some accelerator
