@@ -168,3 +168,17 @@ def test_a_dynamic_size_is_never_narrowed():
     fix, found = fixed(program)
     assert [(each.rule, each.applied) for each in fix.rewrites] == [("empty", True), ("decomposition", False)]
     assert torch.equal(found.program.module()(x := torch.rand(13, 4)), program.module()(x))
+
+
+@pytest.mark.parametrize(
+    ("body", "shape", "dynamic", "other"),
+    [
+        (lambda x: F.avg_pool2d(x, 2, ceil_mode=True), (1, 1, 8, 8), {2: 2 * Dim("half", min=2, max=9)}, (1, 1, 14, 8)),
+        (lambda x: F.max_pool2d(x, 3, 2, ceil_mode=True), (1, 1, 16, 8), {2: Dim.DYNAMIC}, (1, 1, 11, 8)),
+        (CURES["stft"][0][0], (2, 64), {0: Dim("batch", max=8), 1: Dim("length", min=32, max=999)}, (1, 101)),
+    ],
+)
+def test_a_rewrite_holds_at_other_sizes(body, shape, dynamic, other):
+    fix, found = fixed(export(body, torch.rand(shape), dynamic=(dynamic,)), allow="stft")
+    assert fix.after == Counts(1, 0)
+    torch.testing.assert_close(found.program.module()(x := torch.rand(other)), body(x))

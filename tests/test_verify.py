@@ -194,3 +194,11 @@ def test_every_format_says_that_it_is_a_simulation():
         for name in SUFFIXES:
             text = " ".join(renderer(name)(report).split())
             assert "This is a simulation on the CPU" in text and verdict in text
+
+
+def test_a_folded_constant_that_differs_in_its_last_bit_tips_no_comparison():
+    def body(x):
+        return (x > torch.linspace(-1, 1, 255)).float()
+
+    report = splitcheck.verify(export(body, torch.linspace(-1, 1, 255)), "stock", min_block_size=1)
+    assert report.models[0].results[0].verification.verdict == "agrees"

@@ -1,6 +1,8 @@
 """Adding nodes and constants to a copy of a program, and keeping track of what made each node."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 from torch.fx import Graph, Node
+from torch.fx.experimental import _config as shape_config
 from torch.fx.node import map_arg
 
 from splitcheck import nodes
@@ -44,6 +47,13 @@ class Draft:
         return cls(program, {node: (position,) for position, node in enumerate(nodes.walk(program.graph_module))})
 
 
+@contextmanager
+def symbolically(mode: Any) -> Iterator[None]:
+    """Fake tensors keep their dynamic sizes. Some native kernels would freeze those, and others ask if one is 1."""
+    with mode, enable_python_dispatcher(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        yield
+
+
 class Editor:
     def __init__(self, original: ExportedProgram) -> None:
         self._program = copy_program(original)
@@ -69,7 +79,7 @@ class Editor:
         with before.graph.inserting_before(before):
             node = before.graph.call_function(target, args, kwargs)
         node.meta = {key: before.meta[key] for key in _SOURCE_META if key in before.meta}
-        with self._mode, enable_python_dispatcher():  # some native kernels, such as pad's, would freeze dynamic sizes
+        with symbolically(self._mode):
             node.meta["val"] = target(*map_arg(args, nodes.value), **map_arg(kwargs, nodes.value))
         kind = (*self._draft.places[before], self._step.rule, nodes.op_name(node))
         self._made[kind] += 1

@@ -8,19 +8,19 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from splitcheck import nodes
-from splitcheck.rewrite.editor import Editor
+from splitcheck.rewrite.editor import Editor, symbolically
 from splitcheck.rewrite.rule import Declined, Form
 
 MOST_OPERATORS = 250
-MOST_MEMORY, MOST_WORK = 8, 100
+MOST_MEMORY, MOST_WORK = 8, 150
 """The largest new tensor and all of them together, in multiples of the largest that the node reads or writes."""
 _SMALL = 2**16
 """A tensor of fewer elements counts as having this many."""
@@ -42,7 +42,7 @@ class Traced:
             return [_laid_out(new, old, node, values) for new, old in zip(results, wanted, strict=True)]
 
         mode: Any = detect_fake_mode(wanted)
-        with torch.no_grad(), mode, enable_python_dispatcher(), _sizes_left_free(mode.shape_env):
+        with torch.no_grad(), symbolically(mode), _sizes_left_free(mode.shape_env):
             self.module: GraphModule = make_fx(call)(*(_on_host(nodes.value(each)) for each in self.inputs))
         self.module.graph.eliminate_dead_code()
         _check_cost(node, [each for each in self.module.graph.nodes if nodes.is_operator(each)])
@@ -97,18 +97,21 @@ def _sizes_left_free(shapes: Any) -> Iterator[None]:
 
 def _laid_out(new: Tensor, old: Tensor, node: Node, inputs: tuple[Any, ...]) -> Tensor:
     """With the old result's type and strides, on which later views count, and sharing memory only where that did."""
+    with disable_proxy_modes_tracing():  # the old sizes are no part of the trace
+        if not statically_known_true(sym_eq(new.shape, old.shape)):
+            raise Declined("its rewrite is not known to have the same size")
+        order = sorted(range(old.ndim), key=lambda dim: -_upper_bound(old.stride(dim)))
+        has_strides = statically_known_true(sym_eq(new.stride(), old.stride())) or nodes.writes_in_place(node)
     new = new.to(old.dtype)
     if _shares_memory(old, map(nodes.value, node.all_input_nodes)):
         if not _shares_memory(new, inputs) and any(map(nodes.writes_in_place, node.graph.nodes)):
             raise Declined("it is a view, in a model that changes tensors in place")
     elif _shares_memory(new, inputs):
         new = new.clone()
-    if str(new.stride()) != str(old.stride()) and not nodes.writes_in_place(node):
-        order = sorted(range(old.ndim), key=lambda dim: -_upper_bound(old.stride(dim)))
-        if old.is_contiguous():
-            new = new.contiguous()
-        elif not new.permute(order).is_contiguous():
-            new = new.permute(order).contiguous().permute([order.index(dim) for dim in range(old.ndim)])
+    if not has_strides and order == sorted(order):
+        new = new.contiguous()
+    elif not has_strides:
+        new = new.permute(order).contiguous().permute([order.index(dim) for dim in range(old.ndim)])
     return nodes.aten.alias(new) if any(new is each for each in inputs) and not nodes.writes_in_place(node) else new
 
 

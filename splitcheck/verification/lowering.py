@@ -46,6 +46,7 @@ class _SideBySide:
         self._last_of = {nodes.origin(node): node for node in graph.nodes}
         self._tolerance = TOLERANCE.get(lowered.autocast_type, FULL_PRECISION)  # type: ignore[arg-type]
         self._references: dict[int | None, Reference] = {}
+        self._folded: dict[int | None, Reference] = {}  # of operators that lowering has made constants of
         self._blame: dict[Node, Blame] = {}
         for node in graph.find_nodes(op="get_attr"):  # lowering folds `empty` into a constant of whatever was there
             if nodes.origin(node) is not None and is_uninitialised(self._source_of(node)):
@@ -70,6 +71,8 @@ class _SideBySide:
         if position not in self._last_of or self._next is None:
             return call.run()
         reference = self._references[position] = Reference(call, self._tolerance)
+        if self._last_of[position].op == "get_attr":
+            self._folded[position] = reference
         self._catch_up(position)
         if position in self._references:  # its turn comes later, by when the model may have written to it
             reference.leaves = tree_map_only(Tensor, torch.clone, reference.leaves)
@@ -90,7 +93,8 @@ class _SideBySide:
                 self._references.pop(nodes.origin(done), None)
 
     def _visit_lowered(self, call: Call) -> Any:
-        node, result = call.node, call.run()
+        node = call.node
+        result = replace(call, args=tuple(map(self._as_in_the_original, node.args, call.args))).run()
         if inherited := next(filter(None, map(self._blame.get, node.all_input_nodes)), None):
             self._blame[node] = inherited
         position = nodes.origin(node)
@@ -99,6 +103,12 @@ class _SideBySide:
         if position is None or reference is None or not is_handed_on or not isinstance(result, Tensor):
             return result
         return self._matched(node, result, self._originals[position], reference)
+
+    def _as_in_the_original(self, argument: Any, value: Any) -> Any:
+        position = nodes.origin(argument) if isinstance(argument, Node) and argument.op == "get_attr" else None
+        if position is None or position not in self._folded or is_uninitialised(self._originals[position]):
+            return value
+        return self._matched(argument, value, self._originals[position], self._folded[position])
 
     def _matched(self, node: Node, result: Tensor, original: Node, reference: Reference) -> Tensor:
         """The original's value, if the result is that."""

@@ -12,11 +12,13 @@ from splitcheck.rewrite.rule import EXACT, Form, Rule
 def _offer(node: Node) -> Form | None:
     if not nodes.op_name(node).startswith("aten.") or nodes.is_view_or_write(node) or nodes.packet(node) in nodes.CASTS:
         return None
+    if nodes.resize_call(node):
+        return None
     read = nodes.dtype(next(iter(tree_leaves(node.args)), None))
     made = nodes.dtype(next(iter(tree_leaves(nodes.value(node))), None))
     if read is None or made is None or read.is_floating_point or read.is_complex:
         return None
-    wide = made if made.is_floating_point else torch.float32 if read == torch.bool else None
+    wide = made if made.is_floating_point else torch.float32 if read in (torch.bool, torch.uint8) else None
     return Form(_on_floats, (node.target, node.args, node.kwargs, read, wide)) if wide else None
 
 
@@ -29,7 +31,7 @@ RULE = Rule(
     "cast-first",
     "a cast to float, and the same operator",
     "Many of TensorRT's layers take only floats. Where PyTorch makes floats of integers anyway, as in `sqrt`, the cast "
-    "is spelt out. Booleans are cast there and back.",
+    "is spelt out. Booleans and bytes are cast there and back.",
     EXACT,
     _offer,
 )

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from splitcheck import nodes
 from splitcheck.nodes import aten
@@ -22,8 +23,6 @@ def _offer(node: Node) -> Form | None:
         return None
     image = given.pop("self")
     sizes_in, sizes_out = (nodes.value(each).shape[-rank:] for each in (image, node))
-    if not all(isinstance(size, int) for size in sizes_in):
-        raise Declined("its size is dynamic, so it is not known whether the last window overhangs")
     kernel, stride, padding, dilation = (
         (list(each) * rank)[:rank]
         for each in (
@@ -34,15 +33,27 @@ def _offer(node: Node) -> Form | None:
         )
     )
     overhangs = [
-        max((sizes_out[i] - 1) * stride[i] + dilation[i] * (kernel[i] - 1) + 1 - sizes_in[i] - 2 * padding[i], 0)
+        _overhang(sizes_in[i] + 2 * padding[i], sizes_out[i], dilation[i] * (kernel[i] - 1) + 1, stride[i])
         for i in range(rank)
     ]
+    if not any(overhangs) and not given.get("divisor_override"):
+        return Form(lambda x: pool(x, **given | {"ceil_mode": False}), (image,))
     pads, window = [side for each in reversed(overhangs) for side in (0, each)], (kernel, stride, padding)
     if pool in _MAXIMA:
         return Form(_pooled, (image, pool, (*window, dilation), pads, -torch.inf, None))
+    if not all(isinstance(size, int) for size in sizes_in):
+        raise Declined("its size is dynamic, so the divisor of its last window is no constant")
     ones = torch.ones(1, *sizes_in, dtype=torch.float64)
     scale = pool(ones, **given) / pool(F.pad(ones, pads), *window)  # each window's own divisor, for the kernel's size
     return Form(_pooled, (image, pool, window, pads, 0.0, None if (scale == 1).all() else scale.float()))
+
+
+def _overhang(padded: Any, windows: Any, reach: int, stride: int) -> int:
+    """For a dynamic size, the most that it can be."""
+    overhang = (windows - 1) * stride + reach - padded
+    if isinstance(overhang, int):
+        return max(overhang, 0)
+    return 0 if statically_known_true(overhang <= 0) else stride - 1
 
 
 def _pooled(
