@@ -18,6 +18,7 @@ from splitcheck.policies import NAMED, STOCK, Policy
 from splitcheck.report import Advice, Step
 from splitcheck.rewrite.offers import Offer
 from splitcheck.toolchain.checks import has_dynamic_shapes, has_policies
+from splitcheck.toolchain.converting import failing_nodes
 from splitcheck.toolchain.partition import Partitioner, Plan, Scenario
 
 SHOWN = 4
@@ -40,7 +41,8 @@ class _Lever:
 Levers = tuple[_Lever, ...]
 
 
-def advise(partitioner: Partitioner, job: Job, offers: list[Offer]) -> tuple[Advice, ...]:
+def advise(partitioner: Partitioner, job: Job, offers: list[Offer], converting: bool) -> tuple[Advice, ...]:
+    """When `converting`, a change is left out if it brings a node that fails into an engine."""
     policy = STOCK if STOCK in job.chosen_policies else job.chosen_policies[0]
     trials = _Trials(partitioner, policy)
     levers = tuple(_levers(partitioner, trials.base, policy, offers, deep=job.advice == "deep"))
@@ -53,7 +55,8 @@ def advise(partitioner: Partitioner, job: Job, offers: list[Offer]) -> tuple[Adv
     if fixes := [each for each in ranked if _effort(each) == _FIX]:
         ranked.sort(key=lambda each: _effort(each) == _CONVERTER)
         ranked.insert(min(ranked.index(fixes[0]), SHOWN - 1), fixes[0])
-    return tuple(map(trials.advice, list(dict.fromkeys(ranked))[:SHOWN]))
+    working = (each for each in dict.fromkeys(ranked) if not converting or trials.converts(each))
+    return tuple(map(trials.advice, itertools.islice(working, SHOWN)))
 
 
 def _effort(levers: Levers) -> int:
@@ -65,11 +68,23 @@ class _Trials:
         self._partitioner, self._policy = partitioner, policy
         self.base = partitioner.plan(Scenario(policy))
 
-    def plan(self, levers: Levers) -> Plan:
+    def _pulled(self, levers: Levers) -> tuple[Partitioner, Scenario]:
         scenario, partitioner = Scenario(self._policy), self._partitioner
         for lever in levers:
             scenario, partitioner = lever.pull(scenario), lever.fixed or partitioner
-        return partitioner.plan(scenario)
+        return partitioner, scenario
+
+    def plan(self, levers: Levers) -> Plan:
+        return Partitioner.plan(*self._pulled(levers))
+
+    def converts(self, levers: Levers) -> bool:
+        """`fix` alone has been converted already, and a converter that is yet to be written cannot be."""
+        if all(lever.fixed for lever in levers) or _effort(levers) == _CONVERTER:
+            return True
+        try:
+            return not failing_nodes(*self._pulled(levers))
+        except SplitcheckError:
+            return False
 
     def gain(self, levers: Levers) -> tuple[int, int] | None:
         """Cuts removed and operators taken out of PyTorch. None unless it is a gain that sends no work to PyTorch."""

@@ -92,13 +92,13 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
 def _with_advice(
     report: ModelReport, model: Model, partitioner: Partitioner, job: Job, attempt: Attempt, progress: Progress
 ) -> ModelReport:
-    offers = []
+    """Trying a remedy runs converters. If one crashes the worker, the next attempt does without."""
+    may_convert = not attempt.crashed
+    progress("trying remedies", EngineId("advice", 0) if may_convert else None)
     has_trouble = any(each.compile_error or any(x.causes for x in each.fallbacks) for each in report.results)
-    if has_trouble and not attempt.crashed:
-        progress("trying rewrites", EngineId("fix", 0))  # so that a converter's crash costs only the offer
-        offers = fix_offers(model, partitioner, job)
-    progress("trying remedies")
-    return replace(with_offers(report, offers), advice=advise(partitioner, job, offers))
+    offers = fix_offers(model, partitioner, job) if has_trouble and may_convert else []
+    compiles = not any(each.compile_error for each in report.results)
+    return replace(with_offers(report, offers), advice=advise(partitioner, job, offers, may_convert and compiles))
 
 
 def _opened(job: Job, attempt: Attempt) -> AbstractContextManager[Model]:

@@ -74,7 +74,7 @@ class Fallback:
     cut: int | None = None
     """Fallbacks that feed one another in a PyTorch segment have the same number, and share the next two values."""
     crossing_bytes: int | None = None
-    """What they get from engines, and hand to engines. None where a size depends on the data."""
+    """What goes to them, from them and past them. None where a size depends on the data."""
     at_edge: bool = False
     """Their segment is the model's first or last."""
     known: bool | None = None

@@ -133,3 +133,11 @@ def test_fix_is_a_way_out_of_a_converters_failure():
 def test_a_node_has_one_remedy(body, inputs, says, never):
     text = " ".join(str(splitcheck.audit(export(body, *inputs), min_block_size=1)).split())
     assert (says in text, never in text, text.count("test_advice.py:") <= 2) == (True, False, True)
+
+
+def test_a_setting_with_which_compile_would_raise_is_no_remedy():
+    good, bad = (export(lambda x: (x * 2).sqrt() + 1, sample) for sample in (torch.rand(4), torch.arange(4)))
+    assert [list(map(typed, splitcheck.audit(each).models[0].advice)) for each in (good, bad)] == [
+        [["min_block_size=1"]],
+        [],
+    ]

@@ -151,3 +151,12 @@ def test_causes_are_in_the_order_of_their_bytes_and_the_edge_is_told_from_the_mi
         < text.index("64 B crosses")
         < text.index("32 B crosses at the model's edge")
     )
+
+
+def test_a_skip_connection_crosses_because_of_the_cut_that_it_passes():
+    def body(x):
+        skip = x + 1
+        return (skip.sum(0).lgamma() + skip).relu()
+
+    (result,) = splitcheck.audit(export(body, torch.rand(64, 8)), "stock", min_block_size=1).models[0].results
+    assert result.fallbacks[0].crossing_bytes == result.crossing_bytes == 2048 + 32 + 32

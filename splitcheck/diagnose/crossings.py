@@ -37,12 +37,25 @@ def cuts(plan: Plan) -> dict[Node, Cut]:
     sent = defaultdict[Node, list[Node]](list)
     for node in (node for each in crossing for node in each):
         sent[nodes.producer(node)].append(node)
+    passing = _passing(plan, sent, crossing)
     groups = [(index, group) for index, part in enumerate(plan.parts) if not part.engine for group in _joined(part.ops)]
     for number, (index, group) in enumerate(groups, 1):
         inward = {each for node in group for each in node.all_input_nodes}.intersection(crossing[index])
-        size = _bytes([*inward, *(each for node in group for each in sent[node])])
+        size = _bytes([*inward, *passing[index], *(each for node in group for each in sent[node])])
         found |= dict.fromkeys(group, Cut(number, size, index in (0, len(plan.parts) - 1)))
     return found
+
+
+def _passing(plan: Plan, sent: dict[Node, list[Node]], crossing: list[list[Node]]) -> dict[int, list[Node]]:
+    """What goes from engine to engine, such as a skip connection. It is put down to the first part that it passes."""
+    read_in_pytorch = {
+        node for part, each in zip(plan.parts, crossing, strict=True) if not part.engine for node in each
+    }
+    passing = defaultdict[int, list[Node]](list)
+    for index, part in enumerate(plan.parts):
+        if part.engine:
+            passing[index + 1] = [each for node in part.ops for each in sent[node] if each not in read_in_pytorch]
+    return passing
 
 
 def _joined(ops: tuple[Node, ...]) -> list[list[Node]]:

@@ -35,6 +35,8 @@ def _cause(cause: Cause, model: ModelReport) -> Item:
     details = quoted(first.source)
     if first.library_source:
         details += [Line(f"which calls {first.library_source}", "quiet"), *quoted(first.library_source)]
+    for inner in dict.fromkeys(each.source for each in first.inside if each.causes and each.source != first.source):
+        details += [Line(titled("in a branch", inner), "quiet"), *quoted(inner)]
     messages = {reason.code: reason.message for reason in reversed(reasons)}
     codes = list(dict.fromkeys(reason.code for reason in reasons))
     details += [Line(human_text.sentence(messages[code])) for code in codes[:3]]

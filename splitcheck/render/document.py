@@ -107,7 +107,7 @@ def general_notes(report: Report) -> Iterator[str]:
     if any(each.causes and each.only_forward for each in fallbacks):
         yield cause_blocks.ONLY_FORWARD
     if on_cpu := [model.path for model in report.models if model.exported_on == "cpu"]:
-        paths = dict.fromkeys(model.path for model in report.models)
+        paths = {model.path for model in report.models if model.error is None}
         named = f"Each of {', '.join(dict.fromkeys(on_cpu))}" if len(set(on_cpu)) < len(paths) else "Each model"
         yield f"{'This' if len(paths) == 1 else named} is {partition_blocks.CPU_EXPORT}"
 

@@ -9,14 +9,12 @@ from torch.fx import Node
 from splitcheck import nodes
 from splitcheck.archive.load import Model
 from splitcheck.diagnose.explain import Explainer
-from splitcheck.errors import SplitcheckError
 from splitcheck.jobs import Options
 from splitcheck.policies import STOCK
 from splitcheck.report import Reason
 from splitcheck.rewrite.editor import Draft, Step
-from splitcheck.toolchain.networks import Network, why_no_networks
+from splitcheck.toolchain.converting import failing_nodes
 from splitcheck.toolchain.partition import Partitioner, Scenario
-from splitcheck.toolchain.ranges import optimum_left_out
 from splitcheck.verification.verdicts import Verifier
 
 EVERY_BLOCK = Scenario(STOCK, {"min_block_size": 1})
@@ -54,15 +52,7 @@ class Trial:
 
     def failing_in(self, scenario: Scenario) -> dict[Node, str]:
         """The nodes that do not convert, with the converter's complaint."""
-        if why_no_networks() or not self.partitioner.plan(scenario).counts.engines:
-            return {}
-        try:
-            with optimum_left_out(), self.partitioner.engines(scenario) as engines:
-                return {self.own(node): why for engine in engines for node, why in Network(engine).failed.items()}
-        except SplitcheckError:
-            raise
-        except Exception:  # compile() fails on its way to the converters
-            return {self._nodes[-1]: "the partitioned model does not convert"}
+        return {self.own(node): why for node, why in failing_nodes(self.partitioner, scenario).items()}
 
     def verify(self, model: Model, options: Options) -> None:
         if not self._is_verified and not self._plan.compile_error:
