@@ -130,7 +130,7 @@ def _unpaired(result: Result) -> Iterator[Pair]:
                 op=each.op,
                 codes=tuple(dict.fromkeys(reason.code for reason in each.causes)),
                 inner=each is not outer,
-                text=each.source.text if each.source else "",
+                text=each.source.text[:300] if each.source else "",
                 module=each.module,
                 reads=", ".join(
                     f"{x.dtype}{[size if isinstance(size, int) else -1 for size in x.shape]}" for x in each.inputs

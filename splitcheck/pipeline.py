@@ -96,7 +96,10 @@ def _with_advice(
     may_convert = not attempt.crashed
     progress("trying remedies", EngineId("advice", 0) if may_convert else None)
     has_trouble = any(each.compile_error or any(x.causes for x in each.fallbacks) for each in report.results)
-    offers = fix_offers(model, partitioner, job) if has_trouble and may_convert else []
+    try:
+        offers = fix_offers(model, partitioner, job) if has_trouble and may_convert else []
+    except Exception as error:  # the audit stands without them
+        offers, report = [], replace(report, notes=(*report.notes, f"`splitcheck fix` was not tried: {brief(error)}"))
     compiles = not any(each.compile_error for each in report.results)
     return replace(with_offers(report, offers), advice=advise(partitioner, job, offers, may_convert and compiles))
 

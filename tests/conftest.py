@@ -8,7 +8,7 @@ import hypothesis
 import pytest
 import torch
 
-import splitcheck
+from splitcheck import api
 from splitcheck.cli.main import main
 from splitcheck.toolchain import machine
 from splitcheck.toolchain.quiet import quiet
@@ -53,8 +53,13 @@ def pt2(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def audited(pt2):
-    """A model's report under the four named policies, at block size 1."""
-    return functools.cache(lambda name: splitcheck.audit(pt2(name), min_block_size=1))
+    """A model's report under the four named policies, at block size 1. Advice takes most of the time."""
+
+    @functools.cache
+    def report(name, advice="none"):
+        return api._run(str(pt2(name)), {"settings": {"min_block_size": 1}, "advice": advice})
+
+    return report
 
 
 @dataclass

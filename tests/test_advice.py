@@ -15,7 +15,7 @@ def typed(advice):
 
 
 def test_steps_are_ranked_by_the_cuts_that_they_remove(audited):
-    found = audited("thumbnailer").models[0].advice
+    found = audited("thumbnailer", "quick").models[0].advice
     assert [(each.steps[0].action, each.cuts_removed) for each in found[:1]] == [("rewrite the file", 5)]
     assert [(typed(each), each.cuts_removed, each.engines) for each in found[1:]] == [
         (['with splitcheck.policy("default"):'], 5, 1),
@@ -32,7 +32,7 @@ def test_steps_that_only_help_together(pt2):
 
 
 def test_a_missing_converter(audited):
-    (advice,) = audited("many_cuts").models[0].advice
+    (advice,) = audited("many_cuts", "quick").models[0].advice
     assert (advice.steps[0].action, advice.cuts_removed, advice.engines) == (
         "write a converter for aten.lgamma.default",
         40,
@@ -54,7 +54,7 @@ def test_the_other_partitioner_is_offered_where_it_is_better():
 @pytest.mark.parametrize("name", ["whole", "from_int8"])
 def test_no_advice_where_nothing_helps(name, audited):
     """A larger min_block_size would remove from_int8's cuts, by sending everything to PyTorch."""
-    assert audited(name).models[0].advice == ()
+    assert audited(name, "quick").models[0].advice == ()
 
 
 def shrink(x):

@@ -31,7 +31,7 @@ def gated(report, **limits):
 
 @pytest.fixture(scope="module")
 def hostile(audited):
-    report = audited("thumbnailer")
+    report = audited("thumbnailer", "quick")
     model, source = report.models[0], Source(HOSTILE, 3, HOSTILE)
     stock = dataclasses.replace(
         model.results[0],

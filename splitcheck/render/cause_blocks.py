@@ -51,9 +51,8 @@ def _cause(cause: Cause, model: ModelReport) -> Item:
 def _operator(cause: Cause) -> str:
     first = cause.first
     ops = ", ".join(dict.fromkeys(inner.op for each in cause.every for inner in (each, *each.inside) if inner.causes))
-    module = " ".join(
-        filter(None, (first.module_class, f"({first.module})" if first.module_class and first.module else first.module))
-    )
+    module = f"{first.module_class} ({first.module})" if first.module_class and first.module else ""
+    module = module or first.module_class or first.module
     shapes = " → ".join(", ".join(map(str, each[:3])) for each in (first.inputs, first.outputs) if each)
     return f"{ops}{f' in {module}' if module else ''}{f': {shapes}' if shapes else ''}"
 

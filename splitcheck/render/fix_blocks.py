@@ -17,6 +17,8 @@ def blocks(fix: Fix) -> Iterator[Block]:
         if items := tuple(dict.fromkeys(_rewrite(each) for each in fix.rewrites if each.applied == applied)):
             yield Heading(heading)
             yield Items(items, shown=20)
+    if fix.after.torch_segments and all(each.applied for each in fix.rewrites):
+        yield Line("What runs in PyTorch is supported, and in blocks of fewer operators than min_block_size.", "warn")
     if fix.outputs is None:
         yield Line(f"No rewrite improves the partition. {fix.output} is an unchanged copy.", "warn")
         return

@@ -15,12 +15,13 @@ from splitcheck.report import ModelReport, Report
 def render(report: Report) -> str:
     root = Element("testsuites", name="splitcheck")
     seen: Counter[str] = Counter()
+    ending = list(footer(report))
     for model in report.models:
         seen[name := printable(title(model))] += 1
         name = name if seen[name] == 1 else f"{name} ({seen[name]})"
         suite = SubElement(root, "testsuite", name=name)
         _cases(suite, name, model)
-        SubElement(suite, "system-out").text = render_blocks([*model_blocks(model), *footer(report)], width=120)
+        SubElement(suite, "system-out").text = render_blocks([*model_blocks(model), *ending], width=120)
         _count(suite)
     _count(root)
     ElementTree.indent(root)
