@@ -93,7 +93,12 @@ def test_what_did_not_run_or_is_unreliable_never_passes(every_release):
     assert models["whole", "2.14.0"]["results"][0]["builds"][0]["ok"]
     assert [models["attention_float32", each]["gate"]["passed"] for each in ("2.11.0", "2.14.0")] == [False, True]
     assert "unreliable" in {each["rule"] for each in models["attention_float32", "2.11.0"]["gate"]["violations"]}
-    assert "buffer" in models["cache", "2.12.1"]["results"][0]["verification"]["message"]
+    lost = models["cache", "2.12.1"]["results"][0]["verification"]
+    assert (lost["message"], lost["expected"], lost["actual"]) == (
+        "the write to the buffer steps is lost",
+        ["1"],
+        ["0"],
+    )
 
 
 def test_the_table_the_baseline_and_junit_tell_releases_apart(every_release):

@@ -57,11 +57,13 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     lifting: AbstractContextManager[list[Any]] = nullcontext([])
     if has(Hook.LIFTED_BUFFERS):
         lifting = watching(compiler, "lift_mutated_buffers")
+    else:
+        _give_own_buffers(copy)
     try:
         with (
             host.any_host(),
             graphs_unwritten(),
-            no_gpu.lowering(program),
+            no_gpu.lowering(copy),
             complex_passes.complex_pass_on_host(),
             complex_passes.legacy_complex_pass_faked(),
             newer_torch.metadata_updater_mended(),
@@ -89,6 +91,16 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     except Exception as error:
         raise blame(error) from error
     raise SplitcheckError("Torch-TensorRT's compile() returned without partitioning. Upgrade splitcheck.")
+
+
+def _give_own_buffers(program: ExportedProgram) -> None:
+    """Where lowering does not make inputs of the buffers, constant folding carries out a write like `self.steps += 1`."""
+    buffers = set(program.graph_signature.buffers)
+
+    def own(held: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value.detach().clone() if name in buffers else value for name, value in held.items()}
+
+    program._state_dict, program._constants = own(program.state_dict), own(program.constants)
 
 
 def _once_masked(lowered: GraphModule, program: ExportedProgram) -> list[Node]:
