@@ -81,7 +81,7 @@ def test_a_failure_costs_one_engine(statement, says, node, pt2, cli, tmp_path):
 def test_a_failed_build_fails_the_run_under_any_policy_that_was_built(pt2, cli, tmp_path):
     statement = "assert 'select' not in str(ctx.current_node.graph); return args[0]"  # only where it is fused whole
     (tmp_path / "sabotage.py").write_text(SABOTAGE.format(statement))
-    command = (pt2("thumbnailer"), "--require-build", "--import", "sabotage.py", *JSON)
+    command = (pt2("thumbnailer"), "--require-build", "--import", "sabotage.py", "--advice", "none", *JSON)
     run = cli(*command)
     assert (run.code, {each["policy"] for each in run.model["gate"]["violations"]}) == (1, {"default", "all"})
     assert cli(*command, "--policy", "stock").code == 0

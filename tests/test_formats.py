@@ -144,7 +144,7 @@ def test_a_strip_has_its_width_and_hides_no_segment_that_fits(count):
 
 
 def test_one_run_writes_several_formats_with_one_exit_code(pt2, cli):
-    common = (pt2("thumbnailer"), "--max-torch-segments", 0)
+    common = (pt2("thumbnailer"), "--max-torch-segments", 0, "--advice", "none")
     assert {cli(*common, "--format", name).code for name in SUFFIXES} == {1}
     run = cli(*common, "--format", "junit=out/a.xml", "--format", "json", "--output", "b", "--format", "markdown")
     assert (run.code, run.out[:2], "max-torch-segments under stock" in run.err) == (1, "##", True)

@@ -19,7 +19,7 @@ from splitcheck.toolchain.patches import complex_passes, host, newer_torch, no_g
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, unproven_masks, watching
 from splitcheck.toolchain.scoped import moved
 from splitcheck.toolchain.settings import OPERATOR_LISTS
-from splitcheck.toolchain.tuning import graphs_unwritten
+from splitcheck.toolchain.tuning import graphs_unwritten, operators_listed_once
 from splitcheck.toolchain.upstream import has, upstream
 
 _EFFICIENT_ATTENTION = nodes.aten._scaled_dot_product_efficient_attention
@@ -63,6 +63,7 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
         with (
             host.any_host(),
             graphs_unwritten(),
+            operators_listed_once(),
             no_gpu.lowering(copy),
             complex_passes.complex_pass_on_host(),
             complex_passes.legacy_complex_pass_faked(),
@@ -94,7 +95,7 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
 
 
 def _give_own_buffers(program: ExportedProgram) -> None:
-    """Where lowering does not make inputs of the buffers, constant folding carries out a write like `self.steps += 1`."""
+    """Unless lowering makes inputs of the buffers, constant folding carries out a write like `self.steps += 1`."""
     buffers = set(program.graph_signature.buffers)
 
     def own(held: Mapping[str, Any]) -> dict[str, Any]:
