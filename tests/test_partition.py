@@ -232,7 +232,7 @@ def resnet_behind_resize():
 def test_resnet_on_uint8_frames_fuses_under_default():
     with FakeTensorMode(allow_non_fake_inputs=True), torch.device("cuda:0"):
         net, frames = resnet_behind_resize().requires_grad_(False), torch.empty(1, 3, 480, 640, dtype=torch.uint8)
-    stock, default = splitcheck.audit(module(net, frames), ["stock", "default"], advice="none").models[0].results
+    stock, default = splitcheck.audit(module(net, frames), ["stock", "default"]).models[0].results
     assert stock.counts.cuts > 0
     assert default.counts == Counts(1, 0)
 

@@ -106,7 +106,7 @@ def test_a_real_move_to_the_cpu_is_seen():
 @pytest.mark.parametrize("name", REFUSALS)
 def test_a_refusal_says_what_to_change(name):
     case = REFUSALS[name]
-    found = reasons(splitcheck.audit(case.program(), "stock", advice="none", min_block_size=1, settings=case.settings))
+    found = reasons(splitcheck.audit(case.program(), "stock", min_block_size=1, settings=case.settings))
     assert any(case.says in each.message for each in found)
 
 

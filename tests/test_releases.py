@@ -38,9 +38,9 @@ def every_release(pt2, tmp_path_factory):
     torch.export.save(export(lambda x: (x * 2).sort()[0] + 1, torch.rand(2, 5000)), folder / "sort.pt2")
     labelled_cuda(pt2("rotary"), folder / "rotary.pt2")
     (folder / "audits.yaml").write_text(f"""
-defaults: {{releases: all, policies: stock, advice: none, settings: {{min_block_size: 1}}, gate: {{max_engines: 9}}}}
+defaults: {{releases: all, policies: stock, settings: {{min_block_size: 1}}, gate: {{max_engines: 9}}}}
 models:
-  - {{path: '{pt2("thumbnailer")}', advice: quick, gate: {{baseline: baseline.json}}}}
+  - {{path: '{pt2("thumbnailer")}', gate: {{baseline: baseline.json}}}}
   - '{pt2("rank_9")}'
   - sort.pt2
   - rotary.pt2
@@ -121,13 +121,14 @@ def test_targets_and_jetson(tmp_path):
         module(nn.Sequential(nn.ReLU(), nn.Linear(8, 8), nn.Tanh()), torch.rand(2, 8)), tmp_path / "linear.pt2"
     )
     (tmp_path / "audits.yaml").write_text("""
-defaults: {policies: stock, advice: none, settings: {min_block_size: 1}}
+defaults: {policies: stock, settings: {min_block_size: 1}}
 models:
   - {path: model.pt2, targets: [standard, rtx]}
   - {path: model.pt2, tensorrt_version: 10.3}
   - {path: linear.pt2, targets: [rtx, rtx-turing], build: true}
 """)
-    models = json.loads(run("splitcheck", "batch", "audits.yaml", "--format", "json", cwd=tmp_path).stdout)["models"]
+    done = run("splitcheck", "batch", "audits.yaml", "--advice", "none", "--format", "json", cwd=tmp_path)
+    models = json.loads(done.stdout)["models"]
     assert [each["toolchain"]["target"] for each in models] == ["standard", "rtx", "standard", "rtx", "rtx-turing"]
     assert [sorted(partition(each)[1]) for each in models] == [
         [],
