@@ -9,6 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torchvision.transforms import v2
 
 import splitcheck
+from splitcheck import api
 from splitcheck.report import Counts
 from splitcheck.toolchain.patches import complex_passes, no_gpu, probe, resize_rule, uint8_rule
 from splitcheck.toolchain.upstream import converter_registry, converter_utils, upstream
@@ -232,7 +233,8 @@ def resnet_behind_resize():
 def test_resnet_on_uint8_frames_fuses_under_default():
     with FakeTensorMode(allow_non_fake_inputs=True), torch.device("cuda:0"):
         net, frames = resnet_behind_resize().requires_grad_(False), torch.empty(1, 3, 480, 640, dtype=torch.uint8)
-    stock, default = splitcheck.audit(module(net, frames), ["stock", "default"]).models[0].results
+    report = api._run(module(net, frames), {"policies": ["stock", "default"], "advice": "none"})
+    stock, default = report.models[0].results
     assert stock.counts.cuts > 0
     assert default.counts == Counts(1, 0)
 

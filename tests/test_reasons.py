@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import splitcheck
+from splitcheck import api
 from splitcheck.reasons import CATALOGUE
 from splitcheck.toolchain.upstream import converters_for, converters_replaced, upstream
 from tests.support.archives import labelled_cuda
@@ -106,7 +107,8 @@ def test_a_real_move_to_the_cpu_is_seen():
 @pytest.mark.parametrize("name", REFUSALS)
 def test_a_refusal_says_what_to_change(name):
     case = REFUSALS[name]
-    found = reasons(splitcheck.audit(case.program(), "stock", min_block_size=1, settings=case.settings))
+    settings = {"min_block_size": 1, **case.settings}
+    found = reasons(api._run(case.program(), {"policies": "stock", "settings": settings, "advice": "none"}))
     assert any(case.says in each.message for each in found)
 
 

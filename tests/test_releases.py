@@ -22,6 +22,7 @@ from tests.support.models import export, module
 
 ONE = ("--min-block-size", 1)
 ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.xdist_group("releases")
 
 
 def run(*arguments, cwd=ROOT):
