@@ -1,5 +1,6 @@
 """Speed and memory, as ratios within one run: python -m benchmarks.speed [NAME ...]"""
 
+import compileall
 import os
 import shutil
 import statistics
@@ -15,7 +16,8 @@ from torch import nn
 from splitcheck.toolchain.fetch import cache_folder
 
 SPLITCHECK = (sys.executable, "-m", "splitcheck")
-EXAMPLE = Path(__file__).parents[1] / "examples" / "camera_encoder.pt2"
+ROOT = Path(__file__).parents[1]
+EXAMPLE = ROOT / "examples" / "camera_encoder.pt2"
 # A child inherits its parent's peak memory, so a small process starts the command and reports on it.
 MEASURE = """import resource, subprocess, sys, time
 started = time.perf_counter()
@@ -34,6 +36,7 @@ print(time.perf_counter() - started, report.results[0].counts.cuts)"""
 
 
 os.environ["SPLITCHECK_NO_CACHE"] = "1"
+compileall.compile_dir(ROOT / "splitcheck", quiet=1)  # as pip does for any install but an editable one
 
 
 def numbers(*command: object) -> list[float]:

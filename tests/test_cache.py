@@ -73,14 +73,12 @@ def test_the_content_counts_and_not_the_time_or_the_size(results):
     assert entry().read() is None
 
 
-def test_every_part_of_a_large_file_counts(results, monkeypatch):
-    monkeypatch.setattr(cache, "_PART", 4)
-    monkeypatch.setattr(cache, "_BLOCK", 2)
-    digests = set()
-    for at in range(11):
-        Path("model.pt2").write_bytes(b"0" * at + b"1" + b"0" * (10 - at))
+def test_every_part_of_a_large_file_counts(results):
+    size, digests = 2**22, set()
+    for at in (0, size // 2, size - 1):
+        Path("model.pt2").write_bytes(bytes(at) + b"1" + bytes(size - at - 1))
         digests.add(cache._content(Path("model.pt2")))
-    assert len(digests) == 11
+    assert len(digests) == 3
 
 
 @pytest.mark.parametrize(

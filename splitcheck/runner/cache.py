@@ -12,9 +12,9 @@ import json
 import os
 import platform
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from blake3 import blake3
 from pydantic import TypeAdapter
 
 from splitcheck import files
@@ -29,7 +29,6 @@ MOST_BYTES = 100 * 2**20
 _PACKAGES = ("splitcheck", "torch", "torchvision", "modelopt", "torchao", "tensorrt", "tensorrt_rtx")
 """Their code is in the key. Of any other package, the version is."""
 _VARIABLES = ("TORCH", "PYTORCH", "TRT", "TENSORRT", "USE_TRT", "CUDA_VISIBLE_DEVICES", "PYTHONPATH", "LD_LIBRARY_PATH")
-_PART, _BLOCK = 2**25, 2**18
 _NO_CODE = {"__pycache__", "include"}
 
 
@@ -40,13 +39,13 @@ class Entry:
         self._reads = [Path(each) for each in (job.path, *job.paths)]
         self._job, self._as_hashed = job, self._state()
         asked = json.dumps([job.model_dump(), [size for size, *_ in self._as_hashed]], sort_keys=True, default=str)
-        self._prefix = hashlib.sha256(asked.encode()).hexdigest()[:32]
+        self._prefix = blake3(asked.encode()).hexdigest()[:32]
         self._folder = cache_folder() / "results"
 
     @functools.cached_property
     def _path(self) -> Path:
         parts = [_environment(), _code(self._job.toolchain.package), *map(_content, self._reads)]
-        return self._folder / f"{self._prefix}-{hashlib.sha256(ascii(parts).encode()).hexdigest()}"
+        return self._folder / f"{self._prefix}-{blake3(ascii(parts).encode()).hexdigest()}"
 
     def prepare(self) -> None:
         """Hashing is slow. Where no result can match, it is left until the workers are busy."""
@@ -74,7 +73,7 @@ class Entry:
                 _trim(self._folder)
 
     def _seal(self, data: bytes) -> bytes:
-        return hashlib.sha256(self._path.name.encode() + data).hexdigest().encode()
+        return blake3(self._path.name.encode() + data).hexdigest().encode()
 
     def _state(self) -> list[tuple[int, ...]]:
         """To see that a file was replaced while it was audited."""
@@ -100,18 +99,9 @@ def _trim(folder: Path) -> None:
 
 
 def _content(path: Path) -> str:
-    """Of each part on its own, so that all cores share a large file."""
-
-    def of_part(start: int) -> bytes:
-        digest = hashlib.sha256()
-        with path.open("rb") as file:
-            file.seek(start)
-            for _ in range(_PART // _BLOCK):
-                digest.update(file.read(_BLOCK))
-        return digest.digest()
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return hashlib.sha256(b"".join(pool.map(of_part, range(0, path.stat().st_size, _PART)))).hexdigest()
+    """SHA-256 takes eight times as long on a processor with no instructions for it."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[type-var]
 
 
 @functools.cache
@@ -128,7 +118,7 @@ def _environment() -> list[object]:
 @functools.cache
 def _code(package: Path) -> str:
     """Python by its content, and libraries by their size."""
-    digest = hashlib.sha256(package.read_bytes() if package.is_file() else b"")
+    digest = blake3(package.read_bytes() if package.is_file() else b"")
     for folder, folders, names in os.walk(package):
         folders[:] = sorted(set(folders) - _NO_CODE)
         for path in (Path(folder, name) for name in sorted(names)):
