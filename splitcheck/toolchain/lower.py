@@ -19,7 +19,7 @@ from splitcheck.toolchain.patches import complex_passes, host, newer_torch, no_g
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, unproven_masks, watching
 from splitcheck.toolchain.scoped import moved
 from splitcheck.toolchain.settings import OPERATOR_LISTS
-from splitcheck.toolchain.tuning import graphs_unwritten, operators_listed_once
+from splitcheck.toolchain.tuning import code_written_on_use, graphs_unwritten, operators_listed_once
 from splitcheck.toolchain.upstream import has, upstream
 
 _EFFICIENT_ATTENTION = nodes.aten._scaled_dot_product_efficient_attention
@@ -50,6 +50,7 @@ class Lowered:
     """What `enable_autocast` lets lowering round to."""
 
 
+@code_written_on_use()
 def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     compiler = upstream("dynamo._compiler")
     keywords, copy = compile_keywords(program, settings), copy_program(program)
