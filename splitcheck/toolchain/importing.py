@@ -61,10 +61,11 @@ def load(location: Location) -> None:
 
 def _import(location: Location) -> None:
     with collector_paused(), ExitStack() as stack:
-        import torch  # noqa: F401  # it loads the CUDA libraries that TensorRT links to
+        import torch  # it loads the CUDA libraries that TensorRT links to
 
         from splitcheck.toolchain import absent_gpu
 
+        stack.enter_context(replaced(torch._library.utils, "get_source", _file_and_line))
         is_aliased = location.needs_another_tensorrt or machine.missing_to_run_engines()
         if is_aliased:
             real = machine.bindings("tensorrt_rtx") or machine.bindings("tensorrt")
@@ -85,6 +86,12 @@ def _import(location: Location) -> None:
         absent_gpu.complete_cpu_build()
         stack.enter_context(absent_gpu.answered_for(location))
         _import_from(location, native_libraries_missing)
+
+
+def _file_and_line(depth: int) -> str:
+    """Where an operator is registered. torch's way to the same text searches every imported module, each time."""
+    frame = sys._getframe(depth)
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def _tensorrt_version(location: Location) -> str:
