@@ -1,5 +1,9 @@
 """What saves time must alter no answer. test_partition.py compares whole audits with an unpatched compile()."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch.fx import Graph, GraphModule
@@ -34,11 +38,49 @@ def test_a_lowered_graph_with_no_valid_python_still_fails():
     compiler = upstream("dynamo._compiler")
     post_lowering = compiler.post_lowering
 
-    def with_a_keyword_for_a_name(module, settings):
+    def with_a_bad_argument(module, settings):
         node = next(node for node in module.graph.nodes if node.op == "call_function")
-        node.update_kwarg("not", 1)
+        node.update_kwarg("unwritable", object())
         module.recompile()
         return post_lowering(module, settings)
 
-    with replaced(compiler, "post_lowering", with_a_keyword_for_a_name), pytest.raises(CompileRaises, match="Syntax"):
+    with replaced(compiler, "post_lowering", with_a_bad_argument), pytest.raises(CompileRaises, match="Syntax"):
         lower(MODELS["thumbnailer"](), {})
+
+
+PUT_OFF = """import json, sys
+import torch
+import splitcheck
+from splitcheck.toolchain.importing import load
+from splitcheck.toolchain.locate import locate
+
+load(locate(), in_own_process=True)
+
+
+def registered():
+    packets = [getattr(torch.ops.aten, name) for name in torch.ops.aten]
+    kernels = [f"{getattr(op, name)} {key}" for op in packets for name in op for key in getattr(op, name).py_kernels]
+    return {*kernels, *(name for name in torch._C._dispatch_get_all_op_names() if not name.startswith("inductor::"))}
+
+
+def audit(path):
+    report = splitcheck.audit(path, min_block_size=1)
+    print(json.dumps([[each.engines for each in report.models[0].results], "torch._inductor.lowering" in sys.modules]))
+
+
+audit(sys.argv[1])
+before = registered()
+audit(sys.argv[2])
+from torch._inductor.fx_passes.reinplace import reinplace_inplaceable_ops
+
+print(json.dumps([sorted(registered() - before), callable(reinplace_inplaceable_ops)]))
+"""
+
+
+def test_inductor_is_imported_when_needed_and_defines_nothing_more(pt2, audited):
+    names = "thumbnailer", "cast_in_branch"
+    done = subprocess.run([sys.executable, "-c", PUT_OFF, *map(pt2, names)], capture_output=True, text=True)
+    plain, branched = ([each.engines for each in audited(name).models[0].results] for name in names)
+    assert list(map(json.loads, done.stdout.splitlines())) == [[plain, False], [branched, True], [[], True]], (
+        done.stderr
+    )

@@ -20,7 +20,7 @@ def preload(toolchain: Location | None, verbose: bool) -> None:
     """Import all that a job needs. The imports are exempted from garbage collection."""
     with collector_paused(), quiet(verbose):
         if toolchain:
-            load(toolchain)
+            load(toolchain, in_own_process=True)
         else:  # what every release imports
             import torch._dynamo
             import torch._inductor.constant_folding  # noqa: F401

@@ -27,7 +27,7 @@ class Hook(enum.Enum):
     REGISTRY = 9, "dynamo.conversion._ConverterRegistry:DYNAMO_CONVERTERS"
     FEATURES = 9, "_features:ENABLED_FEATURES"
 
-    RESOURCE_PARTITIONING = 10, _SETTINGS + "enable_resource_partitioning"
+    IMPORTS_INDUCTOR = RESOURCE_PARTITIONING = 10, _SETTINGS + "enable_resource_partitioning"
 
     UNBACKED_VALUES_RENAMED = INVENTED_RANGES = CAUSAL_MASKS = 11, _SETTINGS + "attn_bias_is_causal"
 

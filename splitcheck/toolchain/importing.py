@@ -41,11 +41,11 @@ def loaded() -> Location | None:
     return next(iter(_IMPORTED), None)
 
 
-def load(location: Location) -> None:
-    """A process can hold only one."""
+def load(location: Location, in_own_process: bool = False) -> None:
+    """A process can hold only one. In the process of a caller of the Python API, nothing is put off."""
     if "torch_tensorrt" not in sys.modules:
         try:
-            _import(location)
+            _import(location, in_own_process)
         except Exception as error:
             way_out = "Install the one made for your torch, or run splitcheck in an environment without it."
             if location.fetched:
@@ -59,11 +59,11 @@ def load(location: Location) -> None:
     hooks.check(location.version)
 
 
-def _import(location: Location) -> None:
+def _import(location: Location, in_own_process: bool) -> None:
     with collector_paused(), ExitStack() as stack:
         import torch  # it loads the CUDA libraries that TensorRT links to
 
-        from splitcheck.toolchain import absent_gpu
+        from splitcheck.toolchain import absent_gpu, inductor
 
         stack.enter_context(replaced(torch._library.utils, "get_source", _file_and_line))
         is_aliased = location.needs_another_tensorrt or machine.missing_to_run_engines()
@@ -85,6 +85,8 @@ def _import(location: Location) -> None:
             stack.enter_context(replaced(pwd, "getpwuid", functools.partial(_user, pwd.getpwuid)))
         absent_gpu.complete_cpu_build()
         stack.enter_context(absent_gpu.answered_for(location))
+        if in_own_process and Hook.IMPORTS_INDUCTOR.is_in(location.version):
+            inductor.put_off()
         _import_from(location, native_libraries_missing)
 
 
