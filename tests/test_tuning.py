@@ -1,5 +1,6 @@
 """What saves time must alter no answer. test_partition.py compares whole audits with an unpatched compile()."""
 
+import inspect
 import json
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import torch
 from torch.fx import Graph, GraphModule
 
 from splitcheck.errors import CompileRaises
+from splitcheck.runner.worker import _module_of
 from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.scoped import replaced
 from splitcheck.toolchain.tuning import code_written_on_use
@@ -46,6 +48,11 @@ def test_a_lowered_graph_with_no_valid_python_still_fails():
 
     with replaced(compiler, "post_lowering", with_a_bad_argument), pytest.raises(CompileRaises, match="Syntax"):
         lower(MODELS["thumbnailer"](), {})
+
+
+def test_the_quick_way_to_a_frames_module_finds_what_inspect_finds():
+    items = [each.frame for each in inspect.stack(0)] + [eval("sys._getframe()"), calling, Graph]
+    assert [_module_of(each) for each in items] == [inspect.getmodule(each) for each in items]
 
 
 PUT_OFF = """import json, sys

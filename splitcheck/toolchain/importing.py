@@ -61,11 +61,10 @@ def load(location: Location, in_own_process: bool = False) -> None:
 
 def _import(location: Location, in_own_process: bool) -> None:
     with collector_paused(), ExitStack() as stack:
-        import torch  # it loads the CUDA libraries that TensorRT links to
+        import torch  # noqa: F401  # it loads the CUDA libraries that TensorRT links to
 
         from splitcheck.toolchain import absent_gpu, inductor
 
-        stack.enter_context(replaced(torch._library.utils, "get_source", _file_and_line))
         is_aliased = location.needs_another_tensorrt or machine.missing_to_run_engines()
         if is_aliased:
             real = machine.bindings("tensorrt_rtx") or machine.bindings("tensorrt")
@@ -88,12 +87,6 @@ def _import(location: Location, in_own_process: bool) -> None:
         if in_own_process and Hook.IMPORTS_INDUCTOR.is_in(location.version):
             inductor.put_off()
         _import_from(location, native_libraries_missing)
-
-
-def _file_and_line(depth: int) -> str:
-    """Where an operator is registered. torch's way to the same text searches every imported module, each time."""
-    frame = sys._getframe(depth)
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def _tensorrt_version(location: Location) -> str:
