@@ -10,8 +10,8 @@ import torch
 from torch.fx import Graph, GraphModule
 
 from splitcheck.errors import CompileRaises
-from splitcheck.runner.worker import _module_of
 from splitcheck.toolchain.lower import lower
+from splitcheck.toolchain.module_lookup import modules_found_by_name
 from splitcheck.toolchain.scoped import replaced
 from splitcheck.toolchain.tuning import code_written_on_use
 from splitcheck.toolchain.upstream import upstream
@@ -52,7 +52,9 @@ def test_a_lowered_graph_with_no_valid_python_still_fails():
 
 def test_the_quick_way_to_a_frames_module_finds_what_inspect_finds():
     items = [each.frame for each in inspect.stack(0)] + [eval("sys._getframe()"), calling, Graph]
-    assert [_module_of(each) for each in items] == [inspect.getmodule(each) for each in items]
+    with modules_found_by_name():
+        found = [inspect.getmodule(each) for each in items]
+    assert found == [inspect.getmodule(each) for each in items]
 
 
 PUT_OFF = """import json, sys

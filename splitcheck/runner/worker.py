@@ -1,31 +1,25 @@
 """The inside of a worker process: import once, then run jobs until told to stop."""
 
 import gc
-import inspect
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 from multiprocessing.connection import Connection
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 from splitcheck import files
 from splitcheck.attempts import EngineId
 from splitcheck.errors import SplitcheckError
 from splitcheck.location import Location
 from splitcheck.toolchain.importing import load
+from splitcheck.toolchain.module_lookup import modules_found_by_name
 from splitcheck.toolchain.quiet import collector_paused, quiet
-from splitcheck.toolchain.scoped import replaced
-
-_SEARCH_FOR_MODULE = inspect.getmodule
 
 
 def preload(toolchain: Location | None, verbose: bool) -> None:
     """Import all that a job needs. The imports are exempted from garbage collection."""
-    with collector_paused(), quiet(verbose), replaced(inspect, "getmodule", _module_of):
+    with collector_paused(), quiet(verbose), modules_found_by_name():
         if toolchain:
             load(toolchain, in_own_process=True)
         else:  # what every release imports
@@ -34,13 +28,6 @@ def preload(toolchain: Location | None, verbose: bool) -> None:
         from splitcheck import pipeline  # noqa: F401
 
         gc.freeze()
-
-
-def _module_of(item: Any, *args: Any) -> ModuleType | None:
-    """torch asks which module registers each operator, and `inspect` would look at the file of every module."""
-    if inspect.isframe(item) and item.f_globals.get("__file__") == item.f_code.co_filename:
-        return sys.modules.get(item.f_globals["__name__"])
-    return _SEARCH_FOR_MODULE(item, *args)
 
 
 def serve(connection: Connection, toolchain: Location, verbose: bool, threads: int | None) -> None:
