@@ -52,6 +52,8 @@ def test_a_lowered_graph_with_no_valid_python_still_fails():
 
 def test_the_quick_way_to_a_frames_module_finds_what_inspect_finds():
     items = [each.frame for each in inspect.stack(0)] + [eval("sys._getframe()"), calling, Graph]
+    plugin = compile("sys._getframe()", "plugin.py", "eval")
+    items += [eval(plugin, {"sys": sys, "__file__": "plugin.py", **name}) for name in ({}, {"__name__": "json"})]
     with modules_found_by_name():
         found = [inspect.getmodule(each) for each in items]
     assert found == [inspect.getmodule(each) for each in items]

@@ -17,6 +17,8 @@ def modules_found_by_name() -> AbstractContextManager[None]:
 
 
 def _module_of(item: Any, *args: Any) -> ModuleType | None:
-    if inspect.isframe(item) and item.f_globals.get("__file__") == item.f_code.co_filename:
-        return sys.modules.get(item.f_globals["__name__"])
+    if inspect.isframe(item):
+        module = sys.modules.get(item.f_globals.get("__name__", ""))
+        if getattr(module, "__file__", None) == item.f_code.co_filename:
+            return module
     return _SEARCH(item, *args)
