@@ -1,4 +1,4 @@
-"""The Python API. It runs in the caller's process and patches Torch-TensorRT meanwhile, so use it from one thread."""
+"""The Python API. It may patch the Torch-TensorRT in the caller's process while it runs, so use it from one thread."""
 
 import functools
 import io
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from splitcheck import report
-from splitcheck.attempts import Attempt
+from splitcheck.attempts import IN_MEMORY, Attempt
 from splitcheck.commands import command_options
 from splitcheck.errors import SplitcheckError, UsageError, brief
 from splitcheck.policies import parse_policies
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
     Model: TypeAlias = str | os.PathLike[str] | ExportedProgram | nn.Module
     Side: TypeAlias = str | os.PathLike[str] | ExportedProgram | report.Report
-
-_IN_MEMORY = "<exported program>"
 
 
 class Report(report.Report):
@@ -254,13 +252,14 @@ def _run(
     from splitcheck.request import make_requests
     from splitcheck.runner.options import RunOptions
     from splitcheck.runner.run import run
-    from splitcheck.toolchain.locate import locate
+    from splitcheck.toolchain.importing import can_answer_here
 
-    path, program = (source, None) if isinstance(source, str) else (_IN_MEMORY, source)
+    path, program = (source, None) if isinstance(source, str) else (IN_MEMORY, source)
     requests = make_requests(path, asked, attempt or Attempt(program))
     with tempfile.TemporaryDirectory() as scratch:
-        if program and not attempt and any(each.job.toolchain != locate() for each in requests):
-            requests = make_requests(path, asked, Attempt(_saved(program, Path(scratch, "model.pt2"))))  # for workers
+        if program and not attempt and not all(can_answer_here(each.job.toolchain) for each in requests):
+            for_workers = Attempt(_saved(program, Path(scratch, "model.pt2")))
+            requests = make_requests(path, asked | {"allow_pickle": True}, for_workers)  # we wrote the file ourselves
         found = run(requests, RunOptions(in_this_process=True, update_baseline=update_baseline))
     for model in found.models:
         if model.error is not None and not (model.compile_raises and len(found.models) > 1):

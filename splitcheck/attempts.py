@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
+IN_MEMORY = "<exported program>"
+"""The path of a job whose model is no file of the user's."""
+
 
 class EngineId(NamedTuple):
     policy: str
@@ -23,6 +26,8 @@ class Attempt:
     verbose: bool = False
     crashed: Mapping[EngineId, str] = field(default_factory=dict)
     """Engines whose build killed an earlier worker, and how. They are reported, and not tried again."""
+    left_behind: frozenset[str] | None = None
+    """In a new process that answers for the Python API: the operators whose converter did not reach it."""
 
 
 class Progress(Protocol):

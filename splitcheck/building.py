@@ -20,7 +20,7 @@ from splitcheck.toolchain.partition import Partitioner, Scenario
 def with_builds(
     report: ModelReport, partitioner: Partitioner, options: Options, crashed: Mapping[EngineId, str], progress: Progress
 ) -> ModelReport:
-    builder = Builder(options.compute_capability)
+    builder = Builder(options.compute_capability, options.settings)
     if obstacle := why_no_networks():
         raise SplitcheckError(f"Nothing was built: {obstacle}.")
     built: dict[Hashable, Build] = {}

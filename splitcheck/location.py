@@ -36,8 +36,3 @@ class Location:
     @property
     def is_rtx(self) -> bool:
         return self.target != "standard"
-
-    @property
-    def needs_another_tensorrt(self) -> bool:
-        """Than the standard one that a GPU host is taken to have."""
-        return self.is_rtx or bool(self.tensorrt_version) or (self.fetched and not self.has_policies)

@@ -72,6 +72,7 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         notes=(*model.notes, *doubts, *ranges.notes),
         exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
     )
+    report = _with_what_was_left_behind(report, model, partitioner, attempt)
     report = with_conversions(report, model.program, partitioner, job, attempt.crashed, progress)
     if job.build:
         report = with_builds(report, partitioner, job, attempt.crashed, progress)
@@ -86,6 +87,21 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         report = replace(report, fix=fix(model, partitioner, job, attempt.output, progress))
     if job.advice != "none":
         report = _with_advice(report, model, partitioner, job, attempt, progress)
+    return report
+
+
+def _with_what_was_left_behind(
+    report: ModelReport, model: Model, partitioner: Partitioner, attempt: Attempt
+) -> ModelReport:
+    """Says which of the caller's operators and converters this model needs, and the worker lacks."""
+    if attempt.left_behind is None:
+        return report
+    worker = "did not reach the worker process that answered"
+    notes = [f"{op} {worker}. One that torch.library.custom_op defines does." for op in model.stand_in_ops]
+    report = replace(report, notes=(*report.notes, *notes))
+    if lost := attempt.left_behind.intersection(map(nodes.op_name, nodes.walk(partitioner.lowered.module))):
+        why = f"your converter for {', '.join(sorted(lost))} {worker}. Audit on the command line, with --import"
+        return replace(report, unreliable=why)
     return report
 
 

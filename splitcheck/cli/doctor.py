@@ -1,11 +1,12 @@
 """What is installed, and what can run here."""
 
+import contextlib
 import importlib.metadata
 import platform
 
 import splitcheck
 from splitcheck.errors import brief
-from splitcheck.render.blocks import Block, Heading, Table
+from splitcheck.render.blocks import Block, Heading, Line, Table
 from splitcheck.toolchain import locate, machine
 from splitcheck.toolchain.importing import load
 from splitcheck.toolchain.quiet import quiet
@@ -17,30 +18,35 @@ def examine() -> tuple[list[Block], bool]:
     rows = {
         "splitcheck": splitcheck.__version__,
         "Python": platform.python_version(),
-        **{name: _version(name) for name in ("torch", "tensorrt", "tensorrt-rtx", "onnx", "pillow")},
-        "torch-tensorrt": found.version if found and not found.fetched else "not installed",
+        "torch": _version("torch"),
+        "tensorrt": _version("tensorrt", "tensorrt-cu13-bindings", "tensorrt-cu12-bindings"),
+        **{name: _version(name) for name in ("tensorrt-rtx", "onnx", "pillow")},
+        "torch-tensorrt-rtx" if found and found.is_rtx else "torch-tensorrt": (
+            found.version if found and not found.fetched else "not installed"
+        ),
     }
+    commands: dict[str, str] = {}
     with quiet():
         try:
             rows |= _toolchain()
-            problem = None
+            commands = _commands(has_onnx=rows["onnx"] != "not installed")
         except Exception as error:  # a torch that does not import is a finding too
-            problem = f"no: {brief(error)}"
-        missing = machine.missing_to_run_engines()
-        builder = (
-            "with TensorRT on the GPU"
-            if not missing
-            else machine.bindings("tensorrt_rtx") and "with TensorRT-RTX on the CPU"
-        )
-    commands = {
-        "audit, batch, drift, fix": problem or "yes",
-        "build": problem or (f"yes, {builder}" if builder else "no: it needs tensorrt-rtx, or a GPU with TensorRT"),
-        "verify": problem or ("yes" if builder else "the lowered graph only: engines need what `build` needs"),
-        "time": problem or (f"no: {missing}" if missing else "yes"),
-        "drift --onnx": problem or ("no: pip install 'splitcheck[onnx]'" if rows["onnx"] == "not installed" else "yes"),
+            verdict: Block = Line(f"No command that reads a model can run. {brief(error)}", "bad")
+        else:
+            verdict = Table(("command", "runs here"), tuple(commands.items()))
+    return [Heading("splitcheck doctor", 1), Table(("part", "found"), tuple(rows.items())), verdict], bool(commands)
+
+
+def _commands(has_onnx: bool) -> dict[str, str]:
+    from splitcheck.toolchain.networks import bindings_name, why_no_networks
+
+    no_networks, no_timing = why_no_networks(), machine.missing_to_run_engines(locate.locate())
+    return {
+        "audit, batch, drift, fix": "yes",
+        "conversion, build, verify": f"no: {no_networks}" if no_networks else f"yes, with {bindings_name()}",
+        "time": f"no: {no_timing}" if no_timing else "yes",
+        "drift --onnx": "yes" if has_onnx else "no: pip install onnx",
     }
-    tables = Table(("part", "found"), tuple(rows.items())), Table(("command", "runs here"), tuple(commands.items()))
-    return [Heading("splitcheck doctor", 1), *tables], problem is None
 
 
 def _toolchain() -> dict[str, str]:
@@ -56,8 +62,8 @@ def _toolchain() -> dict[str, str]:
     }
 
 
-def _version(distribution: str) -> str:
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return "not installed"
+def _version(*distributions: str) -> str:
+    for name in distributions:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            return importlib.metadata.version(name)
+    return "not installed"

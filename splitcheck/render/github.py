@@ -1,5 +1,6 @@
 """Workflow commands that GitHub Actions shows as annotations. It shows ten of each level per step."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import PurePath
 
@@ -14,6 +15,8 @@ from splitcheck.render.partition_blocks import notes, warnings
 from splitcheck.report import SIMULATION, ModelReport, Report, Source
 
 SHOWN = 10
+LONGEST = 4096
+"""GitHub cuts a message after this many characters, and says nothing."""
 Annotation = tuple[str, str, str, Source | None]
 """Level, title, message and place."""
 
@@ -28,7 +31,7 @@ def render(report: Report) -> str:
         mine = [each for each in found if each[0] == level]
         if len(mine) > SHOWN:  # the rest go into the last one that will show
             rest = "\n".join(f"{title}: {message}" for _, title, message, _ in mine[SHOWN - 1 :])
-            mine[SHOWN - 1 :] = [(level, f"{len(mine) - SHOWN + 1} more", rest[:60_000], None)]
+            mine[SHOWN - 1 :] = [(level, f"{len(mine) - SHOWN + 1} more", rest, None)]
         lines += [_command(*each) for each in mine]
     return "".join(lines)
 
@@ -88,7 +91,19 @@ def _command(level: str, title: str, message: str, source: Source | None) -> str
     listed = ",".join(
         f"{key}={_escape(value).replace(':', '%3A').replace(',', '%2C')}" for key, value in properties.items()
     )
-    return f"::{level} {listed}::{_escape(message)}\n"
+    return f"::{level} {listed}::{_escape(_fitted(message))}\n"
+
+
+def _fitted(message: str) -> str:
+    """Whole lines as far as they fit, and then how many do not."""
+    lines = message.split("\n")
+    if len(_escape(message)) <= LONGEST:
+        return message
+    room = LONGEST - 100  # for the last line
+    ends = itertools.accumulate(len(_escape(f"{line}\n")) for line in lines)
+    kept = lines[: sum(end <= room for end in ends)] or [f"{lines[0][: room // 6]}…"]  # an escape takes up to six
+    rest = human_text.count(len(lines) - len(kept), "more line")
+    return "\n".join([*kept, f"Cut here, with {rest} to go. The markdown and html formats have it all."])
 
 
 def _escape(text: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from splitcheck import nodes
 from splitcheck.archive.load import Model
+from splitcheck.attempts import IN_MEMORY
 from splitcheck.jobs import Job
 from splitcheck.policies import STOCK
 from splitcheck.report import ModelReport, Result, Step, WayOut
@@ -33,7 +34,7 @@ def fix_offers(model: Model, partitioner: Partitioner, job: Job) -> list[Offer]:
         before = search.best
         search.run()
         if search.best.draft.steps.keys() != before.draft.steps.keys() and search.best.draft.steps:
-            offers.append(_offer(search, model, job))
+            offers.append(_offer(search, job))
         if not search.allow_all():
             break
     return offers
@@ -62,12 +63,12 @@ def _with_way_out(result: Result, offer: Offer) -> Result:
     return replace(result, conversion=replace(result.conversion, ways_out=(*result.conversion.ways_out, way)))
 
 
-def _offer(search: Search, model: Model, job: Job) -> Offer:
+def _offer(search: Search, job: Job) -> Offer:
     base, best = search.base, search.best
     used = [RULES[name] for name in dict.fromkeys(step.rule for step in best.draft.steps)]
     allow = tuple(rule.name for rule in used if rule.needs_allow)
     costs = [f"{rule.cost} ({rule.name})" for rule in used if rule.cost != EXACT]
-    command = shlex.join(_command(job, allow)) if model.path else _call(job, allow)
+    command = _call(job, allow) if job.path == IN_MEMORY else shlex.join(_command(job, allow))
     remaining = {best.draft.places[node][0] for node in best.fallbacks}
     plan = base.partitioner.plan(Scenario(STOCK))
     cured = frozenset(

@@ -21,6 +21,6 @@ class RunOptions(Section):
     no_cache: Annotated[bool, Flag(commands=EVERY_COMMAND)] = False
     """Neither read nor write cached results. SPLITCHECK_NO_CACHE=1 does the same."""
     in_this_process: bool = False
-    """With no workers, so that the caller's operators and converters are at hand. Another toolchain still needs one."""
+    """For the Python API: use no worker where the caller's process can answer, since its converters are at hand."""
     record_command: str = "update_baseline=True"
     """What the user would type to update the baseline."""

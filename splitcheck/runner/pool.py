@@ -9,7 +9,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
+from types import ModuleType
 from typing import Any
 
 from splitcheck import files
@@ -20,7 +21,8 @@ from splitcheck.report import ModelReport
 from splitcheck.runner.options import RunOptions
 from splitcheck.runner.worker import preload, serve
 from splitcheck.toolchain import machine
-from splitcheck.toolchain.importing import loaded
+from splitcheck.toolchain.importing import can_load
+from splitcheck.toolchain.scoped import module_replaced
 
 Watcher = Callable[[int, str], None]
 """Told how many models are done, and what is going on."""
@@ -49,7 +51,7 @@ def run_in_workers(
     try:
         while waiting or busy:
             while waiting and len(busy) < most_workers:
-                busy.append(_Worker(*waiting.popleft(), threads))
+                busy.append(_Worker(*waiting.popleft(), options, threads))
             next(undone, lambda: None)()
             wait([each.connection for each in busy], timeout=0.2)
             for worker in list(busy):
@@ -85,15 +87,33 @@ def _can_share_imports(jobs: list[Job]) -> bool:
 
 
 def _can_fork(job: Job) -> bool:
-    return sys.platform == "linux" and loaded() in (None, job.toolchain)
+    return sys.platform == "linux" and not machine.cuda_may_have_started() and can_load(job.toolchain)
+
+
+def _start(connection: Connection, job: Job, options: RunOptions, threads: int | None) -> Any:
+    if _can_fork(job):
+        # A thread pool does not survive a fork, and the caller of the Python API may have used torch's.
+        arguments = (connection, job.toolchain, options.verbose, 1 if options.in_this_process else threads, None)
+        process: Any = multiprocessing.get_context("fork").Process(target=serve, args=arguments)
+        process.start()
+        return process
+    registered = None
+    if options.in_this_process:
+        from splitcheck.toolchain.registered import collect
+
+        registered = collect()
+    process = multiprocessing.get_context("spawn").Process(
+        target=serve, args=(connection, job.toolchain, options.verbose, threads, registered)
+    )
+    with module_replaced("__main__", ModuleType("__main__")):  # or it would run the caller's script again
+        process.start()
+    return process
 
 
 class _Worker:
-    def __init__(self, index: int, job: Job, attempt: Attempt, threads: int | None) -> None:
-        context: Any = multiprocessing.get_context("fork" if _can_fork(job) else "spawn")
-        self.connection, theirs = context.Pipe()
-        self._process = context.Process(target=serve, args=(theirs, job.toolchain, attempt.verbose, threads))
-        self._process.start()
+    def __init__(self, index: int, job: Job, attempt: Attempt, options: RunOptions, threads: int | None) -> None:
+        self.connection, theirs = multiprocessing.Pipe()
+        self._process = _start(theirs, job, options, threads)
         theirs.close()
         self.take(index, job, attempt)
 

@@ -17,13 +17,14 @@ from splitcheck.request import Request
 from splitcheck.runner.cache import entry_for
 from splitcheck.runner.options import RunOptions
 from splitcheck.runner.pool import Watcher, run_in_workers
+from splitcheck.toolchain.importing import can_answer_here
 from splitcheck.toolchain.locate import describe, locate
 
 
 def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambda *_: None) -> Report:
     baselines = _open_baselines(requests, options.update_baseline)
     tasks = [(each.job, replace(each.attempt, verbose=options.verbose)) for each in requests]
-    if options.in_this_process and all(each.job.toolchain == locate() for each in requests):
+    if options.in_this_process and all(can_answer_here(each.job.toolchain) for each in requests):
         from splitcheck import pipeline
 
         models = [pipeline.run(*task) for task in tasks]

@@ -5,8 +5,10 @@ import multiprocessing
 import os
 import signal
 import threading
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from splitcheck import files
 from splitcheck.attempts import EngineId
@@ -15,6 +17,9 @@ from splitcheck.location import Location
 from splitcheck.toolchain.importing import load
 from splitcheck.toolchain.module_lookup import modules_found_by_name
 from splitcheck.toolchain.quiet import collector_paused, quiet
+
+if TYPE_CHECKING:
+    from splitcheck.toolchain.registered import Registered
 
 
 def preload(toolchain: Location | None, verbose: bool) -> None:
@@ -30,7 +35,9 @@ def preload(toolchain: Location | None, verbose: bool) -> None:
         gc.freeze()
 
 
-def serve(connection: Connection, toolchain: Location, verbose: bool, threads: int | None) -> None:
+def serve(
+    connection: Connection, toolchain: Location, verbose: bool, threads: int | None, registered: "Registered | None"
+) -> None:
     """Sends (stage, building) while it works, then a ModelReport, or an error that ends the whole run."""
 
     def progress(stage: str, building: EngineId | None = None) -> None:
@@ -51,7 +58,9 @@ def serve(connection: Connection, toolchain: Location, verbose: bool, threads: i
     import torch
 
     from splitcheck import pipeline
+    from splitcheck.toolchain.registered import restore
 
+    left_behind = restore(registered) if registered else None
     if threads:
         torch.set_num_threads(threads)
     job, attempt = connection.recv()
@@ -59,7 +68,7 @@ def serve(connection: Connection, toolchain: Location, verbose: bool, threads: i
         if attempt.output:
             outputs.append(attempt.output)
         progress("starting")
-        connection.send(pipeline.run(job, attempt, progress))
+        connection.send(pipeline.run(job, replace(attempt, left_behind=left_behind), progress))
         job, attempt = connection.recv()
         gc.collect()
 

@@ -21,7 +21,7 @@ _ANY_OTHER = "compile() fails the same way, so write that step with other operat
 
 def blame(error: Exception) -> SplitcheckError:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if isinstance(error, ValueError) and frames[-1].f_code.co_name in ("compile", "__post_init__"):
+    if isinstance(error, ValueError | AssertionError) and frames[-1].f_code.co_name in ("compile", "__post_init__"):
         return UsageError(f"Torch-TensorRT refuses these settings: {error}")
     if re.search("NVIDIA driver|CUDA driver|compiled with CUDA|support for cuda|CUDA.* backend", str(error)):
         return SplitcheckError(

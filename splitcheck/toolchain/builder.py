@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,12 +20,15 @@ from splitcheck.toolchain.patches import capture
 from splitcheck.toolchain.patches.rtx import rtx_mode
 from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for, has, location, upstream
 
+_NEED_A_GPU = {"immutable_weights": True, "engine_capability": "STANDARD", "build_route": None}
+"""Settings with which TensorRT-RTX builds nothing on the CPU, and their defaults."""
+
 
 class Builder:
-    def __init__(self, compute_capability: str | None) -> None:
+    def __init__(self, compute_capability: str | None, settings: Mapping[str, Any]) -> None:
         self._target: tuple[int, ...] | None = None
         self.notes: tuple[str, ...] = ()
-        if not machine.missing_to_run_engines():
+        if machine.uses_standard_tensorrt(location()):
             own = ".".join(map(str, torch.cuda.get_device_capability()))
             version = getattr(machine.bindings("tensorrt"), "__version__", "")
             self.name = f"TensorRT {version} on the GPU, for compute capability {own}"
@@ -37,12 +40,9 @@ class Builder:
                 )
             return
         compute_capability = compute_capability or "{}.{}".format(*TARGETS[location().target])
-        rtx = machine.bindings("tensorrt_rtx")
+        rtx = machine.bindings_for(location())
         if rtx is None:
-            raise SplitcheckError(
-                "Building needs a GPU with TensorRT, or tensorrt-rtx, which exists for x86-64 Linux and Windows. "
-                "Run `pip install tensorrt-rtx` there."
-            )
+            raise SplitcheckError(f"Nothing was built: {machine.missing_rtx(location())}.")
         known = [f"{name[2:-1]}.{name[-1]}" for name in rtx.ComputeCapability.__members__ if name.startswith("SM")]
         if compute_capability not in known:
             raise UsageError(
@@ -54,6 +54,8 @@ class Builder:
             "" if location().is_rtx else " That is evidence, not proof, that standard TensorRT builds the same engines."
         )
         self.notes = (f"Built by {self.name}.{doubt}",)
+        if dropped := [name for name, usual in _NEED_A_GPU.items() if settings.get(name, usual) != usual]:
+            self.notes += (f"Built without {', '.join(dropped)}. With no GPU, a build with that is unchecked.",)
 
     def build(self, engine: Engine) -> Build:
         if node := next(filter(is_collective, engine.nodes), None):
@@ -102,7 +104,8 @@ def network_of(engine: Engine, settings: Any) -> Any:
 @contextmanager
 def _as_rtx(standard_settings: Any, target: tuple[int, ...]) -> Iterator[Any]:
     settings = copy.copy(standard_settings)
-    settings.target_compute_capabilities = [target]
+    vars(settings).update(_NEED_A_GPU, target_compute_capabilities=[target])
+    settings.engine_capability = upstream().EngineCapability[settings.engine_capability]
     with rtx_mode(), capture.registry_settings(settings):
         yield settings
 

@@ -51,7 +51,7 @@ class Hook(enum.Enum):
     PYTORCH_PLUGINS = 15, _SETTINGS + "fallback_pytorch_plugin_ops"
     ANTIALIAS = 15, _SETTINGS + "convert_antialiased_resize"
     UINT8_CHECK = 15, "dynamo.conversion.converter_utils:makes_uint8_tensor"
-    RESHAPE_RESTORED = 15, _COMPILER + "restore_reshape"
+    DOUBLES_FROM_METADATA = RESHAPE_RESTORED = 15, _COMPILER + "restore_reshape"
 
     def is_in(self, version: str) -> bool:
         return minor(version) >= (2, self.value[0])

@@ -18,13 +18,16 @@ from types import ModuleType
 from typing import Any, NoReturn
 from unittest import mock
 
+from packaging.version import Version
+
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.location import Location
+from splitcheck.releases import minor
 from splitcheck.toolchain import hooks, machine
 from splitcheck.toolchain.hooks import Hook
-from splitcheck.toolchain.locate import installed
+from splitcheck.toolchain.locate import INSTALL_APART, installed, is_installed, locate, torch_version
 from splitcheck.toolchain.quiet import collector_paused
-from splitcheck.toolchain.scoped import replaced
+from splitcheck.toolchain.scoped import original, replaced
 
 _NOT_IN_RTX = ("IAlgorithmSelector", "IInt8Calibrator", "CalibrationAlgoType", "QuantizationFlag")
 """Releases up to 2.11 name these as they are imported."""
@@ -36,9 +39,22 @@ def loaded() -> Location | None:
     """The Torch-TensorRT in this process, which the caller of the Python API may have imported."""
     if "torch_tensorrt" not in sys.modules:
         return None
-    if not _IMPORTED and (own := installed()):
-        _IMPORTED.append(own)
-    return next(iter(_IMPORTED), None)
+    return _IMPORTED[0] if _IMPORTED else installed()
+
+
+def can_load(location: Location) -> bool:
+    """Whether a fork of this process could hold the toolchain: it holds no other, and no other bindings."""
+    return location in _IMPORTED or sys.modules.keys().isdisjoint(("torch_tensorrt", "tensorrt"))
+
+
+def can_answer_here(location: Location) -> bool:
+    """Whether the caller's own process can run the converters, and keep its TensorRT as it is."""
+    if "torch_tensorrt" in sys.modules:
+        has_builder = bool(_IMPORTED) or location.is_rtx or machine.uses_standard_tensorrt(location)
+        return loaded() == location and has_builder
+    return location == locate() and (
+        importlib.util.find_spec("tensorrt") is None or machine.uses_standard_tensorrt(location)
+    )
 
 
 def load(location: Location, in_own_process: bool = False) -> None:
@@ -47,16 +63,20 @@ def load(location: Location, in_own_process: bool = False) -> None:
         try:
             _import(location, in_own_process)
         except Exception as error:
-            way_out = "Install the one made for your torch, or run splitcheck in an environment without it."
-            if location.fetched:
-                way_out = f"Delete {location.package.parent} to fetch it again, or use the torch that it was made for."
             raise SplitcheckError(
-                f"Torch-TensorRT {location.version} does not import ({brief(error)}). {way_out}"
+                f"Torch-TensorRT {location.version} does not import ({brief(error)}). {_way_out(location)}"
             ) from error
         _IMPORTED.append(location)
     if loaded() != location:
         raise SplitcheckError(f"Another Torch-TensorRT than {location.package} is already imported in this process.")
     hooks.check(location.version)
+
+
+def _way_out(location: Location) -> str:
+    made_for = "{}.{}".format(*minor(location.version))
+    if minor(torch_version()) != minor(made_for):
+        return f"It is made for torch {made_for}, and this is {torch_version()}. {INSTALL_APART}"
+    return INSTALL_APART
 
 
 def _import(location: Location, in_own_process: bool) -> None:
@@ -65,16 +85,13 @@ def _import(location: Location, in_own_process: bool) -> None:
 
         from splitcheck.toolchain import absent_gpu, inductor
 
-        is_aliased = location.needs_another_tensorrt or machine.missing_to_run_engines()
-        if is_aliased:
-            real = machine.bindings("tensorrt_rtx") or machine.bindings("tensorrt")
-            sys.modules["tensorrt"] = _alias(real, _tensorrt_version(location))
-            machine.bindings.cache_clear()
+        is_native = is_installed(location) and not machine.missing_to_run_engines(location)
+        if not is_native:
+            if not machine.uses_standard_tensorrt(location):
+                _stand_in_for_tensorrt(location)
+            _claim_plugins(sys.modules["tensorrt"])
             # The native libraries need TensorRT's. Where their files seem absent, it runs in its Python-only mode.
             stack.enter_context(replaced(os.path, "isfile", functools.partial(_is_file, os.path.isfile)))
-        native_libraries_missing = location.fetched or bool(is_aliased)
-        if native_libraries_missing:
-            _claim_plugins(sys.modules["tensorrt"])
             # It scans every installed distribution, which is slow, to see if it was installed as torch-tensorrt-rtx.
             stack.enter_context(replaced(importlib.metadata, "packages_distributions", dict))
             stack.enter_context(mock.patch.dict(os.environ, USE_TRT_RTX="false"))  # how 2.9 is told
@@ -86,7 +103,14 @@ def _import(location: Location, in_own_process: bool) -> None:
         stack.enter_context(absent_gpu.answered_for(location))
         if in_own_process and Hook.IMPORTS_INDUCTOR.is_in(location.version):
             inductor.put_off()
-        _import_from(location, native_libraries_missing)
+        _import_from(location, not is_native)
+
+
+def _stand_in_for_tensorrt(location: Location) -> None:
+    """Standard TensorRT's bindings are hidden, since Torch-TensorRT would import them beside TensorRT-RTX's."""
+    modules: dict[str, ModuleType | None] = sys.modules  # type: ignore[assignment]
+    modules.setdefault("tensorrt_bindings", None)
+    modules["tensorrt"] = _alias(machine.bindings_for(location), _tensorrt_version(location))
 
 
 def _tensorrt_version(location: Location) -> str:
@@ -128,9 +152,18 @@ def _as_if_native(location: Location) -> AbstractContextManager[None]:
     importlib.import_module("torch_tensorrt._TensorRTProxyModule")  # first, as in the package's own __init__
     if location.is_rtx:
         vars(sys.modules["tensorrt"])["_package_name"] = "tensorrt_rtx"  # all its rules for TensorRT-RTX read this
+    utils = importlib.import_module("torch_tensorrt._utils")
+    original(utils, "is_tensorrt_version_supported")
+    vars(utils)["is_tensorrt_version_supported"] = _has_version
     if location.is_rtx or not Hook.COLLECTIVES.is_in(location.version):
         return nullcontext()
-    return replaced(importlib.import_module("torch_tensorrt._utils"), "check_native_trt_collectives", lambda *_: True)
+    return replaced(utils, "check_native_trt_collectives", lambda *_: True)
+
+
+def _has_version(min_version: str) -> bool:
+    """Torch-TensorRT's own test asks pip, which knows of another TensorRT than the toolchain's, or of none."""
+    tensorrt = sys.modules["tensorrt"]
+    return tensorrt._package_name == "tensorrt_rtx" or Version(tensorrt.__version__) >= Version(min_version)
 
 
 def _alias(real: ModuleType | None, version: str) -> ModuleType:

@@ -1,5 +1,6 @@
 """Choosing a Torch-TensorRT without importing it: the installed one, or a copy fetched into the user's cache."""
 
+import functools
 import importlib.metadata
 import importlib.util
 import os
@@ -28,11 +29,17 @@ def installed() -> Location | None:
     return Location(package, is_copy, "rtx" if is_rtx and not is_copy else "standard")
 
 
+@functools.cache
+def is_installed(location: Location) -> bool:
+    """Whether this is the user's own Torch-TensorRT, asked about its own target."""
+    return not location.fetched and location == installed()
+
+
 def locate(release: str | None = None) -> Location:
     """With no release named, the one that the user would compile with."""
     torch, found = minor(torch_version()), installed()
     if torch < minor(OLDEST):
-        raise SplitcheckError(f"splitcheck needs torch 2.9 or newer, and this is {torch_version()}. {_APART}")
+        raise SplitcheckError(f"splitcheck needs torch 2.9 or newer, and this is {torch_version()}. {INSTALL_APART}")
     own = found if found and not found.fetched else None
     if own and own.version.partition("+")[0] == release:
         return own
@@ -46,7 +53,7 @@ def locate(release: str | None = None) -> Location:
     return replace(fetched(LAST_PATCH["{}.{}".format(*torch)]), why=f"{lack}, and it is made for this torch")
 
 
-_APART = (
+INSTALL_APART = (
     "Install splitcheck apart from your environment, with `uv tool install` or `pipx install`. "
     "It then has a torch of its own, and reads the same files."
 )
@@ -55,7 +62,7 @@ _APART = (
 def _fetched_for_this_torch(release: str) -> Location:
     if minor(torch_version()) < min(minor(release), EVERY_RELEASE_RUNS_ON):
         raise SplitcheckError(
-            f"This needs Torch-TensorRT {release}, which cannot run on torch {torch_version()}. {_APART}"
+            f"This needs Torch-TensorRT {release}, which cannot run on torch {torch_version()}. {INSTALL_APART}"
         )
     return fetched(release)
 

@@ -75,9 +75,7 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
             lifting as lifted,
             unproven_masks() as masked,
         ):
-            compiler.compile(
-                copy, arg_inputs=[] if has(Hook.USER_RANGES) else [None], **keywords
-            )  # older ones want some
+            compiler.compile(copy, arg_inputs=arg_inputs([]), **keywords)
     except Captured as call:
         module, _inputs, _keyword_inputs, compilation_settings, *_ = call.args
         if has(Hook.CAUSAL_MASKS) and not has(Hook.CAUSAL_PROOF):  # these drop the mask without a look at it
@@ -93,6 +91,11 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     except Exception as error:
         raise blame(error) from error
     raise SplitcheckError("Torch-TensorRT's compile() returned without partitioning. Upgrade splitcheck.")
+
+
+def arg_inputs(ranges: list[Any]) -> list[Any]:
+    """What `compile()` is told of the inputs. Older releases take all from the export, but refuse an empty list."""
+    return ranges if has(Hook.USER_RANGES) else [None]
 
 
 def _give_own_buffers(program: ExportedProgram) -> None:
@@ -136,6 +139,8 @@ def compile_keywords(program: ExportedProgram, settings: Mapping[str, Any]) -> d
         keywords["engine_capability"] = upstream().EngineCapability[name]
     if name := keywords.get("autocast_low_precision_type"):
         keywords["autocast_low_precision_type"] = getattr(torch, name)
+    if names := keywords.get("enabled_precisions"):
+        keywords["enabled_precisions"] = {getattr(torch, name) for name in names}
     for setting in OPERATOR_LISTS:
         if keywords.get(setting):
             keywords[setting] = {overload for op in keywords[setting] for overload in overloads(op)}

@@ -32,24 +32,17 @@ _UNKNOWN = object()
 
 def bindings_name() -> str:
     """What defines networks here, unless `why_no_networks` has an answer."""
-    title, found = _bindings()
-    return f"{title} {found.__version__}"
+    title = "TensorRT" if machine.uses_standard_tensorrt(location()) else "TensorRT-RTX"
+    return f"{title} {getattr(machine.bindings_for(location()), '__version__', '')}"
 
 
 def why_no_networks() -> str | None:
-    if machine.missing_to_run_engines() and not has(Hook.ALWAYS_STRONGLY_TYPED):
+    if not machine.uses_standard_tensorrt(location()) and not has(Hook.ALWAYS_STRONGLY_TYPED):
         return (
             f"Torch-TensorRT {location().version} uses parts of TensorRT 10 that TensorRT-RTX lacks, so its converters "
             "run only where it is installed with TensorRT and a GPU"
         )
-    return None if _bindings()[1] else "it needs tensorrt-rtx, or a GPU with TensorRT"
-
-
-def _bindings() -> tuple[str, Any]:
-    """Standard TensorRT needs a GPU even to define a network."""
-    if machine.missing_to_run_engines():
-        return "TensorRT-RTX", machine.bindings("tensorrt_rtx")
-    return "TensorRT", machine.bindings("tensorrt")
+    return None if machine.bindings_for(location()) else machine.missing_rtx(location())
 
 
 @dataclass(frozen=True)
@@ -124,7 +117,7 @@ class Network:
         """Why a failure here says nothing about a GPU host with standard TensorRT. Empty where it does."""
         if wants_plugin and not upstream().ENABLED_FEATURES.torch_tensorrt_runtime:
             return "it needs a plugin that is not loaded here"
-        if not machine.missing_to_run_engines():
+        if machine.uses_standard_tensorrt(location()):
             return ""
         inside = [inner for branch in nodes.branches(node) for inner in nodes.walk(branch)]
         if refused_by_rtx([node, *inside], self._settings):

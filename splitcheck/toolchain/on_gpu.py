@@ -1,10 +1,11 @@
 """The only code that needs a GPU: compiling through the public API, and CUDA's clocks and counters."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
@@ -17,9 +18,12 @@ from splitcheck.errors import SplitcheckError
 from splitcheck.execution.bench import Variant
 from splitcheck.execution.inputs import model_inputs
 from splitcheck.jobs import Job
+from splitcheck.location import Location
 from splitcheck.policies import Policy
+from splitcheck.releases import TARGETS
 from splitcheck.toolchain import machine
-from splitcheck.toolchain.lower import compile_keywords, copy_program, gpu_index
+from splitcheck.toolchain.lower import arg_inputs, compile_keywords, copy_program, gpu_index
+from splitcheck.toolchain.networks import bindings_name
 from splitcheck.toolchain.patches.policy import applied
 from splitcheck.toolchain.ranges import Ranges
 from splitcheck.toolchain.upstream import upstream
@@ -27,11 +31,7 @@ from splitcheck.toolchain.upstream import upstream
 
 class GpuBench:
     def __init__(self, model: Model, job: Job, ranges: Ranges) -> None:
-        if job.toolchain.needs_another_tensorrt:
-            raise SplitcheckError(
-                "Cannot time engines for another release or target than the standard one that is installed."
-            )
-        machine.require_gpu()
+        require_gpu(job.toolchain)
         model.require_real_operators()
         index = gpu_index(model.program)
         if index >= torch.cuda.device_count():
@@ -51,13 +51,13 @@ class GpuBench:
             return Variant(lambda: nullcontext(eager))
         keywords = compile_keywords(program, self._job.settings)
         with applied(policy):
-            module = upstream("dynamo").compile(program, arg_inputs=self._ranges.inputs, **keywords)
+            module = upstream("dynamo").compile(program, arg_inputs=arg_inputs(self._ranges.inputs), **keywords)
         plain = functools.partial(module, *inputs)
         variant = Variant(
             lambda: nullcontext(plain),
             _activation_bytes(module),
-            tensorrt=getattr(machine.bindings("tensorrt"), "__version__", None),
-            runtime="C++" if upstream().ENABLED_FEATURES.torch_tensorrt_runtime else "Python",
+            tensorrt=bindings_name().removeprefix("TensorRT").lstrip("- "),
+            runtime=_runtime(module),
         )
         if self._job.cuda_graphs:
             return replace(variant, ready=functools.partial(_with_cuda_graphs, module, inputs), without_graphs=plain)
@@ -81,6 +81,15 @@ class GpuBench:
         call()
         torch.cuda.synchronize()
         return torch.cuda.max_memory_allocated() - before
+
+
+def require_gpu(toolchain: Location) -> None:
+    missing = machine.missing_to_run_engines(toolchain)
+    if not missing and toolchain.is_rtx and toolchain.named:
+        own = "rtx-turing" if torch.cuda.get_device_capability() == TARGETS["rtx-turing"] else "rtx"
+        missing = None if own == toolchain.target else f"this GPU partitions as --target {own} does"
+    if missing:
+        raise SplitcheckError(f"Cannot time engines: {missing}. `splitcheck build` checks that they build, with no GPU.")
 
 
 def placed(original: ExportedProgram, device: str) -> ExportedProgram:
@@ -129,9 +138,15 @@ def _on_device_of(node: torch.fx.Node, value: Any) -> Any:
     return value.to(nodes.value(node).device, copy=True) if isinstance(value, torch.Tensor) else value
 
 
+def _runtime(module: torch.nn.Module) -> Literal["C++", "Python"]:
+    """Up to 2.12, `use_python_runtime` picks the Python runtime even where the other is installed."""
+    is_chosen = any(type(each).__name__ == "PythonTorchTensorRTModule" for each in module.modules())
+    return "C++" if upstream().ENABLED_FEATURES.torch_tensorrt_runtime and not is_chosen else "Python"
+
+
 def _activation_bytes(module: torch.nn.Module) -> int:
-    runtime = machine.bindings("tensorrt").Runtime(upstream("logging").TRT_LOGGER)  # type: ignore[union-attr]
-    plans = [
-        each.serialized_engine for each in module.modules() if isinstance(each, upstream("runtime").TorchTensorRTModule)
-    ]
-    return sum(runtime.deserialize_cuda_engine(plan).device_memory_size_v2 for plan in plans)
+    plans = [each.serialized_engine for each in module.modules() if hasattr(each, "serialized_engine")]
+    logger = upstream("logging").TRT_LOGGER
+    return sum(
+        sys.modules["tensorrt"].Runtime(logger).deserialize_cuda_engine(plan).device_memory_size_v2 for plan in plans
+    )

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 from splitcheck.errors import SplitcheckError
@@ -36,6 +37,15 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
             delattr(owner, name)
         else:
             setattr(owner, name, own)
+
+
+@contextmanager
+def module_replaced(name: str, module: ModuleType) -> Iterator[None]:
+    before, sys.modules[name] = sys.modules[name], module
+    try:
+        yield
+    finally:
+        sys.modules[name] = before
 
 
 @contextmanager

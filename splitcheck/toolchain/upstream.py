@@ -13,6 +13,7 @@ from splitcheck.toolchain.locate import locate
 from splitcheck.toolchain.scoped import moved
 
 
+@functools.cache
 def location() -> Location:
     """Of the Torch-TensorRT in this process."""
     if loaded() is None:  # outside a job, which loads its own

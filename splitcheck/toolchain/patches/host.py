@@ -2,17 +2,19 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
 import torch
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.node import map_arg
 
+from splitcheck import nodes
 from splitcheck.toolchain import absent_gpu
 from splitcheck.toolchain.hooks import Hook
-from splitcheck.toolchain.scoped import replaced
+from splitcheck.toolchain.scoped import original, replaced
 from splitcheck.toolchain.upstream import has, location, upstream
 
 
@@ -27,7 +29,21 @@ def any_host() -> Iterator[None]:
             stack.enter_context(replaced(upstream().Device, "to", lambda own, _: torch.device("cuda", own.gpu_id)))
         if not has(Hook.UNBACKED_VALUES_RENAMED):
             stack.enter_context(_old_name_for_unbacked_values())
+        if not has(Hook.DOUBLES_FROM_METADATA):
+            stack.enter_context(_doubles_read_from_metadata())
         yield
+
+
+def _doubles_read_from_metadata() -> AbstractContextManager[None]:
+    """To find its float64 inputs and outputs, `truncate_double` runs each engine's graph on the GPU."""
+    compiler = upstream("dynamo._compiler")
+    repair = original(compiler, "repair_double_inputs")
+
+    def repair_on_host(parent: GraphModule, engine: GraphModule, inputs: Any, _device: Any, name: str) -> Any:
+        recorded = map_arg(engine.graph.output_node().args[0], nodes.value)
+        return repair(parent, lambda *_: recorded, inputs, torch.device("cpu"), name)
+
+    return replaced(compiler, "repair_double_inputs", repair_on_host)
 
 
 @contextmanager
