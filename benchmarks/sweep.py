@@ -1,9 +1,10 @@
-"""`verify` on PyTorch's own operator samples: python -m benchmarks.sweep [OPERATOR ...] > cases.jsonl
+"""`verify` on PyTorch's own operator samples: python -m benchmarks.sweep [--release X.Y] [OPERATOR ...] > cases.jsonl
 
 It takes one seeded sample of each OpInfo in each of four types. Each case is a line of JSON, and the totals go to
 stderr. PyTorch's test data needs `expecttest`.
 """
 
+import argparse
 import json
 import multiprocessing
 import os
@@ -19,10 +20,18 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import splitcheck
+from splitcheck.releases import NEWEST, parse_releases
+from splitcheck.toolchain.importing import load
+from splitcheck.toolchain.locate import locate
 from splitcheck.toolchain.quiet import quiet
 
 TYPES = (torch.float32, torch.float16, torch.int32, torch.bool)
 SECONDS = 120
+PARSER = argparse.ArgumentParser()
+PARSER.add_argument("--release", type=lambda typed: parse_releases([typed])[0], default=NEWEST)
+PARSER.add_argument("operators", nargs="*")
+ARGUMENTS = PARSER.parse_args()
+RELEASE = ARGUMENTS.release
 Case = dict[str, Any]
 
 
@@ -57,7 +66,7 @@ def exported(info: Any, dtype: torch.dtype) -> torch.export.ExportedProgram | No
 
 def verified(program: torch.export.ExportedProgram) -> Case:
     try:
-        (result,) = splitcheck.verify(program, "stock", min_block_size=1).models[0].results
+        (result,) = splitcheck.verify(program, "stock", min_block_size=1, releases=RELEASE).models[0].results
     except splitcheck.SplitcheckError as error:
         return {"outcome": "lowering raises", "message": str(error)}
     if result.compile_error:
@@ -89,8 +98,10 @@ def sweep(types: tuple[torch.dtype, ...], examine: Callable[..., Case]) -> Count
     torch.set_num_threads(1)
     results = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # some converters print
+    with quiet():
+        load(locate(RELEASE))
     list(cases_of(op_db[0], types[:1], examine))  # so that each child starts with everything imported
-    chosen = [info for info in op_db if not sys.argv[1:] or info.full_name in sys.argv[1:]]
+    chosen = [info for info in op_db if not ARGUMENTS.operators or info.full_name in ARGUMENTS.operators]
     totals: Counter[str] = Counter()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for cases in pool.map(lambda info: apart(info, types, examine), chosen):

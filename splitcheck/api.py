@@ -101,10 +101,14 @@ def build(
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
     compute_capability: str | None = None,
+    releases: str | Iterable[str] = (),
+    targets: str | Iterable[str] = (),
+    tensorrt_version: str | None = None,
 ) -> Report:
     """As `audit`, and build every engine. One that does not build fails the gate."""
     asked = _asked(policies, min_block_size, settings, allow_pickle) | command_options("build")
     asked |= {"gate": gate, "ranges": ranges, "compute_capability": compute_capability}
+    asked |= {"releases": releases, "targets": targets, "tensorrt_version": tensorrt_version}
     return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
 
 
@@ -122,6 +126,9 @@ def verify(
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
     inputs: str | os.PathLike[str] | None = None,
+    releases: str | Iterable[str] = (),
+    targets: str | Iterable[str] = (),
+    tensorrt_version: str | None = None,
 ) -> Report:
     """As `audit`, and simulate the compiled model on the CPU. Any verdict but `agrees` fails the gate.
 
@@ -129,6 +136,7 @@ def verify(
     """
     asked = _asked(policies, min_block_size, settings, allow_pickle) | command_options("verify")
     asked |= {"gate": gate, "ranges": ranges, "inputs": inputs}
+    asked |= {"releases": releases, "targets": targets, "tensorrt_version": tensorrt_version}
     return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
 
 
@@ -143,12 +151,15 @@ def fix(
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     allow_pickle: bool = False,
+    release: str | None = None,
+    target: str | None = None,
 ) -> Fixed:
     """Rewrite a copy of the model so that an unpatched Torch-TensorRT fuses it. It is saved to `output`, if given."""
     from splitcheck.overwrite import check_outputs
 
     source = _exported(model, args, kwargs, dynamic_shapes)
     asked = _asked((), min_block_size, settings, allow_pickle) | command_options("fix") | {"allow": allow}
+    asked |= {"releases": release, "targets": target}
     with tempfile.TemporaryDirectory() as scratch:
         original = Path(source) if isinstance(source, str) else _saved(source, Path(scratch, "model.pt2"))
         written = Path(output or Path(scratch, "fixed.pt2"))

@@ -13,8 +13,8 @@ FLOAT64_WEIGHTS, FLOAT32_WEIGHTS = "tensorrt-float64-weights", "tensorrt-float32
 CPU_KERNEL, CPU_UINT8_KERNEL = "pytorch-cpu", "pytorch-cpu-uint8"
 """Keys of `Resize.against`."""
 SIMULATION = "This is a simulation on the CPU. It does not see TensorRT's kernels, fusion, TF32 or its own bugs."
-UNVERIFIED = "verify-unchecked"
-"""The rule of a violation that stands for no answer, and not for a failure."""
+UNVERIFIED, UNBUILT = "verify-unchecked", "build-unchecked"
+"""The rules of violations that stand for no answer, and not for a failure."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,8 @@ class Build:
     source: Source | None = None
     rtx_only: bool = False
     """Only TensorRT-RTX's rules refuse the node. Standard TensorRT's accept it."""
+    unchecked: bool = False
+    """It did not build for a reason that says nothing about the user's TensorRT."""
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,8 @@ class WayOut:
     cost: str
     engines: int
     torch_segments: int
+    release: str | None = None
+    """The newer Torch-TensorRT that gave this answer, where the way out is an upgrade."""
 
 
 @dataclass(frozen=True)
@@ -267,6 +271,12 @@ class Result:
     @property
     def rests_on_emulation(self) -> bool:
         return self.emulated and not self.as_today
+
+    @property
+    def converts(self) -> bool:
+        """Whether the conversion of every engine was checked, and passed."""
+        found = self.conversion
+        return bool(found and found.checked_by and not found.failures and not found.unchecked)
 
     @property
     def counts(self) -> Counts:
@@ -398,6 +408,11 @@ class Gate:
     waivers: tuple[WaiverUse, ...] = ()
     notes: tuple[str, ...] = ()
 
+    @property
+    def is_unanswered(self) -> bool:
+        """Whether it did not pass only because something could not be checked."""
+        return not self.passed and all(violation.rule in (UNVERIFIED, UNBUILT) for violation in self.violations)
+
 
 @dataclass(frozen=True)
 class Toolchain:
@@ -479,4 +494,4 @@ class Report:
             return 2 if all(model.wrong_usage for model in unaudited) else 3
         if all(model.gate.passed for model in self.models):
             return 0
-        return 3 if {each.rule for model in self.models for each in model.gate.violations} == {UNVERIFIED} else 1
+        return 3 if all(model.gate.passed or model.gate.is_unanswered for model in self.models) else 1

@@ -12,7 +12,7 @@ from splitcheck import api
 from splitcheck.cli.main import main
 from splitcheck.toolchain import machine
 from splitcheck.toolchain.quiet import quiet
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.upstream import location, upstream
 from tests.support.models import MODELS
 
 os.environ["SPLITCHECK_NO_CACHE"] = "1"  # many tests patch the code, which no key could know of
@@ -31,7 +31,7 @@ with quiet():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and (missing := machine.missing_to_run_engines()):
+    if item.get_closest_marker("gpu") and (missing := machine.missing_to_run_engines(location())):
         pytest.skip(missing)
     if item.get_closest_marker("cuda") and not machine.has_gpu():
         pytest.skip("no NVIDIA GPU is visible to torch")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 JSON = ("--format", "json")
 
@@ -160,3 +161,9 @@ def test_no_worker_outlives_the_command(stop, code, pt2, tmp_path):
         assert b"Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == code
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(workers, 3)[1])
+
+
+def test_no_fork_once_cuda_has_started(pt2, cli, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(os, "fork", lambda: pytest.fail("it forked"))
+    assert cli(pt2("whole"), "--policy", "stock").code == 0

@@ -9,7 +9,7 @@ from tests.support.archives import labelled_cuda
 from tests.support.models import export
 
 pytestmark = pytest.mark.skipif(
-    not machine.bindings("tensorrt_rtx") or not machine.missing_to_run_engines(),
+    not machine.bindings("tensorrt_rtx") or machine.has_gpu(),
     reason="TensorRT-RTX is not the builder here",
 )
 JSON = ("--min-block-size", 1, "--format", "json")
@@ -100,9 +100,9 @@ def test_a_type_that_tensorrt_lacks_fails_the_build_and_the_gate(cli):
 
 
 def test_on_a_gpu_another_compute_capability_is_called_unchecked(monkeypatch):
-    monkeypatch.setattr(machine, "missing_to_run_engines", lambda: None)
+    monkeypatch.setattr(machine, "missing_to_run_engines", lambda toolchain: None)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
-    notes = {asked: " ".join(Builder(asked).notes) for asked in (None, "9.0", "7.5")}
+    notes = {asked: " ".join(Builder(asked, {}).notes) for asked in (None, "9.0", "7.5")}
     assert [asked for asked, text in notes.items() if "7.5 is unchecked" in text] == ["7.5"]
     assert all("for compute capability 9.0" in text for text in notes.values())
 

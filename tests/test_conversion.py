@@ -9,12 +9,12 @@ from torch import nn
 from torch.export import Dim
 
 import splitcheck
-from splitcheck.toolchain import machine
+from splitcheck.toolchain import complaints, machine
 from tests.support.archives import labelled_cuda
 from tests.support.models import MODELS, export, module
 
 pytestmark = pytest.mark.skipif(
-    not machine.bindings("tensorrt_rtx") or not machine.missing_to_run_engines(),
+    not machine.bindings("tensorrt_rtx") or machine.has_gpu(),
     reason="TensorRT-RTX does not define the networks here",
 )
 SIZES = ({0: Dim("batch", max=8), 2: Dim("height", min=8, max=64)},)
@@ -123,3 +123,19 @@ def test_a_mask_that_is_taken_as_causal_without_proof(setting, codes):
 
     program = export(body, torch.rand(2, 2, 8, 16).half(), torch.zeros(2, 2, 8, 8).half())
     assert [each.code for each in stock(program, settings={"attn_bias_is_causal": setting}).cautions] == codes
+
+
+def test_the_cause_is_quoted_and_not_a_harmless_complaint():
+    dynamic = ({0: torch.export.Dim("rows", max=8), 1: torch.export.Dim("columns", max=8)},)
+    program = export(lambda x: x[:, -1:] + 1, torch.rand(3, 5, 4), dynamic=dynamic)
+    (result,) = splitcheck.audit(program, "stock", min_block_size=1).models[0].results
+    assert "negative length" in result.compile_error
+
+
+def test_an_argument_that_the_bindings_refuse_is_named():
+    trt = machine.bindings("tensorrt_rtx")
+    with pytest.raises(TypeError) as refusal:
+        trt.Builder(trt.Logger(trt.Logger.INTERNAL_ERROR)).create_network("strongly")
+    assert complaints.raised(refusal.value).endswith(
+        "create_network() a value of a type that it does not take: Builder, 'strongly'"
+    )

@@ -47,7 +47,7 @@ def fixed(tmp_path_factory):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_readmes_commands(command, checkout, fixed):
     shutil.copy(fixed, "fixed.pt2")
-    needs_gpu = command.startswith("time") and machine.missing_to_run_engines()
+    needs_gpu = command.startswith("time") and not machine.has_gpu()
     assert checkout(*shlex.split(command)).code == (3 if needs_gpu else 0)
 
 

@@ -158,3 +158,10 @@ def test_colour(pt2, cli, monkeypatch):
     assert "\x1b[32m█" in cli(pt2("thumbnailer")).out
     monkeypatch.setenv("NO_COLOR", "1")
     assert "\x1b" not in cli(pt2("whole")).out
+
+
+def test_github_says_where_it_has_to_cut_an_annotation(hostile):
+    lines = github.render(dataclasses.replace(hostile, models=hostile.models * 100)).splitlines()
+    messages = [line.split("::", 2)[2] for line in lines]
+    assert 3500 < max(map(len, messages)) <= 4096
+    assert re.search(r"Cut here, with \d+ more lines to go", max(messages, key=len))

@@ -1,6 +1,8 @@
 """Other releases and targets. This process holds 2.15.0, so the command line runs in another."""
 
+import copy
 import json
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -19,6 +21,7 @@ from splitcheck.toolchain import fetch, hooks, locate
 from splitcheck.toolchain.upstream import upstream
 from tests.support.archives import labelled_cuda
 from tests.support.models import export, module
+from tests.support.settings import every_setting
 
 ONE = ("--min-block-size", 1)
 ROOT = Path(__file__).parents[1]
@@ -37,6 +40,20 @@ def every_release(pt2, tmp_path_factory):
     dropouts = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Dropout(), nn.Linear(8, 8), nn.Dropout())
     torch.export.save(module(dropouts, torch.rand(2, 8)), folder / "dropouts.pt2")
     torch.export.save(export(lambda x: (x * 2).sort()[0] + 1, torch.rand(2, 5000)), folder / "sort.pt2")
+    net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 1)).eval()
+    for name, program in {
+        "bytes": export(lambda x: x[1:3].float() * 2, torch.ones(4, 4, dtype=torch.uint8)),
+        "scaled": export(lambda x: x * 0.25, torch.tensor([1, 2])),
+        "weak": module(net, torch.rand(1, 3, 8, 8)),
+        "half": module(copy.deepcopy(net).half(), torch.rand(1, 3, 8, 8).half()),
+    }.items():
+        torch.export.save(program, folder / f"{name}.pt2")
+    with_settings = [
+        {"path": str(shutil.copy(folder / "weak.pt2", folder / f"settings_{number}.pt2"))}
+        | {"releases": release, "settings": settings, "build": True}
+        for release in LAST_PATCH.values()
+        for number, settings in enumerate(every_setting(release))
+    ]
     labelled_cuda(pt2("rotary"), folder / "rotary.pt2")
     (folder / "audits.yaml").write_text(f"""
 defaults: {{releases: all, policies: stock, settings: {{min_block_size: 1}}, gate: {{max_engines: 9}}}}
@@ -48,8 +65,11 @@ models:
   - {{path: dropouts.pt2, settings: {{min_block_size: 5}}}}
   - {{path: '{pt2("cache")}', releases: [2.12, 2.13], verify: true}}
   - {{path: '{pt2("attention_float32")}', releases: [2.11, 2.14], gate: {{require_verify: true}}}}
-  - {{path: '{pt2("whole")}', releases: [2.10, 2.14], build: true}}
-""")
+  - {{path: bytes.pt2, releases: [2.9, 2.12, 2.15]}}
+  - {{path: scaled.pt2, releases: [2.9, 2.12, 2.15], verify: true}}
+  - {{path: half.pt2, releases: [2.9, 2.10, 2.11, 2.12], verify: true, build: true}}
+  - {{path: weak.pt2, releases: 2.9, verify: true, settings: {{enabled_precisions: [torch.float16, float32]}}}}
+{"".join(f"  - {json.dumps(entry)}{chr(10)}" for entry in with_settings)}""")
     formats = ("--format", "json=r.json", "--format", "junit=r.xml", "--format", "terminal=r.txt")
     run("splitcheck", "batch", "audits.yaml", "--update-baseline", *formats, cwd=folder)
     models = json.loads((folder / "r.json").read_text())["models"]
@@ -63,11 +83,14 @@ def partition(model):
     return [result["engines"], Counter(each["op"] for each in result["fallbacks"])]
 
 
-def test_each_release_partitions_as_its_own_compile_does(every_release, pt2):
+def test_each_release_partitions_as_its_own_compile_does_and_can_be_timed(every_release, pt2):
     folder, models = every_release
-    done = run("tests.support.own_compile", pt2("thumbnailer"), pt2("rank_9"), folder / "sort.pt2")
-    own = json.loads(done.stdout.splitlines()[-1])
-    own = {(Path(path).stem, release): found for release in own for path, found in own[release].items()}
+    files = pt2("thumbnailer"), pt2("rank_9"), folder / "sort.pt2"
+    done = run("tests.support.own_compile", folder / "weak.pt2", *files)
+    assert done.returncode == 0, done.stderr
+    answers = json.loads(done.stdout.splitlines()[-1])
+    assert [answer["timing_error"] < 1e-5 for answer in answers] == [True] * 8
+    own = {(Path(path).stem, x["release"]): found for x in answers for path, found in x["partitions"].items()}
     assert (len(own), own["sort", "2.13.0"], own["sort", "2.14.0"][0]) == (21, "raises", 2)
     assert {key: partition(models[key]) for key in own} == own
 
@@ -89,9 +112,9 @@ def test_reason_codes_outlive_an_upgrade(every_release):
 
 def test_what_did_not_run_or_is_unreliable_never_passes(every_release):
     models = every_release[1]
-    assert "TensorRT-RTX lacks" in models["thumbnailer", "2.9.0"]["results"][0]["conversion"]["why_not"]
-    assert "Nothing was built" in models["whole", "2.10.0"]["error"]
-    assert models["whole", "2.14.0"]["results"][0]["builds"][0]["ok"]
+    weak = models["weak", "2.9.0"]
+    assert (weak["results"][0]["verification"]["verdict"], weak["gate"]["passed"]) == ("unchecked", False)
+    assert weak["settings"]["enabled_precisions"] == ["float16", "float32"]
     assert [models["attention_float32", each]["gate"]["passed"] for each in ("2.11.0", "2.14.0")] == [False, True]
     assert "unreliable" in {each["rule"] for each in models["attention_float32", "2.11.0"]["gate"]["violations"]}
     lost = models["cache", "2.12.1"]["results"][0]["verification"]
@@ -100,6 +123,31 @@ def test_what_did_not_run_or_is_unreliable_never_passes(every_release):
         ["1"],
         ["0"],
     )
+
+
+def test_no_setting_fails_a_sound_model_for_want_of_a_gpu(every_release):
+    models = {key: model for key, model in every_release[1].items() if key[0].startswith("settings_")}
+    assert len(models) == 3 * len(LAST_PATCH)
+    assert [(key, model["error"], model["gate"]) for key, model in models.items() if not model["gate"]["passed"]] == []
+    assert all(model["results"][0]["conversion"]["checked_by"] for model in models.values())
+
+
+@pytest.mark.parametrize("release", ["2.9.0", "2.10.0", "2.11.0", "2.12.1"])
+def test_older_releases_convert_build_and_agree(release, every_release):
+    (result,) = every_release[1]["half", release]["results"]
+    assert (result["builds"][0]["ok"], result["verification"]["verdict"]) == (True, "agrees")
+
+
+@pytest.mark.parametrize("release", ["2.9.0", "2.12.1"])
+def test_an_older_releases_faults_are_found_and_an_upgrade_is_offered(release, every_release):
+    (sliced,), (scaled,) = (every_release[1][name, release]["results"] for name in ("bytes", "scaled"))
+    assert "UInt8" in sliced["compile_error"]
+    assert (scaled["verification"]["actual"], scaled["verification"]["expected"]) == (["0", "0"], ["0.25", "0.5"])
+    for found in (sliced["conversion"], scaled["verification"]):
+        assert found["ways_out"][0]["type_this"] == "pip install torch-tensorrt==2.15.0"
+    text = " ".join((every_release[0] / "r.txt").read_text().split())
+    assert f"{release} stock 1 0 converts, differs FAILED" in text
+    assert "It agrees after an upgrade to 2.15.0" in text
 
 
 def test_the_table_the_baseline_and_junit_tell_releases_apart(every_release):

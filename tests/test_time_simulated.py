@@ -1,68 +1,51 @@
-"""`time` through the real `compile()`, with simulated engines. Only CUDA's clock and counters are left out."""
+"""`time` through the real `compile()`, with simulated engines."""
 
-import itertools
+from dataclasses import replace
 
 import pytest
 import torch
 
-from splitcheck.toolchain import machine, on_gpu
-from splitcheck.toolchain.engine import Engine
-from splitcheck.toolchain.networks import Network
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.errors import SplitcheckError
+from splitcheck.toolchain import fetch, machine, on_gpu
 from tests.support.models import export
+from tests.support.no_device import no_device
 
 pytest.importorskip("tensorrt_rtx")
-pytestmark = pytest.mark.skipif(not machine.missing_to_run_engines(), reason="this machine can time real engines")
+pytestmark = pytest.mark.skipif(machine.has_gpu(), reason="this machine can time real engines")
 
 
-class Simulated(Engine):
-    def __init__(self, *args, **kwargs):
-        super().__init__(*args, **kwargs)
-        self.network = Network(self)
-
-    def forward(self, *inputs):
-        outputs = self.network.simulate(*inputs)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-
-class Event:
-    ticks = itertools.count()
-
-    def __init__(self, enable_timing):
-        pass
-
-    def record(self):
-        self.at = next(self.ticks)
-
-    def elapsed_time(self, end):
-        return 100.0 * (end.at - self.at)
-
-
-@pytest.fixture(autouse=True)
-def no_device(monkeypatch):
-    answers = {"device_count": 1, "current_device": 0, "get_device_name": "no device", "mem_get_info": (1, 1)}
-    idle = "set_device synchronize reset_peak_memory_stats memory_allocated max_memory_allocated"
-    for name, answer in (dict.fromkeys(idle.split(), 0) | answers).items():
-        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
-    monkeypatch.setattr(torch.cuda, "Event", Event)
-    monkeypatch.setattr(machine, "require_gpu", lambda: None)
-    monkeypatch.setattr(on_gpu, "move_to_device_pass", lambda program, device: program)
-    monkeypatch.setattr(on_gpu, "_activation_bytes", lambda module: 0)
-    monkeypatch.setattr(upstream("dynamo._compiler"), "convert_module", Simulated)
+@pytest.fixture
+def simulated():
+    with no_device():
+        yield
 
 
 TIME = ("--min-block-size", 1, "--rounds", 6, "--warmup", 1, "--format", "json")
 
 
-def test_split_and_fused_both_run_and_match_eager(pt2, cli):
+def test_split_and_fused_both_run_and_match_eager(pt2, cli, simulated):
     run = cli("time", pt2("cast_in_branch"), "--policy", "stock,default", "--max-error", 1e-6, *TIME)
     split, fused = run.model["results"]
     assert (run.code, split["torch_segments"], fused["torch_segments"]) == (0, 1, 0)
     assert [each["over"] for each in fused["timing"]["speedups"]] == ["stock", "eager"]
 
 
-def test_an_engine_that_computes_something_else_fails_max_error(cli):
+def test_an_engine_that_computes_something_else_fails_max_error(cli, simulated):
     program = export(lambda x, i, j: x[i, j] * 2, torch.arange(12.0).view(3, 4), torch.tensor([1]), torch.tensor([-1]))
     torch.export.save(program, "model.pt2")
     run = cli("time", "model.pt2", "--policy", "stock", "--max-error", 1, *TIME)
     assert (run.code, run.model["results"][0]["timing"]["against_eager"]["max_error"]) == (1, 8)
+
+
+def test_what_a_gpu_host_can_time(monkeypatch):
+    monkeypatch.setattr(machine, "has_gpu", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (8, 9))
+    rtx = replace(fetch.fetched("2.15.0"), target="rtx", named=True)
+    on_gpu.require_gpu(rtx)
+    for toolchain, says in [
+        (replace(rtx, target="rtx-turing"), "as --target rtx does"),
+        (replace(rtx, target="standard"), "pip install tensorrt"),
+        (replace(fetch.fetched("2.12.1"), target="rtx"), "pip install torch-tensorrt-rtx==2.12.1"),
+    ]:
+        with pytest.raises(SplitcheckError, match=says):
+            on_gpu.require_gpu(toolchain)

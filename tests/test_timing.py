@@ -227,7 +227,7 @@ def test_cuda_graphs_change_no_compared_output_and_their_failure_costs_no_timing
     )
 
 
-@pytest.mark.skipif(not machine.missing_to_run_engines(), reason="this machine can time engines")
+@pytest.mark.skipif(machine.has_gpu(), reason="this machine can time engines")
 def test_with_no_gpu_nothing_is_timed(pt2, cli, tmp_path):
     (tmp_path / "timed.yaml").write_text(f"models: [{{path: '{pt2('whole')}', gate: {{max_ms: 1000}}}}]")
     for run in (cli("time", pt2("whole")), cli("batch", "timed.yaml")):

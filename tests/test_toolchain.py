@@ -114,7 +114,7 @@ def test_doctor_gives_the_cause_where_the_toolchain_does_not_import(tmp_path):
     (package / "_version.py").write_text('__version__ = "2.15.0"')
     run = start("from splitcheck.cli.main import main; main()", tmp_path, "doctor", PYTHONPATH=tmp_path, COLUMNS=110)
     words = " ".join(run.communicate()[0].split())
-    assert (run.returncode, "libnvinfer is missing" in words, "Run `splitcheck doctor`" in words) == (3, True, False)
+    assert (run.returncode, words.count("libnvinfer is missing"), "uv tool install" in words) == (3, 1, True)
 
 
 def test_a_user_with_no_passwd_entry_and_no_home(wheel, pt2, tmp_path):
@@ -144,5 +144,6 @@ class Total(torch.nn.Module):
         return x.index_put((at,), x[:2], accumulate=True)
 program = torch.export.export(Total(), (torch.rand(4), torch.tensor([1, 2])))
 report = splitcheck.audit(program, "stock", min_block_size=1)
-print(machine.missing_to_run_engines(), report.models[0].results[0].counts)"""
+from splitcheck.toolchain.upstream import location
+print(machine.missing_to_run_engines(location()), report.models[0].results[0].counts)"""
     assert start(code, fetch.cache_folder()).communicate()[0] == "None Counts(engines=1, torch_segments=0)\n"

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from splitcheck import human_text
 from splitcheck.gate.findings import first_cause
 from splitcheck.gate.limits import Case, Limits
-from splitcheck.report import UNVERIFIED, Gate, ModelReport, Result, Violation, WaiverUse
+from splitcheck.report import UNBUILT, UNVERIFIED, Gate, ModelReport, Result, Violation, WaiverUse
 
 
 def judge(
@@ -19,7 +19,7 @@ def judge(
     if model.error is not None:
         return Gate(False, (Violation("audit", "the model could not be audited"),))
     results, is_gated = [result for result in model.results if result.policy in covered], bool(limits.rules)
-    violations = [*_failures(model), *_verdicts(model, limits), *regressions]
+    violations = [*_failures(model, limits), *_verdicts(model, limits), *regressions]
     must_compile = is_gated or model.settings.get("require_full_compilation")
     for result in results:
         if result.compile_error and (must_compile or result.builds is not None or result.verification):
@@ -61,11 +61,14 @@ def waiver_uses(limits: Limits, results: list[Result]) -> Iterator[WaiverUse]:
         yield WaiverUse(waiver.target, waiver.note, matches)
 
 
-def _failures(model: ModelReport) -> Iterator[Violation]:
+def _failures(model: ModelReport, limits: Limits) -> Iterator[Violation]:
     """What fails with no limit set."""
     for result in model.results:
         for number, build in enumerate(result.builds or (), 1):
-            if not build.ok:
+            if build.unchecked:
+                rule = "build" if limits.require_build else UNBUILT
+                yield Violation(rule, f"engine {number} is unchecked: {build.error}", result.policy, build.source)
+            elif not build.ok:
                 node = f", at node {build.node}" if build.node else ""
                 yield Violation(
                     "build", f"engine {number} does not build{node}: {build.error}", result.policy, build.source

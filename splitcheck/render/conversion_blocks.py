@@ -41,4 +41,5 @@ def _failure(failure: Complaint) -> Item:
 def way_out(way: WayOut, verb: str) -> Item:
     partition = human_text.partition(Counts(way.engines, way.torch_segments))
     details = (Snippet(way.type_this), Line(f"Numerical cost: {way.cost}.", "quiet"))
-    return Item(Line(f"It {verb} with this setting, giving {partition}", "good"), details)
+    how = f"after an upgrade to {way.release}" if way.release else "with this setting"
+    return Item(Line(f"It {verb} {how}, giving {partition}", "good"), details)

@@ -51,15 +51,6 @@ def _under_several(models: list[ModelReport]) -> Iterator[Block]:
         if model.error is None and (checks := [*_measurements(model), *gate_blocks.blocks(model)]):
             yield from (Heading(human_text.title(model), 1), *checks)
     yield from model_blocks(models[-1], with_key=False)
-    unconverted = dict.fromkeys(
-        model.toolchain.name for model in models if model.toolchain and not _is_converted(model)
-    )
-    if unconverted:
-        yield Line(f"Conversion was not checked for {', '.join(unconverted)}.", "quiet")
-
-
-def _is_converted(model: ModelReport) -> bool:
-    return all(result.conversion.checked_by for result in model.results if result.conversion)
 
 
 def summary(report: Report) -> Iterator[Block]:

@@ -48,6 +48,8 @@ def difference(found: Difference) -> str:
 
 
 def _build(build: Build) -> tuple[str, str, str]:
+    if build.unchecked:
+        return "unchecked", "", ""
     if not build.ok:
         return "refused by TensorRT-RTX only" if build.rtx_only else "FAILED", "", ""
     return "built", human_text.size(build.bytes), "as above" if build.reused else f"{build.seconds:.1f} s"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
 from splitcheck.render.partition_blocks import emulation
-from splitcheck.report import UNVERIFIED, Gate, ModelReport, Report, Violation
+from splitcheck.report import Gate, ModelReport, Report, Violation
 
 
 def blocks(model: ModelReport) -> Iterator[Block]:
@@ -39,7 +39,7 @@ def status(model: ModelReport) -> str:
     if model.error is not None:
         return "ERROR"
     if not model.gate.passed:
-        return "UNCHECKED" if {each.rule for each in model.gate.violations} == {UNVERIFIED} else "FAILED"
+        return "UNCHECKED" if model.gate.is_unanswered else "FAILED"
     return "passed, emulated" if model.gate.emulated else "passed" if model.gate.policies else "no gate"
 
 

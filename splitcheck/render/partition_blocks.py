@@ -50,9 +50,7 @@ def is_clean(model: ModelReport) -> bool:
 def in_one_line(model: ModelReport) -> str:
     """For a clean model."""
     under = ", ".join(each.policy for each in model.results)
-    is_converted = all(
-        each.conversion and each.conversion.checked_by and not each.conversion.unchecked for each in model.results
-    )
+    is_converted = all(result.converts for result in model.results)
     return f"One engine{' that converts' if is_converted else ''}, with no cut, under {under}."
 
 

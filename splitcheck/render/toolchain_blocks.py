@@ -6,7 +6,8 @@ from splitcheck import human_text
 from splitcheck.compare import causes_changed
 from splitcheck.render import gate_blocks
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table, quoted, titled
-from splitcheck.report import Fallback, ModelReport
+from splitcheck.render.conversion_blocks import way_out
+from splitcheck.report import Fallback, ModelReport, Result
 
 
 def blocks(models: list[ModelReport]) -> Iterator[Block]:
@@ -29,10 +30,20 @@ def _rows(model: ModelReport) -> Iterator[tuple[str, ...]]:
     if model.error is not None:
         yield _name(model), "", "", "", "compile() raises" if model.compile_raises else "not audited", gate
     for result in model.results:
-        outcome = "converts" if result.conversion and result.conversion.checked_by else "partitions"
-        if model.unreliable or result.compile_error:
-            outcome = "unreliable" if model.unreliable else "compile() raises"
-        yield _name(model), human_text.starred(result), str(result.engines), str(result.torch_segments), outcome, gate
+        counts = str(result.engines), str(result.torch_segments)
+        yield _name(model), human_text.starred(result), *counts, _outcome(model, result), gate
+
+
+def _outcome(model: ModelReport, result: Result) -> str:
+    if model.unreliable:
+        return "unreliable"
+    if result.compile_error:
+        return "does not convert" if result.conversion else "compile() raises"
+    outcome = "converts" if result.converts else "conversion unchecked" if result.engines else "no engine"
+    if result.verification is None:
+        return outcome
+    verdict = result.verification.verdict
+    return f"{outcome}, {'values unchecked' if verdict == 'unchecked' else verdict}"
 
 
 def _changes(old: ModelReport | None, new: ModelReport) -> Iterator[Item]:
@@ -45,6 +56,8 @@ def _changes(old: ModelReport | None, new: ModelReport) -> Iterator[Item]:
     if result.compile_error and not (earlier and earlier.compile_error == result.compile_error):
         title = Line(titled("compile() raises", result.compile_error_source), "bad")
         yield Item(title, (*quoted(result.compile_error_source), Line(result.compile_error)))
+        ways_out = result.conversion.ways_out if result.conversion else ()
+        yield from (way_out(way, "converts") for way in ways_out if way.release)
     if earlier:
         vanished, appeared = causes_changed(earlier, result)
         yield from (Item(Line(_cut("A cut appears", each), "bad"), tuple(quoted(each.source))) for each in appeared)

@@ -19,6 +19,7 @@ from splitcheck.runner.options import RunOptions
 from splitcheck.runner.pool import Watcher, run_in_workers
 from splitcheck.toolchain.importing import can_answer_here
 from splitcheck.toolchain.locate import describe, locate
+from splitcheck.upgrades import with_upgrades
 
 
 def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambda *_: None) -> Report:
@@ -31,6 +32,7 @@ def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambd
     else:
         models = _cached_or_in_workers(tasks, options, watch)
     models = [replace(model, toolchain=describe(job.toolchain)) for model, (job, _) in zip(models, tasks, strict=True)]
+    models = with_upgrades(models)
     gated = tuple(_gated(request, model, baselines, options) for request, model in zip(requests, models, strict=True))
     if options.update_baseline and any(model.error is None for model in models):
         for baseline in baselines.values():

@@ -4,20 +4,22 @@ import copy
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.fx import Node
 
 from splitcheck import nodes
-from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.errors import SplitcheckError, UsageError
 from splitcheck.releases import TARGETS
 from splitcheck.report import Build
-from splitcheck.toolchain import machine
+from splitcheck.toolchain import complaints, machine
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.patches import capture
 from splitcheck.toolchain.patches.rtx import rtx_mode
+from splitcheck.toolchain.patches.tensorrt_10 import interpreter_on_rtx, is_weakly_typed
 from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for, has, location, upstream
 
 _NEED_A_GPU = {"immutable_weights": True, "engine_capability": "STANDARD", "build_route": None}
@@ -71,7 +73,8 @@ class Builder:
 
     def _build(self, engine: Engine, settings: Any) -> Build:
         started, interpreter, plan = time.perf_counter(), None, None
-        with capture.errors_logged() as said:
+        weakly_typed = is_weakly_typed(engine.settings)
+        with capture.errors_logged() as said, interpreter_on_rtx(weakly_typed):
             try:
                 interpreter = network_of(engine, settings)
                 interpreter._construct_trt_network_def()
@@ -80,14 +83,16 @@ class Builder:
                     interpreter.ctx.net, interpreter._populate_trt_builder_config()
                 )
             except Exception as error:
-                said.append(brief(error))
+                said.append(complaints.raised(error))
         if plan is not None:
             return Build(True, plan.nbytes, builder=self.name, seconds=time.perf_counter() - started)
-        # With no GPU, TensorRT-RTX also complains of the driver, whether the build works or not.
-        message = (
-            " | ".join(dict.fromkeys(each for each in said if "CUDA driver" not in each)) or "TensorRT gave no message"
-        )
-        return self._failure(message[:2000], _named_in(message, engine) or getattr(interpreter, "_cur_node", None))
+        causes = complaints.causes(said) or ["TensorRT gave no message"]
+        message = " | ".join(causes)
+        node = _named_in(message, engine) or getattr(interpreter, "_cur_node", None)
+        if self._target and weakly_typed and complaints.is_about_two_float_types(causes[0]):
+            message = f"it mixes floating-point types; {complaints.WEAK_TYPING}"
+            return replace(self._failure(message, node), unchecked=True)
+        return self._failure(message[:2000], node)
 
     def _failure(self, message: str, node: Node | None, rtx_only: bool = False) -> Build:
         name, source = (node.name, nodes.source(node)) if node else (None, None)
@@ -116,7 +121,8 @@ def refused_by_rtx(graph: list[Node], standard_settings: Any, target: tuple[int,
     with _as_rtx(standard_settings, target) as settings:
         for node in filter(nodes.is_operator, graph):
             lacks_type = has(Hook.TURING_CHECK) and checks._has_bf16_on_turing(node, settings)
-            if lacks_type or node not in converter_registry().DYNAMO_CONVERTERS:
+            lacks_layer = node.target is nodes.aten.nonzero.default  # older releases have no validator for it
+            if lacks_type or lacks_layer or node not in converter_registry().DYNAMO_CONVERTERS:
                 return node
     return None
 

@@ -17,6 +17,7 @@ from splitcheck.toolchain.blame import blame
 from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.patches import complex_passes, host, newer_torch, no_gpu, origins, stand_in_order
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, unproven_masks, watching
+from splitcheck.toolchain.patches.tensorrt_10 import is_weakly_typed
 from splitcheck.toolchain.scoped import moved
 from splitcheck.toolchain.settings import OPERATOR_LISTS
 from splitcheck.toolchain.tuning import code_written_on_use, graphs_unwritten, operators_listed_once
@@ -48,6 +49,12 @@ class Lowered:
     """The buffers whose new values are the module's last outputs."""
     autocast_type: torch.dtype | None
     """What `enable_autocast` lets lowering round to."""
+
+    @property
+    def picks_precision(self) -> bool:
+        """Whether `enabled_precisions` leaves it to TensorRT to run layers in less than float32."""
+        settings: Any = self.settings
+        return is_weakly_typed(settings) and set(settings.enabled_precisions) != {upstream().dtype.float32}
 
 
 @code_written_on_use()

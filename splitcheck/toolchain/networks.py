@@ -12,20 +12,17 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from splitcheck import nodes
-from splitcheck.errors import brief
 from splitcheck.report import Complaint
 from splitcheck.simulation.evaluate import Evaluator
 from splitcheck.simulation.layer import HELD_AS, Layer
-from splitcheck.toolchain import machine
+from splitcheck.toolchain import complaints, machine
 from splitcheck.toolchain.builder import is_collective, network_of, refused_by_rtx
 from splitcheck.toolchain.engine import Engine
-from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.layers import Reader
 from splitcheck.toolchain.patches.capture import errors_logged, watching
-from splitcheck.toolchain.upstream import has, location, upstream
+from splitcheck.toolchain.patches.tensorrt_10 import interpreter_on_rtx, is_weakly_typed
+from splitcheck.toolchain.upstream import location, upstream
 
-_NOISE = re.compile(r"^\S+: Error Code \d+: [\w ]+ \(|\[[A-Z_]+\]-\[[^]]*\]-\[[^]]*\]:? ?|\s*In \w+ at /\S+:\d+\)?|\)$")
-"""Error codes, layer names and places in TensorRT's own source."""
 _HELD_AS = {torch.uint8: torch.int32, torch.float64: torch.float32}
 _UNKNOWN = object()
 
@@ -37,11 +34,6 @@ def bindings_name() -> str:
 
 
 def why_no_networks() -> str | None:
-    if not machine.uses_standard_tensorrt(location()) and not has(Hook.ALWAYS_STRONGLY_TYPED):
-        return (
-            f"Torch-TensorRT {location().version} uses parts of TensorRT 10 that TensorRT-RTX lacks, so its converters "
-            "run only where it is installed with TensorRT and a GPU"
-        )
     return None if machine.bindings_for(location()) else machine.missing_rtx(location())
 
 
@@ -59,11 +51,14 @@ class Network:
     def __init__(self, engine: Engine) -> None:
         self.failed: dict[Node, str] = {}
         self.unchecked: list[Complaint] = []
+        self._unconverted: set[Node] = set()
         self._settings = engine.settings
         self._results: dict[Node, tuple[Any, int]] = {}  # with the number of layers that there were by then
-        self._interpreter = network_of(engine, engine.settings)
-        self._interpreter.run_node = functools.partial(self._record, self._interpreter.run_node)
-        self._interpreter._construct_trt_network_def()
+        self.is_weakly_typed = is_weakly_typed(engine.settings)
+        with interpreter_on_rtx(self.is_weakly_typed):
+            self._interpreter = network_of(engine, engine.settings)
+            self._interpreter.run_node = functools.partial(self._record, self._interpreter.run_node)
+            self._interpreter._construct_trt_network_def()
         del self._interpreter.run_node  # a cycle, which would keep the weights until a collection
 
     @property
@@ -75,7 +70,8 @@ class Network:
         """Each node in order, with what it became. Valid while this network lives."""
         reader, network, found, start = Reader(), self._interpreter.ctx.net, {}, 0
         for node, (result, stop) in self._results.items():
-            layers = [reader.layer(network.get_layer(index)) for index in range(start, stop)]
+            own = () if node in self._unconverted else range(start, stop)  # their layers may have no shapes
+            layers = [reader.layer(network.get_layer(index)) for index in own]
             found[node] = Converted(tree_map_only(sys.modules["tensorrt"].ITensor, reader.wire, result), layers)
             start = stop
         return found
@@ -106,11 +102,12 @@ class Network:
                 try:
                     return _valid(run_node(node))
                 except Exception as error:
-                    message = _plain(said, error)
+                    message = complaints.plain(said, error)
             if not (why := self._excuse(node, message, bool(plugin_lookups))):
                 self.failed[node] = message
         if why and nodes.is_operator(node):
             self.unchecked.append(_complaint(node, why))
+        self._unconverted.add(node)
         return self._stand_in(node)
 
     def _excuse(self, node: Node, message: str, wants_plugin: bool) -> str:
@@ -120,8 +117,10 @@ class Network:
         if machine.uses_standard_tensorrt(location()):
             return ""
         inside = [inner for branch in nodes.branches(node) for inner in nodes.walk(branch)]
-        if refused_by_rtx([node, *inside], self._settings):
+        if not location().is_rtx and refused_by_rtx([node, *inside], self._settings):
             return "TensorRT-RTX, which stands in for standard TensorRT here, lacks it"
+        if self.is_weakly_typed and complaints.is_about_two_float_types(message):
+            return f"it mixes floating-point types; {complaints.WEAK_TYPING}"
         return "its converter needs a GPU" if re.search("NVIDIA driver|CUDA GPU|with CUDA", message) else ""
 
     def _stand_in(self, node: Node) -> Any:
@@ -144,12 +143,6 @@ def _valid(result: Any) -> Any:
         if isinstance(each, sys.modules["tensorrt"].ITensor):
             len(each.shape)
     return result
-
-
-def _plain(said: list[str], error: Exception) -> str:
-    """TensorRT's first complaint, of which the rest and the exception are effects."""
-    first = next((each for each in said if "CUDA driver" not in each), None)
-    return (_NOISE.sub("", first).strip()[:400] if first else brief(error)).rstrip(".")
 
 
 def _complaint(node: Node, message: str) -> Complaint:

@@ -89,7 +89,7 @@ def require_gpu(toolchain: Location) -> None:
         own = "rtx-turing" if torch.cuda.get_device_capability() == TARGETS["rtx-turing"] else "rtx"
         missing = None if own == toolchain.target else f"this GPU partitions as --target {own} does"
     if missing:
-        raise SplitcheckError(f"Cannot time engines: {missing}. `splitcheck build` checks that they build, with no GPU.")
+        raise SplitcheckError(f"Cannot time engines: {missing}. `splitcheck build` works with no GPU.")
 
 
 def placed(original: ExportedProgram, device: str) -> ExportedProgram:

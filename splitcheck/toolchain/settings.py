@@ -66,7 +66,9 @@ def check_setting(typed: str, value: Any, toolchain: Location) -> tuple[str, Any
     if name in _NOT_SETTINGS:
         raise UsageError(f"The setting '{name}' cannot be set: {_NOT_SETTINGS[name]}.")
     if name not in known:
-        raise UsageError(f"Unknown compile setting '{typed}' in Torch-TensorRT {toolchain.version}.{_hint(name, known)}")
+        raise UsageError(
+            f"Unknown compile setting '{typed}' in Torch-TensorRT {toolchain.version}.{_hint(name, known)}"
+        )
     kind = _SPECIAL_TYPES.get(name) or _type(known[name])
     for reading in _readings(value):
         try:

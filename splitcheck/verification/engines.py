@@ -18,7 +18,8 @@ from splitcheck.execution.cpu_kernels import Call, is_uninitialised
 from splitcheck.execution.difference import largest_error
 from splitcheck.execution.on_host import CannotRun, run_graph
 from splitcheck.simulation.evaluate import Evaluator
-from splitcheck.simulation.layer import EngineFails, NotSimulated, Wire
+from splitcheck.simulation.layer import HELD_AS, EngineFails, NotSimulated, Wire
+from splitcheck.toolchain.complaints import WEAK_TYPING
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.networks import Network
 from splitcheck.toolchain.partition import Partitioner, Scenario
@@ -124,6 +125,8 @@ class _EngineCheck:
                 return  # whether this matters shows in what reads it, so the engine's value stays
             if found and reference.is_random:
                 self._found.unchecked[node] = "the engine draws its random numbers in another way"
+            elif found and self._is_right_in_float32(node, reference, index, result):
+                self._found.unchecked[node] = f"it is right in float32 and wrong in half precision; {WEAK_TYPING}"
             elif found:
                 self._found.differing.setdefault(node, found)
             else:
@@ -131,6 +134,18 @@ class _EngineCheck:
         if isinstance(result, Wire) and not (actual is not None and self._is_shared(result, node)):
             held = result.holding(expected)
             self._known[result] = held.reshape(actual.shape) if actual is not None and shaped is not actual else held
+
+    def _is_right_in_float32(self, node: Node, reference: Reference, index: int, result: Any) -> bool:
+        """Whether a weakly typed TensorRT could give the right value, by running the layers in float32."""
+        if not self._network.is_weakly_typed or not isinstance(result, Wire):
+            return False
+        layers = self._converted[node].layers
+        made = {wire for layer in layers for wire in layer.outputs}
+        known = {wire: value for wire, value in self._known.items() if wire not in made}
+        every_layer = (layer for converted in self._converted.values() for layer in converted.layers)
+        wide = Evaluator(every_layer, HELD_AS | dict.fromkeys(("HALF", "BF16"), torch.float32)).value(result, known)
+        expected = torch.as_tensor(reference.leaves[index])
+        return wide.numel() == expected.numel() and not reference.mismatch(index, wide.reshape(expected.shape))
 
     def _is_shared(self, wire: Wire, node: Node) -> bool:
         """Whether the converter handed on a wire that it was given."""

@@ -90,6 +90,9 @@ class Verifier:
             return Verification("unchecked", stage, first.op, first.source, None, first.message, unchecked=named), {}
         if obstacle := self._why_no_engines(Scenario(policy), compile_error):
             return Verification("unchecked", "engine", message=obstacle), {}
+        if self._partitioner.plan(Scenario(policy)).counts.engines and self._partitioner.lowered.picks_precision:
+            message = "with enabled_precisions, TensorRT picks which layers run in a lower precision as it builds"
+            return Verification("unchecked", "engine", message=message), {}
         return Verification("agrees", max_error=max_error, notes=self._notes), {}
 
     def differing(self, scenario: Scenario) -> dict[Node, Mismatch]:
