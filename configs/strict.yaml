@@ -7,6 +7,7 @@ defaults:
   gate:
     max_engines: 1
     max_torch_segments: 0
+    require_conversion: true
     require_build: true
 models:
   - path: ../examples/camera_encoder.pt2

@@ -11,6 +11,7 @@ from splitcheck.errors import SplitcheckError, brief
 from splitcheck.jobs import Options
 from splitcheck.policies import Policy
 from splitcheck.report import Build, ModelReport, Result
+from splitcheck.toolchain.blame import require_upstreams
 from splitcheck.toolchain.builder import Builder
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.networks import why_no_networks
@@ -46,6 +47,7 @@ def with_builds(
             try:
                 engines = stack.enter_context(partitioner.engines(scenario))
             except Exception as error:  # compile() fails here too, before it reaches the builder
+                require_upstreams(error)
                 return [Build(False, error=brief(error), builder=builder.name)] * result.engines
             return [build(engine, policy, number, len(engines)) for number, engine in enumerate(engines, 1)]
 

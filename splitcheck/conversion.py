@@ -13,6 +13,7 @@ from splitcheck.errors import SplitcheckError, brief
 from splitcheck.jobs import Options
 from splitcheck.policies import Policy
 from splitcheck.report import Complaint, Conversion, ModelReport, Result, WayOut
+from splitcheck.toolchain.blame import require_upstreams
 from splitcheck.toolchain.lower import lower
 from splitcheck.toolchain.networks import Network, bindings_name, why_no_networks
 from splitcheck.toolchain.partition import Partitioner, Scenario
@@ -74,9 +75,8 @@ def _convert(
                     unchecked += network.unchecked
                     if not network.failures and not network.unchecked:
                         clean.add(fingerprint)
-    except SplitcheckError:
-        raise
     except Exception as error:  # compile() fails here too, on its way to the converters
+        require_upstreams(error)
         failures.append(Complaint("", "the partitioned model", brief(error).rstrip(".")))
     if progress:
         progress("trying remedies")

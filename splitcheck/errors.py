@@ -1,7 +1,12 @@
 """The errors that users see. Each message gives the cause and the way out."""
 
 import difflib
+import errno
+import re
 from collections.abc import Iterable
+
+OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|OutOfMemory|bad_alloc")
+"""How torch and TensorRT say so."""
 
 
 class SplitcheckError(Exception):
@@ -18,6 +23,19 @@ class UsageError(SplitcheckError):
 
 class CompileRaises(SplitcheckError):
     """Torch-TensorRT's own `compile()` fails on the model, before there is a partition."""
+
+
+class OutOfResources(BaseException):
+    """The machine ran out of memory or time. That says nothing about the model, so no `except Exception` may take it."""
+
+
+def raise_if_out_of_resources(error: BaseException | None) -> None:
+    """Call this first in every broad `except` clause around work on a model."""
+    while error is not None:
+        is_full = isinstance(error, OSError) and error.errno in (errno.ENOMEM, errno.ENOSPC, errno.EMFILE)
+        if is_full or isinstance(error, MemoryError | TimeoutError) or OUT_OF_MEMORY.search(str(error)):
+            raise OutOfResources(brief(error)) from error
+        error = error.__cause__ or error.__context__
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:

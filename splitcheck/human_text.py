@@ -1,6 +1,7 @@
 """Numbers and untrusted text as people should read them."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 from splitcheck.report import Counts, ModelReport, Result, Verification
 
@@ -54,6 +55,16 @@ def verdict(found: Verification) -> str:
     where = "after lowering" if found.stage == "lowering" else "in a simulated engine"
     values = f", such as {', '.join(found.actual)} in place of {', '.join(found.expected)}" if found.actual else ""
     return f"{found.op} differs {where}: {found.message}{values}"
+
+
+def checks(checked: Sequence[str], unchecked: Mapping[str, str]) -> str:
+    """Which checks ran and which did not. Empty for a report from before that was recorded."""
+    by_reason: dict[str, list[str]] = {}
+    for name, why in unchecked.items():
+        by_reason.setdefault(why.rstrip("."), []).append(name)
+    left_out = "; ".join(f"{', '.join(names)} ({why})" for why, names in by_reason.items())
+    parts = {"Checked": ", ".join(checked), "Not checked": left_out}
+    return " ".join(f"{label}: {text}." for label, text in parts.items() if text)
 
 
 def title(model: ModelReport) -> str:

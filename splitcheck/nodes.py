@@ -14,9 +14,9 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 from torch.fx.node import _get_qualified_name
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_unflatten
 
-from splitcheck.report import Source, Tensor
+from splitcheck.report import Complaint, Source, Tensor
 from splitcheck.resize.weights import Axis, Mode
 
 aten = torch.ops.aten
@@ -160,6 +160,12 @@ def user_inputs(program: ExportedProgram) -> list[Node]:
     return [node for node, kind in zip(placeholders, kinds, strict=True) if kind == InputKind.USER_INPUT]
 
 
+def as_call(program: ExportedProgram, leaves: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Flat inputs as the positional and keyword arguments of the model."""
+    args, kwargs = tree_unflatten(leaves, program.call_spec.in_spec)
+    return args, kwargs
+
+
 def cuda_device(module: GraphModule) -> torch.device | None:
     """The GPU that the graph was exported on. None for a CPU export."""
     return next((each.device for each in map(value, module.graph.nodes) if getattr(each, "is_cuda", False)), None)
@@ -180,6 +186,10 @@ def written_at(node: Node) -> tuple[str, str, str]:
 def source(node: Node) -> Source | None:
     """The innermost frame in the user's own code; failing that, in a library; failing that, in torch."""
     return _innermost(node, lambda file: (bool(_TORCH_ITSELF.search(file)), bool(_INSTALLED.match(file))))
+
+
+def complaint(node: Node, message: str) -> Complaint:
+    return Complaint(node.name, op_name(node), message, source(node))
 
 
 def library_source(node: Node) -> Source | None:

@@ -16,10 +16,18 @@ from splitcheck.archive.names import check_names
 from splitcheck.attempts import Attempt, EngineId, Progress, no_progress
 from splitcheck.building import with_builds
 from splitcheck.conversion import with_conversions
+from splitcheck.copying import copy_program
 from splitcheck.diagnose.results import result_of
 from splitcheck.dimensions import sizes_named
 from splitcheck.drift.resizes import with_drift
-from splitcheck.errors import CompileRaises, SplitcheckError, UsageError, brief
+from splitcheck.errors import (
+    CompileRaises,
+    OutOfResources,
+    SplitcheckError,
+    UsageError,
+    brief,
+    raise_if_out_of_resources,
+)
 from splitcheck.jobs import Job
 from splitcheck.report import ModelReport
 from splitcheck.rewrite.fix import fix
@@ -49,15 +57,23 @@ def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelRe
             with tuned(), _opened(job, attempt) as model, sizes_named(model.program):
                 report = replace(report, unreliable=why_unreliable(model.program.graph_module))
                 return _examine(report, model, job, attempt, progress)
-    except Exception as error:
+    except (Exception, OutOfResources) as error:
         if attempt.verbose:
             traceback.print_exc()
-        ours = f"splitcheck failed: {brief(error)}. Run with --verbose for the traceback."
-        message = str(error) if isinstance(error, SplitcheckError) else ours
+        message = _message(error)
         if report.unreliable:
             message += f" That may not happen on a GPU host: {report.unreliable}."
         raises = isinstance(error, CompileRaises) and not report.unreliable
         return replace(report, error=message, wrong_usage=isinstance(error, UsageError), compile_raises=raises)
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, SplitcheckError):
+        return str(error)
+    if isinstance(error, OutOfResources | MemoryError):
+        cause = str(error) or "MemoryError"
+        return f"This machine ran short ({cause}), which says nothing about the model. Use a larger one, or --jobs 1."
+    return f"splitcheck failed: {brief(error)}. Run with --verbose for the traceback."
 
 
 def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, progress: Progress) -> ModelReport:
@@ -71,6 +87,7 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         results=tuple(result_of(partitioner, policy) for policy in job.chosen_policies),
         notes=(*model.notes, *doubts, *ranges.notes),
         exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
+        narrowed=tuple(nodes.complaint(node, how) for node, how in partitioner.lowered.narrowed.items()),
     )
     report = _with_what_was_left_behind(report, model, partitioner, attempt)
     report = with_conversions(report, model.program, partitioner, job, attempt.crashed, progress)
@@ -112,17 +129,22 @@ def _with_advice(
     may_convert = not attempt.crashed
     progress("trying remedies", EngineId("advice", 0) if may_convert else None)
     has_trouble = any(each.compile_error or any(x.causes for x in each.fallbacks) for each in report.results)
+    has_trouble = has_trouble or bool(report.narrowed)
     try:
         offers = fix_offers(model, partitioner, job) if has_trouble and may_convert else []
     except Exception as error:  # the audit stands without them
+        raise_if_out_of_resources(error)
         offers, report = [], replace(report, notes=(*report.notes, f"`splitcheck fix` was not tried: {brief(error)}"))
+    if has_trouble and not may_convert:
+        note = "`splitcheck fix` was not tried, and no advice was converted: a converter crashed its process."
+        report = replace(report, notes=(*report.notes, note))
     compiles = not any(each.compile_error for each in report.results)
     return replace(with_offers(report, offers), advice=advise(partitioner, job, offers, may_convert and compiles))
 
 
 def _opened(job: Job, attempt: Attempt) -> AbstractContextManager[Model]:
     if isinstance(attempt.source, ExportedProgram):
-        return nullcontext(Model(attempt.source))
+        return nullcontext(Model(copy_program(attempt.source)))
     return open_model(attempt.source or Path(job.path), job.allow_pickle)
 
 

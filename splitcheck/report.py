@@ -13,6 +13,7 @@ FLOAT64_WEIGHTS, FLOAT32_WEIGHTS = "tensorrt-float64-weights", "tensorrt-float32
 CPU_KERNEL, CPU_UINT8_KERNEL = "pytorch-cpu", "pytorch-cpu-uint8"
 """Keys of `Resize.against`."""
 SIMULATION = "This is a simulation on the CPU. It does not see TensorRT's kernels, fusion, TF32 or its own bugs."
+NOT_ASKED = "not asked for"
 UNVERIFIED, UNBUILT = "verify-unchecked", "build-unchecked"
 """The rules of violations that stand for no answer, and not for a failure."""
 
@@ -369,6 +370,9 @@ class Rewrite:
     """The rule that was applied, or that left the node. None where no rule is about it."""
     trouble: str | None = None
     """For a node that was left: the codes of its reasons, or how it fails."""
+    checked: tuple[str, ...] = ()
+    unchecked: dict[str, str] = field(default_factory=dict)
+    """For an applied rewrite: the checks that it passed, and those that could not run, each with the reason."""
 
 
 @dataclass(frozen=True)
@@ -407,6 +411,10 @@ class Gate:
     """The gate passed on an emulated policy, and did not judge what ships today."""
     waivers: tuple[WaiverUse, ...] = ()
     notes: tuple[str, ...] = ()
+    checked: tuple[str, ...] = ()
+    """The steps that ran in full, out of partition, conversion, values and build."""
+    unchecked: dict[str, str] = field(default_factory=dict)
+    """The other steps, each with the reason."""
 
     @property
     def is_unanswered(self) -> bool:
@@ -467,6 +475,8 @@ class ModelReport:
     """Why a GPU host may well get another partition."""
     upgrade_from: str | None = None
     """The user's own release, which lacks these policies, so that a newer one answered."""
+    narrowed: tuple[Complaint, ...] = ()
+    """The operators whose lowering fixes a dynamic dimension of an input, or takes sizes out of its range."""
 
 
 @dataclass(frozen=True)

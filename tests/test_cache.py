@@ -35,6 +35,7 @@ def entry(attempt=None, toolchain=None, **asked):
     """As a new process would find it."""
     cache._environment.cache_clear()
     cache._code.cache_clear()
+    cache._places.cache_clear()
     (request,) = make_requests("model.pt2", asked)
     job = request.job.model_copy(update={"toolchain": toolchain}) if toolchain else request.job
     return cache.entry_for(job, attempt or Attempt())
@@ -42,6 +43,17 @@ def entry(attempt=None, toolchain=None, **asked):
 
 def stored(results):
     return [each for each in results.glob("*") if each.name != ".gitignore"]
+
+
+def test_a_batchs_second_run_is_served_from_the_cache(pt2, tmp_path):
+    """The first run imports torch once for all its workers, which must not change the key."""
+    shutil.copytree(locate().package.parent, tmp_path / locate().package.parent.name)
+    code = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules))\n"
+    code += "from splitcheck.cli.main import main; main()"
+    command = [sys.executable, "-c", code, pt2("whole"), pt2("six_taps"), "--policy", "stock", "--advice", "none"]
+    environment = os.environ | {"SPLITCHECK_NO_CACHE": "0", "SPLITCHECK_CACHE_DIR": str(tmp_path)}
+    runs = [subprocess.check_output(command, env=environment, text=True) for _ in range(2)]
+    assert [run.split()[-1] for run in runs] == ["True", "False"]
 
 
 def test_a_second_run_imports_no_torch_and_is_gated_afresh(tmp_path, pt2):

@@ -68,6 +68,7 @@ CURES = {
     "negative-index": [(lambda x, i, j: x[i, j] * 2, lambda: (torch.rand(3, 4), *torch.tensor([[1, -1], [-1, -2]])))],
     "wide-where": [(lambda i, j: torch.where(i > 3, i, j), lambda: tuple(torch.tensor([[1, 2**33 + 5], [7, 0]])))],
     "scatter-mean": [(lambda x, i, v: x.scatter_reduce(0, i, v, "mean"), scattered)],
+    "variance": [(lambda x: sum(torch.std_mean(x, 2)) + x.var((0, 2), unbiased=False), IMAGE)],
     "in-place": [(lambda x: (x * 2).hypot_(x) + 1, IMAGE)],
     "cast-first": [(lambda x: (x * 2).sqrt() + 1, lambda: (torch.randint(99, (5,)),))],
     "decomposition": [
@@ -82,8 +83,8 @@ TOLERANCE = {"uint8-resize": 2.0, "fft": 1e-4}
 
 
 def exported(rule, body, make):
-    """Lowering folds an `empty` of a fixed size into a constant."""
-    dynamic = ({2: Dim("rows", min=2, max=16)},) if rule == "empty" else None
+    """Lowering folds an `empty` of a fixed size into a constant, and harms only the variance over a dynamic one."""
+    dynamic = ({2: Dim("rows", min=2, max=16)},) if rule in ("empty", "variance") else None
     return export(body, *(each.clone() for each in make()), dynamic=dynamic)
 
 

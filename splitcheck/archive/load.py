@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch._export.serde import schema
 from torch._export.serde.serialize import ExportedProgramDeserializer
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_unflatten
 
 from splitcheck import dimensions, nodes
 from splitcheck.archive import bounds, document, packages, specs
@@ -18,7 +16,7 @@ from splitcheck.archive.container import Container, open_container
 from splitcheck.archive.operators import check_operators
 from splitcheck.archive.stand_ins import stand_ins
 from splitcheck.archive.weights import read_payloads
-from splitcheck.errors import SplitcheckError, brief
+from splitcheck.errors import SplitcheckError, brief, raise_if_out_of_resources
 from splitcheck.releases import minor
 
 
@@ -64,6 +62,7 @@ def open_model(path: Path, allow_pickle: bool = False) -> Iterator[Model]:
         except SplitcheckError:
             raise
         except Exception as error:  # whatever torch raises on a graph that does not hold together
+            raise_if_out_of_resources(error)
             raise bounds.damaged(f"its program does not load ({brief(error)})") from error
         yield replace(model, path=path)
 
@@ -71,12 +70,6 @@ def open_model(path: Path, allow_pickle: bool = False) -> Iterator[Model]:
 def samples_member(container: Container) -> str | None:
     name = f"data/sample_inputs/{container.model}.pt"
     return name if name in container.members and container.members[name].file_size else None
-
-
-def as_call(program: ExportedProgram, leaves: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Flat inputs as the positional and keyword arguments of the model."""
-    args, kwargs = tree_unflatten(leaves, program.call_spec.in_spec)
-    return args, kwargs
 
 
 def _read(container: Container, allow_pickle: bool, stack: ExitStack) -> Model:
@@ -95,7 +88,7 @@ def _read(container: Container, allow_pickle: bool, stack: ExitStack) -> Model:
     made.learn(program.graph_module)
     if samples_member(container):
         # The samples are a pickle and stay unread. Having any adds a guards node, which lowering sees.
-        program._example_inputs = as_call(program, [nodes.value(node) for node in nodes.user_inputs(program)])
+        program._example_inputs = nodes.as_call(program, [nodes.value(node) for node in nodes.user_inputs(program)])
     return Model(program, container, tuple(target.removeprefix("torch.ops.") for target in missing), tuple(classes))
 
 

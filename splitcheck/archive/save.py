@@ -12,7 +12,7 @@ from torch._export.serde import schema
 from torch._export.serde.serialize import GraphModuleSerializer, _to_json_bytes, serialize_tensor_meta
 from torch.export import ExportedProgram
 
-from splitcheck import nodes
+from splitcheck import nodes, overwrite
 from splitcheck.archive.container import Container
 from splitcheck.archive.load import Model
 from splitcheck.archive.weights import config_member
@@ -26,6 +26,7 @@ def save_with_graph(model: Model, program: ExportedProgram | None, path: Path) -
     container = model.container
     assert container is not None
     changed = _changed_members(container, model.program, program) if program else {}
+    changed[overwrite.FIX_MARK] = b"written by splitcheck fix"
     with path.open("wb") as file:
         sink = _Sink(file)
         writer: Any = torch._C.PyTorchFileWriter(cast(IO[bytes], sink))

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from splitcheck import dimensions, nodes
 from splitcheck.archive.load import Model, samples_member
-from splitcheck.errors import UsageError, brief
+from splitcheck.errors import UsageError, brief, raise_if_out_of_resources
 from splitcheck.execution.on_host import own_copy
 from splitcheck.jobs import Options
 
@@ -39,6 +39,7 @@ def read_tensors(path: Path) -> list[torch.Tensor]:
             ]
         leaves = tree_leaves(torch.load(path, map_location="cpu", weights_only=True))
     except Exception as error:
+        raise_if_out_of_resources(error)
         raise UsageError(
             f"Cannot read tensors from {path} ({brief(error)}). Save them with torch.save or numpy.save."
         ) from error

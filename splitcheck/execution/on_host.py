@@ -12,7 +12,7 @@ from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_leaves
 
 from splitcheck import nodes
-from splitcheck.errors import SplitcheckError, brief
+from splitcheck.errors import SplitcheckError, brief, raise_if_out_of_resources
 from splitcheck.execution.cpu_kernels import Call
 
 Visit = Callable[[Call], Any]
@@ -115,4 +115,5 @@ def _result(module: GraphModule, node: Node, args: Any, kwargs: Any, visit: Visi
     except SplitcheckError:
         raise
     except Exception as error:
+        raise_if_out_of_resources(error)
         raise CannotRun(node, error) from error

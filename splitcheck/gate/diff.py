@@ -7,16 +7,25 @@ from splitcheck import human_text
 from splitcheck.compare import changes, with_known_causes
 from splitcheck.errors import SplitcheckError, UsageError
 from splitcheck.gate.baseline import circumstances, record_of
-from splitcheck.gate.judge import judge, waiver_uses
+from splitcheck.gate.judge import judge, narrowed_dimensions, waiver_uses
 from splitcheck.gate.limits import Limits
 from splitcheck.gate.regressions import growth, regressions
+from splitcheck.gate.scope import with_scope
 from splitcheck.report import Diff, Gate, ModelReport, Report, Result, Violation
 
 _SIDE = "the old side"
+_VERDICTS = ("agrees", "unchecked", "differs")
+"""From the best to the worst."""
 
 
 def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Report:
     """With no policies named: `stock`, or where a side lacks it, those that both have."""
+    for name, shard in (("old", old.shard), ("new", new.shard)):
+        if shard and shard.count > 1:
+            raise SplitcheckError(
+                f"The {name} report is shard {shard.index} of {shard.count}, so the other shards' models are unchecked. "
+                "Join them with `splitcheck merge` first."
+            )
     olds, news = (
         [replace(each, toolchain=each.toolchain or side.toolchain) for each in side.models] for side in (old, new)
     )
@@ -59,20 +68,40 @@ def _compared(old: ModelReport | None, new: ModelReport, policies: list[str], li
     for before, after in _by_policy(old, new, policies):
         then, now = record_of(old, before), record_of(new, after)
         found = Diff(old.path, before.counts, before.crossing_bytes, tuple(changes(then, after)))
-        results.append(replace(with_known_causes(then, after), diff=found, builds=None, timing=None, verification=None))
+        results.append(replace(with_known_causes(then, after), diff=found, timing=None))
         worse = regressions(then, after, limits.waivers, _SIDE)
         violations += [Violation("diff", message, after.policy, source) for message, source in worse]
-        if after.compile_error and not before.compile_error:
-            message = f"compile() now raises: {after.compile_error}"
-            violations.append(Violation("compile", message, after.policy, after.compile_error_source))
+        violations += _checks_now_failing(before, after)
+        violations += [] if old.narrowed else narrowed_dimensions(new, after)
         if unreliable := new.unreliable or old.unreliable:
             violations.append(Violation("unreliable", unreliable, after.policy))
-        notes += [*circumstances(then, now, _SIDE), *growth(then, after)]
+        notes += [*circumstances(then, now, _SIDE), *growth(then, after), *_checks_left_out(before, after)]
     names = tuple(each.policy for each in results)
     is_emulated = not violations and "stock" not in names and any(each.rests_on_emulation for each in results)
     waivers = tuple(waiver_uses(limits, results))
     gate = Gate(not violations, tuple(violations), names, is_emulated, waivers, tuple(dict.fromkeys(notes)))
-    return replace(new, results=tuple(results), gate=gate)
+    return replace(new, results=tuple(results), gate=with_scope(gate, results))
+
+
+def _checks_now_failing(before: Result, after: Result) -> Iterator[Violation]:
+    if after.compile_error and not before.compile_error:
+        message = f"compile() now raises: {after.compile_error}"
+        yield Violation("compile", message, after.policy, after.compile_error_source)
+    old, new = before.verification, after.verification
+    if old and new and _VERDICTS.index(new.verdict) > _VERDICTS.index(old.verdict):
+        message = f"the verdict was `{old.verdict}`, and now {human_text.verdict(new)}"
+        yield Violation("verify", message, after.policy, new.source)
+    if before.builds is not None and all(build.ok for build in before.builds):
+        for number, build in enumerate(after.builds or (), 1):
+            if not build.ok:
+                yield Violation("build", f"engine {number} no longer builds: {build.error}", after.policy, build.source)
+
+
+def _checks_left_out(before: Result, after: Result) -> Iterator[str]:
+    if before.verification and not after.verification:
+        yield f"Only {_SIDE} was verified, so the values were not compared."
+    if before.builds is not None and after.builds is None:
+        yield f"Only {_SIDE} was built, so the builds were not compared."
 
 
 def _by_policy(old: ModelReport, new: ModelReport, policies: list[str]) -> Iterator[tuple[Result, Result]]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from splitcheck import human_text
 from splitcheck.gate.findings import first_cause
 from splitcheck.gate.limits import Case, Limits
+from splitcheck.gate.scope import with_scope
 from splitcheck.report import UNBUILT, UNVERIFIED, Gate, ModelReport, Result, Violation, WaiverUse
 
 
@@ -25,6 +26,8 @@ def judge(
         if result.compile_error and (must_compile or result.builds is not None or result.verification):
             message = f"compile() raises: {result.compile_error}"
             violations.append(Violation("compile", message, result.policy, result.compile_error_source))
+        if (is_gated or result.builds is not None) and not result.verification:  # a verdict says it too
+            violations += narrowed_dimensions(model, result)
     for result in results if is_gated else ():
         violations += _past_the_limits(Case(model, result, limits.waivers), limits)
     if model.unreliable and is_gated:
@@ -32,7 +35,7 @@ def judge(
     if model.upgrade_from and is_gated:
         notes = (*notes, human_text.upgrade_needed(model))
     only_emulated = "stock" not in covered and any(result.rests_on_emulation for result in results)
-    return Gate(
+    gate = Gate(
         passed=not violations,
         violations=tuple(violations),
         policies=tuple(result.policy for result in results if is_gated),
@@ -40,6 +43,12 @@ def judge(
         waivers=tuple(waiver_uses(limits, results)),
         notes=(*notes, *_weights_notes(model, limits, covered)),
     )
+    was_judged = is_gated or violations or any(result.verification or result.builds for result in results)
+    return with_scope(gate, results) if was_judged else gate
+
+
+def narrowed_dimensions(model: ModelReport, result: Result) -> list[Violation]:
+    return [Violation("dimension", f"{node.op}: {node.message}", result.policy, node.source) for node in model.narrowed]
 
 
 def _past_the_limits(case: Case, limits: Limits) -> Iterator[Violation]:

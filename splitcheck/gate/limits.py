@@ -10,6 +10,7 @@ from pydantic import Field
 
 from splitcheck.fields import COMPARING, File, Flag, Many, Names, Operator, Paths, ReasonCode, Section, Share
 from splitcheck.gate.findings import Finding, first_cause
+from splitcheck.gate.scope import why_unconverted
 from splitcheck.human_text import count, size
 from splitcheck.reasons import CASUALTY
 from splitcheck.report import CPU_UINT8_KERNEL, FLOAT32_WEIGHTS, FLOAT64_WEIGHTS, ModelReport, Result
@@ -94,6 +95,12 @@ def _none_allowed(found: list[Finding]) -> Iterator[Finding]:
         yield Finding(f"found {what}, at {count(nodes, 'node')}; none is allowed", source)
 
 
+def _require_conversion(_: bool, case: Case) -> Iterator[Finding]:
+    """A failed conversion and a model with no engine fail every gate anyway."""
+    if (conversion := case.result.conversion) and (why := why_unconverted(case.result)):
+        yield Finding(f"conversion is unchecked: {why}", next((node.source for node in conversion.unchecked), None))
+
+
 def _max_ms(most: float, case: Case) -> Iterator[Finding]:
     if (timing := case.result.timing) and timing.median_ms > most:
         yield Finding(f"found a median of {timing.median_ms:.4g} ms; the limit is {most:g}")
@@ -145,6 +152,8 @@ class Limits(Section):
     """Excuse a reason or an operator, and say why."""
     baseline: Annotated[File | None, Paths(), Flag("FILE"), Rule("baseline")] = None
     """Fail on anything worse than this file records. --update-baseline writes it."""
+    require_conversion: Annotated[bool, Flag(), Rule("conversion", _require_conversion)] = False
+    """Fail unless the conversion of every engine was checked, and passed."""
     require_build: Annotated[bool, Flag(), Rule("build", needs="build")] = False
     """Build the engines, and fail if one does not build."""
     require_verify: Annotated[bool, Flag(), Rule("verify", needs="verify")] = False

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from splitcheck import human_text
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
 from splitcheck.render.partition_blocks import emulation
-from splitcheck.report import Gate, ModelReport, Report, Violation
+from splitcheck.report import NOT_ASKED, Gate, ModelReport, Report, Violation
 
 
 def blocks(model: ModelReport) -> Iterator[Block]:
@@ -14,15 +15,26 @@ def blocks(model: ModelReport) -> Iterator[Block]:
     if gate.violations:
         yield Heading(f"Gate: {status(model)}")
         yield Items(tuple(_violations(gate)), shown=30)
+        yield from [Line(scope(gate), "quiet")] if gate.checked else []
     elif gate.emulated:
         yield Heading("Gate: passed ONLY ON AN EMULATED POLICY")
-        yield Line(emulated_pass(model), "warn")
+        yield Line(f"{scope(gate)} {emulated_pass(model)}".lstrip(), "warn")
     elif gate.policies:
-        yield Line(f"Gate: passed under {', '.join(gate.policies)}.", "good")
+        yield Line(verdict(model), "warn" if set(gate.unchecked.values()) - {NOT_ASKED} else "good")
     yield from (Line(note) for note in gate.notes)
     yield from (
         Line(f"Waived {each.target} ×{each.matches}: {each.note}", "quiet") for each in gate.waivers if each.matches
     )
+
+
+def scope(gate: Gate) -> str:
+    return human_text.checks(gate.checked, gate.unchecked)
+
+
+def verdict(model: ModelReport) -> str:
+    """The gate in one line, with how far it looked."""
+    under = f" under {', '.join(model.gate.policies)}" if model.gate.policies else ""
+    return f"Gate: {status(model)}{under}. {scope(model.gate)}".rstrip()
 
 
 def _violations(gate: Gate) -> Iterator[Item]:

@@ -10,7 +10,7 @@ from splitcheck.render.causes import causes, cautions
 from splitcheck.render.diff_blocks import described
 from splitcheck.render.document import general_notes
 from splitcheck.render.engine_blocks import conclusions, platform
-from splitcheck.render.gate_blocks import emulated_pass, rule_of, unused_waivers
+from splitcheck.render.gate_blocks import emulated_pass, rule_of, unused_waivers, verdict
 from splitcheck.render.partition_blocks import notes, warnings
 from splitcheck.report import SIMULATION, ModelReport, Report, Source
 
@@ -67,7 +67,7 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
             yield "warning", "compile() raises", f"{human_text.title(model)}: {error}", source
     for code, message, source in cautions(model):
         yield "warning", code, f"{human_text.title(model)}: {message}", source
-    lines = [*warnings(model), *notes(model), *model.gate.notes]
+    lines = [*([verdict(model)] if model.gate.policies else []), *warnings(model), *notes(model), *model.gate.notes]
     for result in model.results:
         lines.append(f"{human_text.labelled(result)}: {human_text.partition(result.counts)}")
         if result.verification:

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 from splitcheck.human_text import printable, title
 from splitcheck.render.blocks import titled
 from splitcheck.render.document import footer, model_blocks
-from splitcheck.render.gate_blocks import rule_of
+from splitcheck.render.gate_blocks import rule_of, verdict
 from splitcheck.render.terminal import render_blocks
 from splitcheck.report import ModelReport, Report
 
@@ -51,6 +51,8 @@ def _cases(suite: Element, name: str, model: ModelReport) -> None:
             SubElement(element, "failure", message=found[0]).text = "\n".join(found)
         elif policy and model.gate.policies and policy not in model.gate.policies:
             SubElement(element, "skipped", message="the gate does not cover this policy")
+        if policy in model.gate.policies:
+            SubElement(element, "system-out").text = printable(verdict(model))
 
 
 def _count(element: Element) -> None:

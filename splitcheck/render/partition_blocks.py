@@ -41,7 +41,7 @@ def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
 
 def is_clean(model: ModelReport) -> bool:
     results = model.results
-    return all(
+    return not model.narrowed and all(
         each.counts == Counts(1, 0) and not (each.compile_error or each.cautions or each.rests_on_emulation)
         for each in results
     )
@@ -69,6 +69,8 @@ def warnings(model: ModelReport) -> Iterator[str]:
         yield human_text.upgrade_needed(model)
     if model.unreliable:
         yield f"This answer is unreliable: {model.unreliable}."
+    for node in model.narrowed:
+        yield f"{titled(node.op, node.source)}: {node.message}. At other sizes the compiled model is wrong, or raises."
 
 
 def notes(model: ModelReport) -> list[str]:

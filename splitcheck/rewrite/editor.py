@@ -16,8 +16,8 @@ from torch.fx.experimental import _config as shape_config
 from torch.fx.node import map_arg
 
 from splitcheck import nodes
+from splitcheck.copying import copy_program
 from splitcheck.errors import SplitcheckError
-from splitcheck.toolchain.lower import copy_program
 
 _PREFIX = "splitcheck"
 _SOURCE_META = ("stack_trace", "nn_module_stack", "torch_fn", "custom")

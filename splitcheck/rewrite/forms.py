@@ -16,6 +16,7 @@ from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from splitcheck import nodes
+from splitcheck.nodes import aten
 from splitcheck.rewrite.editor import Editor, symbolically
 from splitcheck.rewrite.rule import Declined, Form
 
@@ -25,6 +26,9 @@ MOST_MEMORY, MOST_WORK = 8, 150
 _SMALL = 2**16
 """A tensor of fewer elements counts as having this many."""
 _UNBOUNDED = 2**16
+_INDEXING = nodes.packets("gather index index_select")
+_ANY_LAYOUT: dict[Any, Any] = dict.fromkeys([aten.view.default, aten._unsafe_view.default], aten.reshape.default)
+"""Tracing picks a view where the sample's strides allow one, and other inputs' may not."""
 
 
 class Traced:
@@ -45,7 +49,9 @@ class Traced:
         with torch.no_grad(), symbolically(mode), _sizes_left_free(mode.shape_env):
             self.module: GraphModule = make_fx(call)(*(_on_host(nodes.value(each)) for each in self.inputs))
         self.module.graph.eliminate_dead_code()
-        _check_cost(node, [each for each in self.module.graph.nodes if nodes.is_operator(each)])
+        operators = list(filter(nodes.is_operator, self.module.graph.nodes))
+        _check_cost(node, operators)
+        _check_integers_stay_exact(node, operators)
 
     def splice(self, editor: Editor, node: Node) -> None:
         device, given, made = tree_leaves(nodes.value(node))[0].device, iter(self.inputs), dict[Node, Any]()
@@ -56,18 +62,18 @@ class Traced:
         for inner in self.module.graph.nodes:
             args, kwargs = map_aggregate((inner.args, inner.kwargs), outer)
             if inner.op == "call_function":
-                made[inner] = editor.call(node, inner.target, *args, **kwargs)
+                made[inner] = editor.call(node, _ANY_LAYOUT.get(inner.target, inner.target), *args, **kwargs)
             elif inner.op != "output":
                 held = next(given) if inner.op == "placeholder" else nodes.attribute(self.module, inner)
                 made[inner] = editor.constant(node, held, device) if isinstance(held, Tensor) else held
         results = args[0]
         if isinstance(nodes.value(node), Tensor):
-            editor.replace(node, results[0], 0)
+            editor.replace(node, _in_exported_layout(editor, node, results[0], node), 0)
             return
         for user in list(node.users):
             index: Any = user.args[1]
             assert user.target is operator.getitem
-            editor.replace(user, results[index], index)
+            editor.replace(user, _in_exported_layout(editor, node, results[index], user), index)
         node.graph.erase_node(node)
 
 
@@ -96,23 +102,46 @@ def _sizes_left_free(shapes: Any) -> Iterator[None]:
 
 
 def _laid_out(new: Tensor, old: Tensor, node: Node, inputs: tuple[Any, ...]) -> Tensor:
-    """With the old result's type and strides, on which later views count, and sharing memory only where that did."""
+    """With the old result's type, and sharing memory only where that did."""
     with disable_proxy_modes_tracing():  # the old sizes are no part of the trace
         if not statically_known_true(sym_eq(new.shape, old.shape)):
             raise Declined("its rewrite is not known to have the same size")
-        order = sorted(range(old.ndim), key=lambda dim: -_upper_bound(old.stride(dim)))
-        has_strides = statically_known_true(sym_eq(new.stride(), old.stride())) or nodes.writes_in_place(node)
     new = new.to(old.dtype)
     if _shares_memory(old, map(nodes.value, node.all_input_nodes)):
         if not _shares_memory(new, inputs) and any(map(nodes.writes_in_place, node.graph.nodes)):
             raise Declined("it is a view, in a model that changes tensors in place")
     elif _shares_memory(new, inputs):
         new = new.clone()
-    if not has_strides and order == sorted(order):
-        new = new.contiguous()
-    elif not has_strides:
-        new = new.permute(order).contiguous().permute([order.index(dim) for dim in range(old.ndim)])
     return nodes.aten.alias(new) if any(new is each for each in inputs) and not nodes.writes_in_place(node) else new
+
+
+def _in_exported_layout(editor: Editor, node: Node, new: Node, old: Node) -> Node:
+    """Later views count on the old result's strides. The new result's may follow those of whatever the model is given."""
+    recorded = nodes.value(old)
+    if recorded.ndim < 2 or nodes.writes_in_place(node):
+        return new
+    is_view = _shares_memory(recorded, map(nodes.value, node.all_input_nodes))
+    if is_view and statically_known_true(sym_eq(nodes.value(new).stride(), recorded.stride())):
+        return new
+    order = sorted(range(recorded.ndim), key=lambda dim: -upper_bound(recorded.stride(dim)))
+    if order == sorted(order):
+        return editor.call(node, aten.contiguous.default, new)
+    dense = editor.call(node, aten.contiguous.default, editor.call(node, aten.permute.default, new, order))
+    return editor.call(node, aten.permute.default, dense, [order.index(dim) for dim in range(recorded.ndim)])
+
+
+def _check_integers_stay_exact(node: Node, operators: list[Node]) -> None:
+    """The sample may hold small numbers only, so this goes by the types."""
+    if any(is_inexact(nodes.value(tensor)) for tensor in node.all_input_nodes) or is_inexact(nodes.value(node)):
+        return
+    for made in operators:
+        reads_wide = any(nodes.dtype(tensor) in (torch.int32, torch.int64) for tensor in made.all_input_nodes)
+        if reads_wide and is_inexact(nodes.value(made)) and nodes.packet(made) not in _INDEXING:
+            raise Declined("its rewrite holds integers as floats, which rounds large ones")
+
+
+def is_inexact(value: Any) -> bool:
+    return any(isinstance(x, Tensor) and (x.is_floating_point() or x.is_complex()) for x in tree_leaves(value))
 
 
 def _shares_memory(tensor: Tensor, others: Any) -> bool:
@@ -131,10 +160,10 @@ def _check_cost(node: Node, operators: list[Node]) -> None:
 def _elements(node: Node) -> int:
     """At the largest size that the program takes."""
     tensors = [each for each in tree_leaves(nodes.value(node)) if isinstance(each, Tensor)]
-    return sum(math.prod(map(_upper_bound, each.shape)) for each in tensors)
+    return sum(math.prod(map(upper_bound, each.shape)) for each in tensors)
 
 
-def _upper_bound(size: Any) -> int:
+def upper_bound(size: Any) -> int:
     if isinstance(size, int):
         return size
     ranges = size.node.shape_env.var_to_range

@@ -8,7 +8,7 @@ from torch.fx.node import map_arg
 
 from splitcheck import nodes
 from splitcheck.archive.load import Model
-from splitcheck.errors import brief
+from splitcheck.errors import brief, raise_if_out_of_resources
 from splitcheck.jobs import Job
 from splitcheck.policies import STOCK
 from splitcheck.reasons import MEANT
@@ -100,6 +100,7 @@ class Search:
         except Declined as why:
             self.tried[step] = str(why)
         except Exception as error:
+            raise_if_out_of_resources(error)
             self.tried[step] = f"the rule {step.rule} fails on it ({brief(error)})"
         return False
 
@@ -123,6 +124,7 @@ class Search:
         try:
             self.best = self._trial([*self.best.draft.steps, *steps])
         except Exception as error:
+            raise_if_out_of_resources(error)
             if len(steps) == 1:
                 self.tried[steps[0]] = f"its rewrite fails ({brief(error)})"
             else:

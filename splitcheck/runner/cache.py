@@ -7,7 +7,6 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-import importlib.util
 import json
 import os
 import platform
@@ -17,6 +16,7 @@ from pathlib import Path
 from blake3 import blake3
 from pydantic import TypeAdapter
 
+import splitcheck
 from splitcheck import files
 from splitcheck.attempts import Attempt
 from splitcheck.errors import SplitcheckError
@@ -26,8 +26,8 @@ from splitcheck.toolchain import machine
 from splitcheck.toolchain.fetch import cache_folder
 
 MOST_BYTES = 100 * 2**20
-_PACKAGES = ("splitcheck", "torch", "torchvision", "modelopt", "torchao", "tensorrt", "tensorrt_rtx")
-"""Their code is in the key. Of any other package, the version is."""
+_PACKAGES = ("torch", "torchvision", "modelopt", "torchao", "tensorrt", "tensorrt_rtx")
+"""Their code is in the key, with splitcheck's own. Of any other package, the version is."""
 _VARIABLES = ("TORCH", "PYTORCH", "TRT", "TENSORRT", "USE_TRT", "CUDA_VISIBLE_DEVICES", "PYTHONPATH", "LD_LIBRARY_PATH")
 _NO_CODE = {"__pycache__", "include"}
 
@@ -41,10 +41,15 @@ class Entry:
         asked = json.dumps([job.model_dump(), [size for size, *_ in self._as_hashed]], sort_keys=True, default=str)
         self._prefix = blake3(asked.encode()).hexdigest()[:32]
         self._folder = cache_folder() / "results"
+        self._places, self._environment = _places(), _environment()  # before imports change them
 
     @functools.cached_property
     def _path(self) -> Path:
-        parts = [_environment(), _code(self._job.toolchain.package), *map(_content, self._reads)]
+        parts = [
+            self._environment,
+            *map(_code, (*self._places, self._job.toolchain.package)),
+            *map(_content, self._reads),
+        ]
         return self._folder / f"{self._prefix}-{blake3(ascii(parts).encode()).hexdigest()}"
 
     def prepare(self) -> None:
@@ -105,14 +110,19 @@ def _content(path: Path) -> str:
 
 
 @functools.cache
+def _places() -> list[Path]:
+    """Where each of the packages is installed."""
+    specs = (finder.find_spec(name, None) for name in _PACKAGES for finder in sys.meta_path)
+    origins = {Path(spec.origin) for spec in specs if spec and spec.origin} | {Path(splitcheck.__file__)}
+    return sorted(origin.parent if origin.name == "__init__.py" else origin for origin in origins)
+
+
+@functools.cache
 def _environment() -> list[object]:
-    specs = filter(None, map(importlib.util.find_spec, (name for name in _PACKAGES if name not in sys.modules)))
-    places = [spec.origin for spec in specs] + [getattr(sys.modules.get(name), "__file__", None) for name in _PACKAGES]
-    code = sorted(_code(Path(each).parent if each.endswith("__init__.py") else Path(each)) for each in places if each)
     versions = [each.name for folder in sys.path for each in sorted(Path(folder).glob("*.*-info"))]
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
     gpu_host = platform.node() if machine.has_driver() else None
-    return [code, versions, variables, sys.version, sys.platform, platform.machine(), gpu_host]
+    return [versions, variables, sys.version, sys.platform, platform.machine(), gpu_host]
 
 
 @functools.cache

@@ -26,6 +26,8 @@ from splitcheck.toolchain.scoped import module_replaced
 
 Watcher = Callable[[int, str], None]
 """Told how many models are done, and what is going on."""
+_OWN_FAULTS = ("SIGABRT", "SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL")
+"""The signals of code that crashes. Any other comes from outside, and says nothing about the model."""
 
 
 def run_in_workers(
@@ -161,7 +163,7 @@ class _Worker:
         how = f"exit code {code}" if code >= 0 else signal.Signals(-code).name
         if how == "SIGKILL":
             how += ", which often means that memory ran out"
-        if self._building:
+        if self._building and (code >= 0 or how in _OWN_FAULTS):
             crashed = {
                 **self.attempt.crashed,
                 self._building: f"a converter or the builder crashed its process ({how})",

@@ -22,6 +22,10 @@ def compare_sides(old: T, new: T, asked: Mapping[str, Any], audit: Callable[[T, 
     held = [each.policy for report in filter(None, stored) for model in report.models for each in model.results]
     policies = named or (held if held and "stock" not in held else ["stock"])
     options = {**asked, "policies": policies, "gate": None, "advice": "none"}
+    if stored[0]:  # what the old side was checked for, a new model is too
+        results = [result for model in stored[0].models for result in model.results]
+        options["verify"] = any(result.verification for result in results)
+        options["build"] = any(result.builds is not None for result in results)
     before, after = (report or audit(side, options) for side, report in zip((old, new), stored, strict=True))
     return diff(before, after, named, limits)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, MutableMapping
 import torch
 from torch import Tensor
 
-from splitcheck.errors import brief
+from splitcheck.errors import brief, raise_if_out_of_resources
 from splitcheck.simulation import indexing, pointwise, quantization, reductions, sampling, shapes, windows
 from splitcheck.simulation.layer import HELD_AS, EngineFails, Layer, NotSimulated, Wire
 
@@ -57,6 +57,7 @@ class Evaluator:
         except (NotSimulated, EngineFails):
             raise
         except Exception as error:
+            raise_if_out_of_resources(error)
             raise NotSimulated(f"this use of a {layer.kind} layer ({brief(error)})") from error
         outputs = dict(zip(layer.outputs, results if isinstance(results, tuple) else (results,), strict=True))
         for wire, result in outputs.items():

@@ -1,4 +1,4 @@
-"""An exception in Torch-TensorRT's lowering as a message with its stage, the user's line and a remedy."""
+"""Whose fault an exception is, and one in lowering as a message with its stage, the user's line and a remedy."""
 
 import itertools
 import re
@@ -9,7 +9,7 @@ from types import FrameType
 from torch.fx import Node
 
 from splitcheck import nodes
-from splitcheck.errors import CompileRaises, SplitcheckError, UsageError, brief
+from splitcheck.errors import CompileRaises, SplitcheckError, UsageError, brief, raise_if_out_of_resources
 
 _REMEDIES = {
     "to be on the same device": "Lowering makes some tensors on the GPU, so export the model there.",
@@ -17,9 +17,30 @@ _REMEDIES = {
     "Tried to erase Node copy_": "Do not return a buffer that the model changes: return the new value, and copy it in.",
 }
 _ANY_OTHER = "compile() fails the same way, so write that step with other operators."
+_PASSING_THROUGH = tuple(f"splitcheck.toolchain.patches.{name}" for name in ("no_gpu", "origins", "complex_passes"))
+"""These patches stand between Torch-TensorRT and the operators that it runs."""
+
+
+class Refused(Exception):
+    """Raised by splitcheck on TensorRT's behalf, where TensorRT only logs its refusal."""
+
+
+def require_upstreams(error: Exception) -> None:
+    """Raises the error again, unless Torch-TensorRT's code raised it, so that a real `compile()` would too."""
+    raise_if_out_of_resources(error)
+    if isinstance(error, Refused):
+        return
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for module in reversed(modules):
+        if module.startswith("torch_tensorrt") and not isinstance(error, SplitcheckError):
+            return
+        if module.startswith("splitcheck") and not module.startswith(_PASSING_THROUGH):
+            break
+    raise error
 
 
 def blame(error: Exception) -> SplitcheckError:
+    require_upstreams(error)
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, ValueError | AssertionError) and frames[-1].f_code.co_name in ("compile", "__post_init__"):
         return UsageError(f"Torch-TensorRT refuses these settings: {error}")
@@ -45,11 +66,15 @@ def _stage(frames: list[FrameType]) -> str:
 
 
 def _place(frames: list[FrameType]) -> str:
+    node = node_at_work(frames)
+    return f", at node {node.name} ({source})" if node and (source := nodes.source(node)) else ""
+
+
+def node_at_work(frames: list[FrameType]) -> Node | None:
     """The node that the innermost frame was working on. A write-back has no line, so what it writes serves."""
+    held = []
     for frame in reversed(frames):
         names = (*frame.f_code.co_varnames[: frame.f_code.co_argcount], "node")
-        for node in (value for name in names if isinstance(value := frame.f_locals.get(name), Node)):
-            for each in (node, *reversed(node.all_input_nodes)):
-                if source := nodes.source(each):
-                    return f", at node {each.name} ({source})"
-    return ""
+        held += [value for name in names if isinstance(value := frame.f_locals.get(name), Node)]
+    near = (other for node in held for other in (node, *reversed(node.all_input_nodes)))
+    return next(filter(nodes.source, near), next(iter(held), None))

@@ -15,8 +15,10 @@ from splitcheck.errors import SplitcheckError, UsageError
 from splitcheck.releases import TARGETS
 from splitcheck.report import Build
 from splitcheck.toolchain import complaints, machine
+from splitcheck.toolchain.blame import require_upstreams
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.hooks import Hook
+from splitcheck.toolchain.importing import LacksHere
 from splitcheck.toolchain.patches import capture
 from splitcheck.toolchain.patches.rtx import rtx_mode
 from splitcheck.toolchain.patches.tensorrt_10 import interpreter_on_rtx, is_weakly_typed
@@ -83,6 +85,8 @@ class Builder:
                     interpreter.ctx.net, interpreter._populate_trt_builder_config()
                 )
             except Exception as error:
+                if not isinstance(error, LacksHere):
+                    require_upstreams(error)
                 said.append(complaints.raised(error))
         if plan is not None:
             return Build(True, plan.nbytes, builder=self.name, seconds=time.perf_counter() - started)

@@ -2,7 +2,7 @@
 
 import re
 
-from splitcheck.errors import brief
+from splitcheck.errors import OUT_OF_MEMORY, OutOfResources, brief
 
 WEAK_TYPING = (
     "in a weakly typed network TensorRT picks each layer's precision, and TensorRT-RTX, which stands in for it here, "
@@ -16,6 +16,8 @@ _TYPES = re.compile(r"\b(Float|Half|BFloat16|Int32|Int64|Int8|UInt8|Bool|FP8|FP4
 
 
 def causes(logged: list[str]) -> list[str]:
+    if full := next(filter(OUT_OF_MEMORY.search, logged), None):
+        raise OutOfResources(full[:300])
     return [message for message in dict.fromkeys(logged) if not _HARMLESS.search(message)]
 
 

@@ -35,6 +35,10 @@ _IMPORTED: list[Location] = []
 """What `load` has imported into this process."""
 
 
+class LacksHere(SplitcheckError):
+    """A converter needs something that the user's install has, and this one does not."""
+
+
 def loaded() -> Location | None:
     """The Torch-TensorRT in this process, which the caller of the Python API may have imported."""
     if "torch_tensorrt" not in sys.modules:
@@ -209,7 +213,7 @@ class _AbsentPlugin:
         self._name = name
 
     def create_plugin(self, *_: Any) -> NoReturn:
-        raise SplitcheckError(
+        raise LacksHere(
             f"The {self._name} plugin comes with Torch-TensorRT's native libraries, which are not loaded here. "
             "Build on a GPU host with torch-tensorrt installed."
         )

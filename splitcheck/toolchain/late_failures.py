@@ -9,6 +9,7 @@ from torch.fx import GraphModule, Node
 
 from splitcheck import nodes
 from splitcheck.errors import brief
+from splitcheck.toolchain.blame import require_upstreams
 from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.lower import Lowered
 from splitcheck.toolchain.upstream import has, upstream
@@ -41,6 +42,7 @@ def _inputs(module: GraphModule) -> Iterator[str]:
     except ValueError as error:
         yield f"it takes only tensors and numbers as inputs ({error}); fix that argument in a wrapper module"
     except Exception as error:
+        require_upstreams(error)
         yield f"it cannot describe the model's inputs and outputs ({brief(error)}); give each dynamic size a bound"
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -12,10 +11,11 @@ from torch.fx import GraphModule, Node
 
 from splitcheck import nodes
 from splitcheck.archive.names import overloads
+from splitcheck.copying import copy_program
 from splitcheck.errors import SplitcheckError
 from splitcheck.toolchain.blame import blame
 from splitcheck.toolchain.hooks import Hook
-from splitcheck.toolchain.patches import complex_passes, host, newer_torch, no_gpu, origins, stand_in_order
+from splitcheck.toolchain.patches import complex_passes, host, narrowing, newer_torch, no_gpu, origins, stand_in_order
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, unproven_masks, watching
 from splitcheck.toolchain.patches.tensorrt_10 import is_weakly_typed
 from splitcheck.toolchain.scoped import moved
@@ -49,6 +49,8 @@ class Lowered:
     """The buffers whose new values are the module's last outputs."""
     autocast_type: torch.dtype | None
     """What `enable_autocast` lets lowering round to."""
+    narrowed: Mapping[Node, str]
+    """The program's nodes whose lowering took sizes out of a dynamic dimension's range, each with what it did."""
 
     @property
     def picks_precision(self) -> bool:
@@ -61,6 +63,7 @@ class Lowered:
 def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     compiler = upstream("dynamo._compiler")
     keywords, copy = compile_keywords(program, settings), copy_program(program)
+    keywords["offload_module_to_cpu"] = False  # it would move the caller's weights, and changes no answer
     newer_torch.restore_dropout_clones(copy.graph_module)
     lifting: AbstractContextManager[list[Any]] = nullcontext([])
     if has(Hook.LIFTED_BUFFERS):
@@ -79,6 +82,7 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
             origins.recorded(copy.graph_module),
             stand_in_order.kept_in_place(),
             stopping_at(compiler, "compile_module"),
+            narrowing.watched(copy) as narrowings,
             lifting as lifted,
             unproven_masks() as masked,
         ):
@@ -92,9 +96,9 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
         caches, written_back = (_listed(unlowered, key) if mutated else () for key in (_KV_CACHES, _WRITTEN_BACK))
         buffers = {name: tensor for _, name, tensor in mutated}
         narrow = keywords.get("autocast_low_precision_type") if keywords.get("enable_autocast") else None
-        return Lowered(module, compilation_settings, caches, unmasked, buffers, written_back, narrow)
-    except SplitcheckError:
-        raise
+        originals = list(nodes.walk(program.graph_module))
+        narrowed = {originals[-1 if position is None else position]: how for position, how in narrowings.items()}
+        return Lowered(module, compilation_settings, caches, unmasked, buffers, written_back, narrow, narrowed)
     except Exception as error:
         raise blame(error) from error
     raise SplitcheckError("Torch-TensorRT's compile() returned without partitioning. Upgrade splitcheck.")
@@ -125,16 +129,6 @@ def _listed(module: GraphModule, key: str) -> tuple[str, ...]:
     if key not in module.meta:
         raise moved(f"the metadata key {key}")
     return tuple(module.meta[key])
-
-
-def copy_program(program: ExportedProgram) -> ExportedProgram:
-    """A program with its own graph and the same weights. Lowering edits the graph that it is given."""
-    module = deepcopy(program.graph_module)
-    for old, new in zip(program.graph.nodes, module.graph.nodes, strict=True):
-        new.name = old.name  # copying renames one such as `input`, and the signature holds the names
-    copy = program._update(module, deepcopy(program.graph_signature))
-    copy._example_inputs = program._example_inputs
-    return copy
 
 
 def compile_keywords(program: ExportedProgram, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from splitcheck.report import Complaint
 from splitcheck.simulation.evaluate import Evaluator
 from splitcheck.simulation.layer import HELD_AS, Layer
 from splitcheck.toolchain import complaints, machine
+from splitcheck.toolchain.blame import Refused, require_upstreams
 from splitcheck.toolchain.builder import is_collective, network_of, refused_by_rtx
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.layers import Reader
@@ -102,6 +103,8 @@ class Network:
                 try:
                     return _valid(run_node(node))
                 except Exception as error:
+                    if not plugin_lookups:  # the stand-in for a plugin raises on purpose
+                        require_upstreams(error)
                     message = complaints.plain(said, error)
             if not (why := self._excuse(node, message, bool(plugin_lookups))):
                 self.failed[node] = message
@@ -138,10 +141,13 @@ class Network:
 
 
 def _valid(result: Any) -> Any:
-    """TensorRT checks a layer only when the shape of its output is asked for, and this raises if it has none."""
+    """TensorRT checks a layer only when the shape of its output is asked for. A refused one has none."""
     for each in tree_leaves(result):
         if isinstance(each, sys.modules["tensorrt"].ITensor):
-            len(each.shape)
+            try:
+                len(each.shape)
+            except (RuntimeError, ValueError) as error:
+                raise Refused("TensorRT refuses one of its layers") from error
     return result
 
 

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_structure
 
 from splitcheck import nodes
 from splitcheck.archive.load import Model
+from splitcheck.copying import copy_program
 from splitcheck.errors import SplitcheckError
 from splitcheck.execution.bench import Variant
 from splitcheck.execution.inputs import model_inputs
@@ -22,7 +23,7 @@ from splitcheck.location import Location
 from splitcheck.policies import Policy
 from splitcheck.releases import TARGETS
 from splitcheck.toolchain import machine
-from splitcheck.toolchain.lower import arg_inputs, compile_keywords, copy_program, gpu_index
+from splitcheck.toolchain.lower import arg_inputs, compile_keywords, gpu_index
 from splitcheck.toolchain.networks import bindings_name
 from splitcheck.toolchain.patches.policy import applied
 from splitcheck.toolchain.ranges import Ranges

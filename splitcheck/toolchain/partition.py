@@ -12,9 +12,10 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils._pytree import tree_leaves
 
 from splitcheck import nodes, rules
-from splitcheck.errors import CompileRaises, SplitcheckError, UsageError, brief
+from splitcheck.errors import CompileRaises, UsageError, brief
 from splitcheck.policies import Policy
 from splitcheck.report import Counts
+from splitcheck.toolchain.blame import require_upstreams
 from splitcheck.toolchain.checks import Checks
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.hooks import Hook
@@ -144,9 +145,8 @@ class Partitioner:
             try:
                 if node.op == "call_function" and support.is_node_supported({}, node):
                     supported.add(node)
-            except SplitcheckError:
-                raise
             except Exception as error:
+                require_upstreams(error)
                 where = f" ({source})" if (source := nodes.source(node)) else ""
                 raise CompileRaises(
                     f"The validator of {nodes.op_name(node)} failed on node {node.name}{where}: {brief(error)}. "
@@ -157,9 +157,8 @@ class Partitioner:
     def _plan(self, settings: Any, supported: frozenset[Node]) -> Plan:
         try:
             plan = Plan(self._parts(settings), supported)
-        except SplitcheckError:
-            raise
         except Exception as error:
+            require_upstreams(error)
             if settings.require_full_compilation and isinstance(error, ValueError) and "incompatible" in str(error):
                 raise UsageError(f"Torch-TensorRT refuses these settings: {error}") from error
             if settings.require_full_compilation and isinstance(error, AssertionError):

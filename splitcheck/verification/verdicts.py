@@ -80,7 +80,7 @@ class Verifier:
         max_error = 0.0
         for stage, sizes, found in self._findings(Scenario(policy), compile_error):
             for node, why in found.unchecked.items():
-                unchecked[node.name, why] = stage, Complaint(node.name, nodes.op_name(node), why, nodes.source(node))
+                unchecked[node.name, why] = stage, nodes.complaint(node, why)
             max_error = max(max_error, found.max_error)
             if found.differing:
                 return _differs(stage, sizes, found), self._remedies(stage, list(found.differing))
@@ -100,6 +100,11 @@ class Verifier:
         return {node: how for *_, found in self._findings(scenario, None) for node, how in found.differing.items()}
 
     def _findings(self, scenario: Scenario, compile_error: str | None) -> Iterator[tuple[Stage, str, Findings]]:
+        yield (
+            "lowering",
+            "",
+            Findings({node: Mismatch(how) for node, how in self._partitioner.lowered.narrowed.items()}),
+        )
         for sizes, found in self._lowering.items():
             yield "lowering", sizes, found
         if self._partitioner.plan(scenario).counts.engines and not self._why_no_engines(scenario, compile_error):

@@ -14,7 +14,7 @@ Parts = tuple[Tensor, ...]
 
 def _median(x: Tensor, dim: int, keepdim: bool = False, *, skips_nan: bool) -> Parts:
     is_nan = x.isnan()
-    indices = torch.where(is_nan, torch.inf, x).sort(dim=dim)[1]
+    indices = (torch.where(is_nan, torch.inf, x) if x.is_floating_point() else x).sort(dim=dim)[1]
     middle = ((~is_nan).sum(dim, keepdim=True) - 1).clamp(min=0) // 2
     index = indices.gather(dim, middle)
     if not skips_nan:

@@ -25,6 +25,8 @@ def _scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Any, reduce: str
     if any(pads):
         index, source = (F.pad(each, [0, 0, *pads], value=-1) for each in (index, source))
     reduction, neutral = _REDUCTIONS[reduce]
+    if not x.is_floating_point() and reduce in ("amax", "amin"):
+        neutral = torch.iinfo(x.dtype).min if reduce == "amax" else torch.iinfo(x.dtype).max
     is_hit = index.unsqueeze(-2) == torch.arange(x.shape[-1]).unsqueeze(-1)
     is_kept = is_hit.sum(-1, keepdim=True) <= (index.shape[-1] if include_self else 0)
     counts = torch.cat([is_kept, is_hit], -1)

@@ -17,6 +17,7 @@ from splitcheck.rewrite.rules import (
     stft,
     uint8,
     uint8_resize,
+    variance,
     wide_where,
 )
 
@@ -24,7 +25,7 @@ RULES = {
     each.RULE.name: each.RULE
     for each in (
         *(resize, uint8_resize, stft, short_fft, fft, max_with_index, ceil_mode, empty, bitwise, uint8),
-        *(negative_index, wide_where, scatter_mean, in_place, cast_first, decomposition),
+        *(negative_index, wide_where, scatter_mean, variance, in_place, cast_first, decomposition),
     )
 }
 

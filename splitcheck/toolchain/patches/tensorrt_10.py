@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from splitcheck.toolchain import machine
+from splitcheck.toolchain.blame import Refused
 from splitcheck.toolchain.hooks import Hook
 from splitcheck.toolchain.scoped import original, replaced
 from splitcheck.toolchain.upstream import has, location, upstream
@@ -41,7 +42,7 @@ def _casting_outputs(mark_outputs: Any, weakly_typed: bool) -> Any:
             declared = mark_outputs(interpreter, *args)
         marked = [network.get_output(index) for index in range(network.num_outputs)]
         if len(marked) != len(declared):
-            raise RuntimeError("two of the engine's outputs are one tensor, and this release drops the second")
+            raise Refused("two of the engine's outputs are one tensor, and this release drops the second")
         if not weakly_typed:
             return marked
         for tensor in marked:
