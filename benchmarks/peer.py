@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.install.upstream import upstream
 
 torch_tensorrt = upstream()
 torch.cuda.mem_get_info = lambda: (1, 1)

@@ -1,7 +1,7 @@
 """Which validators the test models get a refusal from, and what splitcheck says: python -m benchmarks.refusals"""
 
 import splitcheck
-from splitcheck.toolchain.upstream import converter_registry
+from splitcheck.toolchain.install.upstream import converter_registry
 from tests.support.refusals import REFUSALS
 
 registry = converter_registry()

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from splitcheck.toolchain.fetch import cache_folder
+from splitcheck.toolchain.install.fetch import cache_folder
 
 SPLITCHECK = (sys.executable, "-m", "splitcheck")
 ROOT = Path(__file__).parents[1]
@@ -25,7 +25,7 @@ subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subpr
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"""
 AFTER_IMPORTS = """import gc, sys, time
 from splitcheck.runner.worker import preload
-from splitcheck.toolchain.locate import locate
+from splitcheck.toolchain.install.locate import locate
 import splitcheck
 gc.disable()  # as in a worker
 preload(locate(), False)

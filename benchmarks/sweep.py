@@ -20,9 +20,9 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import splitcheck
-from splitcheck.releases import NEWEST, parse_releases
-from splitcheck.toolchain.importing import load
-from splitcheck.toolchain.locate import locate
+from splitcheck.core.releases import NEWEST, parse_releases
+from splitcheck.toolchain.install.locate import locate
+from splitcheck.toolchain.patches.importing import load
 from splitcheck.toolchain.quiet import quiet
 
 TYPES = (torch.float32, torch.float16, torch.int32, torch.bool)

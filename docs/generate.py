@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from splitcheck.config.file import json_schema
-from splitcheck.reasons import CATALOGUE
-from splitcheck.rewrite.rules import RULES
+from splitcheck.core.reasons import CATALOGUE
+from splitcheck.runner.config.file import json_schema
+from splitcheck.stages.fix.rules import RULES
 
 ROOT = Path(__file__).parents[1]
 REASONS = """<!-- Written by docs/generate.py from splitcheck/reasons.py. -->

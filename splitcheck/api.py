@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from splitcheck import report
-from splitcheck.attempts import IN_MEMORY, Attempt
-from splitcheck.commands import command_options
+from splitcheck.core.attempts import IN_MEMORY, Attempt
+from splitcheck.core.commands import command_options
+from splitcheck.core.policies import parse_policies
 from splitcheck.errors import SplitcheckError, UsageError, brief
-from splitcheck.policies import parse_policies
 from splitcheck.render.formats import renderer
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Fixed:
         """Read by `torch.export.load`, which trusts the file, and needs a GPU for a CUDA export."""
         import torch
 
-        from splitcheck.dimensions import mend_derived
+        from splitcheck.graph.dimensions import mend_derived
 
         program = torch.export.load(self._saved)
         mend_derived(program)
@@ -155,7 +155,7 @@ def fix(
     target: str | None = None,
 ) -> Fixed:
     """Rewrite a copy of the model so that an unpatched Torch-TensorRT fuses it. It is saved to `output`, if given."""
-    from splitcheck.overwrite import check_outputs
+    from splitcheck.core.overwrite import check_outputs
 
     source = _exported(model, args, kwargs, dynamic_shapes)
     asked = _asked((), min_block_size, settings, allow_pickle) | command_options("fix") | {"allow": allow}
@@ -209,7 +209,7 @@ def policy(name: str) -> Iterator[None]:
     chosen = parse_policies([name])
     if len(chosen) != 1:
         raise UsageError(f"'{name}' stands for {len(chosen)} policies, and a compile takes one.")
-    from splitcheck.toolchain.emulation import BLOCKS
+    from splitcheck.toolchain.partitioning.emulation import BLOCKS
 
     with BLOCKS.opened(chosen[0]):
         yield
@@ -260,10 +260,10 @@ def _run(
     update_baseline: bool = False,
     attempt: Attempt | None = None,
 ) -> Report:
-    from splitcheck.request import make_requests
     from splitcheck.runner.options import RunOptions
+    from splitcheck.runner.request import make_requests
     from splitcheck.runner.run import run
-    from splitcheck.toolchain.importing import can_answer_here
+    from splitcheck.toolchain.patches.importing import can_answer_here
 
     path, program = (source, None) if isinstance(source, str) else (IN_MEMORY, source)
     requests = make_requests(path, asked, attempt or Attempt(program))

@@ -10,9 +10,9 @@ import torch
 
 from splitcheck import api
 from splitcheck.cli.main import main
-from splitcheck.toolchain import machine
+from splitcheck.toolchain.install import machine
+from splitcheck.toolchain.install.upstream import location, upstream
 from splitcheck.toolchain.quiet import quiet
-from splitcheck.toolchain.upstream import location, upstream
 from tests.support.models import MODELS
 
 os.environ["SPLITCHECK_NO_CACHE"] = "1"  # many tests patch the code, which no key could know of

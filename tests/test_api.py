@@ -11,12 +11,12 @@ import torch
 from torch.export import Dim
 
 import splitcheck
-from splitcheck import pipeline
+from splitcheck.core.jobs import Job
 from splitcheck.errors import SplitcheckError, UsageError
-from splitcheck.jobs import Job
 from splitcheck.render.formats import renderer
 from splitcheck.report import Counts
-from splitcheck.request import make_requests
+from splitcheck.runner.request import make_requests
+from splitcheck.stages import pipeline
 from tests.support.models import MODELS, Keywords, Thumbnailer, pixels
 
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from splitcheck.toolchain import machine
-from splitcheck.toolchain.builder import Builder
+from splitcheck.toolchain.install import machine
+from splitcheck.toolchain.networks.builder import Builder
 from tests.support.archives import labelled_cuda
 from tests.support.models import export
 

@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from splitcheck.attempts import Attempt
+from splitcheck.core.attempts import Attempt
 from splitcheck.report import ModelReport
-from splitcheck.request import make_requests
 from splitcheck.runner import cache
-from splitcheck.toolchain.locate import locate
+from splitcheck.runner.request import make_requests
+from splitcheck.toolchain.install.locate import locate
 from tests.support.models import export
 
 REPORT = ModelReport("model.pt2", notes=("kept",))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from splitcheck.reasons import CATALOGUE
+from splitcheck.core.reasons import CATALOGUE
 
 COMMAND = Path(sys.executable).with_name("splitcheck")
 

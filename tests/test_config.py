@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from splitcheck.config.file import read_config
 from splitcheck.errors import UsageError
+from splitcheck.runner.config.file import read_config
 
 CLEAN = """\
 defaults:

@@ -9,7 +9,8 @@ from torch import nn
 from torch.export import Dim
 
 import splitcheck
-from splitcheck.toolchain import complaints, machine
+from splitcheck.toolchain.install import machine
+from splitcheck.toolchain.networks import complaints
 from tests.support.archives import labelled_cuda
 from tests.support.models import MODELS, export, module
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from splitcheck.resize.weights import Axis, cuda_resize
+from splitcheck.graph.resize.weights import Axis, cuda_resize
 from tests.support.layers import layers_of, network, run_engine
 from tests.support.models import cast_in_branch, export, pixels
 

@@ -9,11 +9,11 @@ from torch import nn
 from torch.export import Dim
 
 import splitcheck
-from splitcheck.archive.load import open_model
+from splitcheck.core.jobs import Options
 from splitcheck.errors import UsageError
-from splitcheck.execution.inputs import model_inputs
-from splitcheck.jobs import Options
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.graph.archive.load import open_model
+from splitcheck.graph.execution.inputs import model_inputs
+from splitcheck.toolchain.install.upstream import upstream
 from tests.support.archives import labelled_cuda
 from tests.support.models import export
 from tests.support.reference import compiled_partition

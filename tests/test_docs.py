@@ -14,10 +14,10 @@ import yaml
 
 import splitcheck
 from splitcheck import report
-from splitcheck.config.file import read_config
+from splitcheck.core.jobs import Options, Toolchains
 from splitcheck.gate.limits import Limits
-from splitcheck.jobs import Options, Toolchains
-from splitcheck.toolchain import machine
+from splitcheck.runner.config.file import read_config
+from splitcheck.toolchain.install import machine
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from torch.export import Dim
 
 import splitcheck
-from splitcheck.execution.on_host import run_on_host
+from splitcheck.graph.execution.on_host import run_on_host
+from splitcheck.graph.resize import weights
 from splitcheck.report import Counts
-from splitcheck.resize import weights
-from splitcheck.rewrite.editor import Editor, Step
-from splitcheck.rewrite.forms import Traced
-from splitcheck.rewrite.rule import Declined, Form
-from splitcheck.rewrite.rules import resize, uint8
+from splitcheck.stages.fix.editor import Editor, Step
+from splitcheck.stages.fix.forms import Traced
+from splitcheck.stages.fix.rule import Declined, Form
+from splitcheck.stages.fix.rules import resize, uint8
 from tests.support import archives
 from tests.support.layers import layers_of, network, run_engine
 from tests.support.models import export, pixels

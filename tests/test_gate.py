@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import splitcheck
-from splitcheck import files
+from splitcheck.core import files
 from splitcheck.gate.judge import judge
 from splitcheck.gate.limits import Limits
 from tests.support.models import export

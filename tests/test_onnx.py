@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
-from splitcheck.drift.onnx_resizes import read_resizes
-from splitcheck.resize.weights import Axis
+from splitcheck.graph.resize.weights import Axis
+from splitcheck.stages.drift.onnx_resizes import read_resizes
 from tests.test_drift import JSON, saved
 
 

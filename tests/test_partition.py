@@ -11,8 +11,8 @@ from torchvision.transforms import v2
 import splitcheck
 from splitcheck import api
 from splitcheck.report import Counts
+from splitcheck.toolchain.install.upstream import converter_registry, converter_utils, upstream
 from splitcheck.toolchain.patches import complex_passes, no_gpu, probe, resize_rule, uint8_rule
-from splitcheck.toolchain.upstream import converter_registry, converter_utils, upstream
 from tests.support.archives import labelled_cuda
 from tests.support.models import MODELS, RotaryDecoder, export, module, pixels
 from tests.support.reference import audited_partition, compiled_partition

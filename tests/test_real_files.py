@@ -10,7 +10,7 @@ import torch
 import transformers
 
 import splitcheck
-from splitcheck.archive.load import open_model
+from splitcheck.graph.archive.load import open_model
 from splitcheck.report import Counts
 from tests.support import archives
 from tests.support.models import MODELS, export, module

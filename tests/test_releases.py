@@ -14,11 +14,11 @@ import torch
 from torch import nn
 
 import splitcheck
+from splitcheck.core.releases import LAST_PATCH, parse_releases
 from splitcheck.errors import UsageError
-from splitcheck.releases import LAST_PATCH, parse_releases
-from splitcheck.request import make_requests
-from splitcheck.toolchain import fetch, hooks, locate
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.runner.request import make_requests
+from splitcheck.toolchain.install import fetch, hooks, locate
+from splitcheck.toolchain.install.upstream import upstream
 from tests.support.archives import labelled_cuda
 from tests.support.models import export, module
 from tests.support.settings import every_setting

@@ -9,7 +9,7 @@ from torch.export import Dim
 
 import splitcheck
 from splitcheck.report import Counts
-from splitcheck.rewrite.rules import RULES
+from splitcheck.stages.fix.rules import RULES
 from tests.support import archives
 from tests.support.models import export, pixels
 
@@ -142,7 +142,7 @@ def test_a_rule_that_throws_costs_only_itself(monkeypatch):
 
 
 def test_a_formula_that_overflows_is_caught_though_the_models_inputs_are_small(monkeypatch):
-    from splitcheck.rewrite.formulas import FORMULAS
+    from splitcheck.stages.fix.formulas import FORMULAS
 
     monkeypatch.setitem(FORMULAS, torch.ops.prims.hypot.default, lambda x, y: (x * x + y * y).sqrt())
     fix, _ = fixed(export(lambda x, y: x.hypot(y) + 1, torch.rand(9, 9), torch.rand(9, 9)))

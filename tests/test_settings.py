@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from splitcheck.errors import UsageError
-from splitcheck.toolchain.fetch import fetched
-from splitcheck.toolchain.settings import check_setting
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.install.fetch import fetched
+from splitcheck.toolchain.install.settings import check_setting
+from splitcheck.toolchain.install.upstream import upstream
 
 aten = torch.ops.aten
 

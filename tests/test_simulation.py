@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from splitcheck.simulation.evaluate import Evaluator
-from splitcheck.simulation.layer import EngineFails, NotSimulated
-from splitcheck.toolchain.layers import Reader
+from splitcheck.toolchain.networks.layers import Reader
+from splitcheck.toolchain.networks.simulation.evaluate import Evaluator
+from splitcheck.toolchain.networks.simulation.layer import EngineFails, NotSimulated
 from tests.support.layers import layers_of, network, trt
 from tests.support.models import export, module
 

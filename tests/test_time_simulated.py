@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from splitcheck.errors import SplitcheckError
-from splitcheck.toolchain import fetch, machine, on_gpu
+from splitcheck.toolchain import on_gpu
+from splitcheck.toolchain.install import fetch, machine
 from tests.support.models import export
 from tests.support.no_device import no_device
 

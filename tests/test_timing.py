@@ -11,25 +11,25 @@ import numpy as np
 import pytest
 import torch
 
-from splitcheck.archive.load import open_model
-from splitcheck.attempts import no_progress
-from splitcheck.diagnose.results import result_of
+from splitcheck.core.attempts import no_progress
+from splitcheck.core.jobs import Options
+from splitcheck.core.policies import NAMED
 from splitcheck.errors import UsageError
-from splitcheck.execution.bench import Variant
-from splitcheck.execution.difference import difference
-from splitcheck.execution.inputs import model_inputs
 from splitcheck.gate.judge import judge
 from splitcheck.gate.limits import Limits
-from splitcheck.jobs import Options
-from splitcheck.policies import NAMED
+from splitcheck.graph.archive.load import open_model
+from splitcheck.graph.execution.bench import Variant
+from splitcheck.graph.execution.difference import difference
+from splitcheck.graph.execution.inputs import model_inputs
 from splitcheck.render.formats import SUFFIXES, renderer
 from splitcheck.report import Difference, ModelReport, Report, Toolchain
-from splitcheck.timing.statistics import interleaved, speedup
-from splitcheck.timing.variants import with_timings
-from splitcheck.toolchain import machine
-from splitcheck.toolchain.lower import lower
+from splitcheck.stages.diagnose.results import result_of
+from splitcheck.stages.timing.statistics import interleaved, speedup
+from splitcheck.stages.timing.variants import with_timings
+from splitcheck.toolchain.install import machine
 from splitcheck.toolchain.on_gpu import flattened, placed, unchecked_module
-from splitcheck.toolchain.partition import Partitioner
+from splitcheck.toolchain.partitioning.lower import lower
+from splitcheck.toolchain.partitioning.partition import Partitioner
 
 
 def wall_clock(call, repeats):

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from splitcheck.toolchain import fetch, locate
+from splitcheck.toolchain.install import fetch, locate
 
-LOCATE = "from splitcheck.toolchain.locate import describe, locate; print(describe(locate()))"
+LOCATE = "from splitcheck.toolchain.install.locate import describe, locate; print(describe(locate()))"
 pytestmark = pytest.mark.skipif(
     not locate.locate().fetched, reason="Torch-TensorRT is installed, so nothing is fetched"
 )
@@ -134,7 +134,7 @@ print(splitcheck.audit(sys.argv[1], "stock").models[0].results[0].engines)"""
 def test_the_scatter_plugins_count_as_present_beside_real_bindings(tmp_path):
     """As on a GPU host with the fetched copy. TensorRT-RTX's bindings, which have no such plugin, play TensorRT's."""
     code = """import sys, torch, tensorrt_rtx
-from splitcheck.toolchain import machine
+from splitcheck.toolchain.install import machine
 sys.modules["tensorrt"], tensorrt_rtx.__version__, machine.has_gpu = tensorrt_rtx, "11.4.0", lambda: True
 tensorrt_rtx.tensorrt = tensorrt_rtx
 del tensorrt_rtx.tensorrt_rtx, tensorrt_rtx.__path__[:]
@@ -144,6 +144,6 @@ class Total(torch.nn.Module):
         return x.index_put((at,), x[:2], accumulate=True)
 program = torch.export.export(Total(), (torch.rand(4), torch.tensor([1, 2])))
 report = splitcheck.audit(program, "stock", min_block_size=1)
-from splitcheck.toolchain.upstream import location
+from splitcheck.toolchain.install.upstream import location
 print(machine.missing_to_run_engines(location()), report.models[0].results[0].counts)"""
     assert start(code, fetch.cache_folder()).communicate()[0] == "None Counts(engines=1, torch_segments=0)\n"

@@ -10,11 +10,11 @@ import torch
 from torch.fx import Graph, GraphModule
 
 from splitcheck.errors import CompileRaises
-from splitcheck.toolchain.lower import lower
+from splitcheck.toolchain.install.upstream import upstream
 from splitcheck.toolchain.module_lookup import modules_found_by_name
-from splitcheck.toolchain.scoped import replaced
-from splitcheck.toolchain.tuning import code_written_on_use
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.partitioning.lower import lower
+from splitcheck.toolchain.patches.scoped import replaced
+from splitcheck.toolchain.patches.tuning import code_written_on_use
 from tests.support.models import MODELS
 
 
@@ -62,8 +62,8 @@ def test_the_quick_way_to_a_frames_module_finds_what_inspect_finds():
 PUT_OFF = """import json, sys
 import torch
 import splitcheck
-from splitcheck.toolchain.importing import load
-from splitcheck.toolchain.locate import locate
+from splitcheck.toolchain.patches.importing import load
+from splitcheck.toolchain.install.locate import locate
 
 load(locate(), in_own_process=True)
 

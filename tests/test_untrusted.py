@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import splitcheck
-from splitcheck.archive import bounds, container, text_rules
-from splitcheck.archive.load import open_model
+from splitcheck.graph.archive import bounds, container, text_rules
+from splitcheck.graph.archive.load import open_model
 from tests.support import archives
 from tests.support.models import export
 

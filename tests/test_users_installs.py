@@ -58,7 +58,7 @@ def test_build_and_doctor(tmp_path):
 
 def test_another_release_or_target_on_a_gpu_host_leaves_standard_tensorrt_alone(tmp_path):
     code = """import json, sys, splitcheck
-from splitcheck.toolchain import machine
+from splitcheck.toolchain.install import machine
 machine.has_gpu = lambda: True
 reports = [splitcheck.audit(sys.argv[1], "stock", **who) for who in ({"releases": "2.14"}, {"targets": "rtx"})]
 print(json.dumps([report.models[0].results[0].conversion.checked_by[:12] for report in reports]))"""

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from splitcheck.resize import libraries
-from splitcheck.resize.weights import Axis, cuda_resize, cuda_taps, resample, tap_count
+from splitcheck.graph.resize import libraries
+from splitcheck.graph.resize.weights import Axis, cuda_resize, cuda_taps, resample, tap_count
 
 modes = st.sampled_from(["bilinear", "bicubic"])
 sizes = st.integers(2, 70)

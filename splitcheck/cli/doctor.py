@@ -7,8 +7,8 @@ import platform
 import splitcheck
 from splitcheck.errors import brief
 from splitcheck.render.blocks import Block, Heading, Line, Table
-from splitcheck.toolchain import locate, machine
-from splitcheck.toolchain.importing import load
+from splitcheck.toolchain.install import locate, machine
+from splitcheck.toolchain.patches.importing import load
 from splitcheck.toolchain.quiet import quiet
 
 
@@ -38,7 +38,7 @@ def examine() -> tuple[list[Block], bool]:
 
 
 def _commands(has_onnx: bool) -> dict[str, str]:
-    from splitcheck.toolchain.networks import bindings_name, why_no_networks
+    from splitcheck.toolchain.networks.network import bindings_name, why_no_networks
 
     no_networks, no_timing = why_no_networks(), machine.missing_to_run_engines(locate.locate())
     return {
@@ -51,7 +51,7 @@ def _commands(has_onnx: bool) -> dict[str, str]:
 
 def _toolchain() -> dict[str, str]:
     location = locate.locate()
-    from splitcheck.toolchain.emulation import own_rules
+    from splitcheck.toolchain.partitioning.emulation import own_rules
 
     load(location)
     rows = {"toolchain": str(locate.describe(location)), "its folder": str(location.package)}

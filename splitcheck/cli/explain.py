@@ -1,7 +1,7 @@
 """What a reason or a rule of `fix` means."""
 
+from splitcheck.core.reasons import CATALOGUE
 from splitcheck.errors import UsageError, suggestion
-from splitcheck.reasons import CATALOGUE
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line
 
 
@@ -13,7 +13,7 @@ def explanation(typed: str | None) -> list[Block]:
     name = typed.strip().lower().replace("_", "-")
     if entry := CATALOGUE.get(name):
         return [Heading(name, 1), Line(entry.meaning), Heading("What to do"), Line(entry.remedy)]
-    from splitcheck.rewrite.rules import RULES  # they import torch
+    from splitcheck.stages.fix.rules import RULES  # they import torch
 
     if name == "rules":
         return [Items(tuple(Item(Line(each.name, "good"), (Line(each.explanation),)) for each in RULES.values()))]

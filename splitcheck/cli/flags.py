@@ -11,10 +11,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from splitcheck.core.fields import COMPARING, EVERY_COMMAND, Flag, Many, Section
+from splitcheck.core.jobs import Job, Toolchains
 from splitcheck.errors import UsageError
-from splitcheck.fields import COMPARING, EVERY_COMMAND, Flag, Many, Section
 from splitcheck.gate.limits import Limits
-from splitcheck.jobs import Job, Toolchains
 from splitcheck.runner.options import RunOptions
 
 

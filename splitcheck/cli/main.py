@@ -13,9 +13,9 @@ from typer.core import TyperGroup
 
 import splitcheck
 from splitcheck.cli.streams import standard_streams
-from splitcheck.commands import command_options
+from splitcheck.core.commands import command_options
 from splitcheck.errors import SplitcheckError, UsageError, brief
-from splitcheck.human_text import printable
+from splitcheck.report.human_text import printable
 
 if TYPE_CHECKING:
     from splitcheck.cli.flags import Flags

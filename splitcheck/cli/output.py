@@ -9,18 +9,18 @@ from typing import NoReturn
 
 import typer
 
-from splitcheck import files
 from splitcheck.cli.flags import Output
 from splitcheck.cli.streams import to_stdout
+from splitcheck.core import files
+from splitcheck.core.overwrite import check_outputs
 from splitcheck.errors import UsageError, suggestion
-from splitcheck.human_text import printable, title
-from splitcheck.overwrite import check_outputs
 from splitcheck.render import terminal
 from splitcheck.render.blocks import Block
 from splitcheck.render.document import by_model, document
 from splitcheck.render.formats import SUFFIXES, renderer
-from splitcheck.render.gate_blocks import emulated_pass, rule_of
+from splitcheck.render.sections.gate_blocks import emulated_pass, rule_of
 from splitcheck.report import Report
+from splitcheck.report.human_text import printable, title
 
 Destinations = list[tuple[str, Path | None]]
 """Formats and their files. None is stdout."""

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column
 
-from splitcheck.human_text import printable
+from splitcheck.report.human_text import printable
 from splitcheck.runner.pool import Watcher
 
 _QUIET_SECONDS = 15

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from splitcheck.attempts import Attempt
 from splitcheck.cli.flags import Flags
 from splitcheck.cli.output import deliver, destinations
 from splitcheck.cli.progress import showing_progress
+from splitcheck.core.attempts import Attempt
 from splitcheck.errors import UsageError
 from splitcheck.report import Report, Shard
-from splitcheck.request import Request, make_requests
+from splitcheck.runner.request import Request, make_requests
 from splitcheck.runner.run import run
 from splitcheck.runner.shards import take_shard
 from splitcheck.runner.sides import compare_sides
@@ -33,7 +33,7 @@ def models(typed: list[str], flags: Flags, work: Mapping[str, Any], output: Path
 
 
 def config(path: Path, shard: str | None, flags: Flags) -> None:
-    from splitcheck.config.file import read_config
+    from splitcheck.runner.config.file import read_config
 
     requests = read_config(path, flags.asked)
     taken, part = take_shard(requests, shard, path, flags.run.update_baseline) if shard else (requests, None)

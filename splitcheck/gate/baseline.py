@@ -7,13 +7,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from splitcheck import files
-from splitcheck.compare import Summary, summarise, with_known_causes
+from splitcheck.core import files
+from splitcheck.core.versioned_json import json_text, read_versioned
 from splitcheck.errors import UsageError
 from splitcheck.gate.regressions import growth, regressions
+from splitcheck.gate.waivers import Waiver
 from splitcheck.report import ModelReport, Result, Violation
-from splitcheck.versioned_json import json_text, read_versioned
-from splitcheck.waivers import Waiver
+from splitcheck.report.compare import Summary, summarise, with_known_causes
 
 VERSION = 1
 

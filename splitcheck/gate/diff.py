@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from splitcheck import human_text
-from splitcheck.compare import changes, with_known_causes
 from splitcheck.errors import SplitcheckError, UsageError
 from splitcheck.gate.baseline import circumstances, record_of
 from splitcheck.gate.judge import judge, narrowed_dimensions, waiver_uses
 from splitcheck.gate.limits import Limits
 from splitcheck.gate.regressions import growth, regressions
 from splitcheck.gate.scope import with_scope
-from splitcheck.report import Diff, Gate, ModelReport, Report, Result, Violation
+from splitcheck.report import Diff, Gate, ModelReport, Report, Result, Violation, human_text
+from splitcheck.report.compare import changes, with_known_causes
 
 _SIDE = "the old side"
 _VERDICTS = ("agrees", "unchecked", "differs")

@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from splitcheck import human_text
 from splitcheck.gate.findings import first_cause
 from splitcheck.gate.limits import Case, Limits
 from splitcheck.gate.scope import with_scope
-from splitcheck.report import UNBUILT, UNVERIFIED, Gate, ModelReport, Result, Violation, WaiverUse
+from splitcheck.report import UNBUILT, UNVERIFIED, Gate, ModelReport, Result, Violation, WaiverUse, human_text
 
 
 def judge(

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from splitcheck.fields import COMPARING, File, Flag, Many, Names, Operator, Paths, ReasonCode, Section, Share
+from splitcheck.core.fields import COMPARING, File, Flag, Many, Names, Operator, Paths, ReasonCode, Section, Share
+from splitcheck.core.reasons import CASUALTY
 from splitcheck.gate.findings import Finding, first_cause
 from splitcheck.gate.scope import why_unconverted
-from splitcheck.human_text import count, size
-from splitcheck.reasons import CASUALTY
+from splitcheck.gate.waivers import Waiver, names_operator, unwaived
 from splitcheck.report import CPU_UINT8_KERNEL, FLOAT32_WEIGHTS, FLOAT64_WEIGHTS, ModelReport, Result
-from splitcheck.waivers import Waiver, names_operator, unwaived
+from splitcheck.report.human_text import count, size
 
 
 @dataclass(frozen=True)

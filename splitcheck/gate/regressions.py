@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from splitcheck import human_text
-from splitcheck.compare import Pair, Summary, paired, summarise
 from splitcheck.gate.findings import Finding, first_cause
-from splitcheck.report import Fallback, Result
-from splitcheck.waivers import Waiver, unwaived
+from splitcheck.gate.waivers import Waiver, unwaived
+from splitcheck.report import Fallback, Result, human_text
+from splitcheck.report.compare import Pair, Summary, paired, summarise
 
 
 def regressions(old: Summary, result: Result, waivers: Sequence[Waiver], side: str) -> list[Finding]:

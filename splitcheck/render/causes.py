@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from splitcheck.reasons import CATALOGUE, MEANT
+from splitcheck.core.reasons import CATALOGUE, MEANT
 from splitcheck.report import Fallback, ModelReport, Reason, Result, Source
 
 _HARDEST_FIRST = (*MEANT, "antialias-dynamic", "antialias-dtype", "rank", "complex", "uint8-cast-source")

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from splitcheck import human_text
-from splitcheck.render import (
+from splitcheck.render.blocks import Block, Footer, Heading, Line, Link, Table
+from splitcheck.render.causes import alike
+from splitcheck.render.sections import (
     cause_blocks,
     diff_blocks,
     drift_blocks,
@@ -14,9 +15,7 @@ from splitcheck.render import (
     toolchain_blocks,
     verify_blocks,
 )
-from splitcheck.render.blocks import Block, Footer, Heading, Line, Link, Table
-from splitcheck.render.causes import alike
-from splitcheck.report import ModelReport, Report
+from splitcheck.report import ModelReport, Report, human_text
 
 
 def document(report: Report) -> Iterator[Block]:

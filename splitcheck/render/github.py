@@ -4,15 +4,15 @@ import itertools
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from splitcheck import files, human_text
-from splitcheck.render.cause_blocks import cost
+from splitcheck.core import files
 from splitcheck.render.causes import causes, cautions
-from splitcheck.render.diff_blocks import described
 from splitcheck.render.document import general_notes
-from splitcheck.render.engine_blocks import conclusions, platform
-from splitcheck.render.gate_blocks import emulated_pass, rule_of, unused_waivers, verdict
-from splitcheck.render.partition_blocks import notes, warnings
-from splitcheck.report import SIMULATION, ModelReport, Report, Source
+from splitcheck.render.sections.cause_blocks import cost
+from splitcheck.render.sections.diff_blocks import described
+from splitcheck.render.sections.engine_blocks import conclusions, platform
+from splitcheck.render.sections.gate_blocks import emulated_pass, rule_of, unused_waivers, verdict
+from splitcheck.render.sections.partition_blocks import notes, warnings
+from splitcheck.report import SIMULATION, ModelReport, Report, Source, human_text
 
 SHOWN = 10
 LONGEST = 4096

@@ -3,9 +3,8 @@ import html
 
 import jinja2
 
-from splitcheck import human_text
 from splitcheck.render.document import document
-from splitcheck.report import Report
+from splitcheck.report import Report, human_text
 
 
 def render(report: Report) -> str:

@@ -1,7 +1,7 @@
 import dataclasses
 
+from splitcheck.core.versioned_json import json_text
 from splitcheck.report import Report
-from splitcheck.versioned_json import json_text
 
 
 def render(report: Report) -> str:

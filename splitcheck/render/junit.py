@@ -4,12 +4,12 @@ from collections import Counter
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from splitcheck.human_text import printable, title
 from splitcheck.render.blocks import titled
 from splitcheck.render.document import footer, model_blocks
-from splitcheck.render.gate_blocks import rule_of, verdict
+from splitcheck.render.sections.gate_blocks import rule_of, verdict
 from splitcheck.render.terminal import render_blocks
 from splitcheck.report import ModelReport, Report
+from splitcheck.report.human_text import printable, title
 
 
 def render(report: Report) -> str:

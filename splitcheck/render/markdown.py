@@ -2,10 +2,10 @@ import itertools
 import re
 from collections.abc import Iterable
 
-from splitcheck.human_text import printable
 from splitcheck.render.blocks import STRIP_KEY, Block, Heading, Items, Line, Link, Strip, Table
 from splitcheck.render.document import document, footer, summary
 from splitcheck.report import Report
+from splitcheck.report.human_text import printable
 
 MAX_BYTES = 1_000_000  # a GitHub step summary over 1 MiB fails
 _STRIP_WIDTH = 24

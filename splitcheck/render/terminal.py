@@ -7,10 +7,10 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from splitcheck.human_text import printable
 from splitcheck.render.blocks import STRIP_KEY, Block, Footer, Heading, Items, Line, Link, Snippet, Strip, Table
 from splitcheck.render.document import document
 from splitcheck.report import Report
+from splitcheck.report.human_text import printable
 
 _STYLES = {
     "plain": "",

@@ -17,13 +17,13 @@ from blake3 import blake3
 from pydantic import TypeAdapter
 
 import splitcheck
-from splitcheck import files
-from splitcheck.attempts import Attempt
+from splitcheck.core import files
+from splitcheck.core.attempts import Attempt
+from splitcheck.core.jobs import Job
 from splitcheck.errors import SplitcheckError
-from splitcheck.jobs import Job
 from splitcheck.report import ModelReport
-from splitcheck.toolchain import machine
-from splitcheck.toolchain.fetch import cache_folder
+from splitcheck.toolchain.install import machine
+from splitcheck.toolchain.install.fetch import cache_folder
 
 MOST_BYTES = 100 * 2**20
 _PACKAGES = ("torch", "torchvision", "modelopt", "torchao", "tensorrt", "tensorrt_rtx")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from splitcheck.core.versioned_json import read_versioned
 from splitcheck.errors import SplitcheckError
 from splitcheck.report import SCHEMA_VERSION, ModelReport, Report, Shard, Toolchain
-from splitcheck.versioned_json import read_versioned
 
 
 def merge(paths: Sequence[Path]) -> Report:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from splitcheck.fields import EVERY_COMMAND, Flag, Section
+from splitcheck.core.fields import EVERY_COMMAND, Flag, Section
 
 _Seconds = Annotated[float, Field(ge=0.001, allow_inf_nan=True)]
 

@@ -13,16 +13,16 @@ from multiprocessing.connection import Connection, wait
 from types import ModuleType
 from typing import Any
 
-from splitcheck import files
-from splitcheck.attempts import Attempt, EngineId
+from splitcheck.core import files
+from splitcheck.core.attempts import Attempt, EngineId
+from splitcheck.core.jobs import Job
 from splitcheck.errors import SplitcheckError
-from splitcheck.jobs import Job
 from splitcheck.report import ModelReport
 from splitcheck.runner.options import RunOptions
 from splitcheck.runner.worker import preload, serve
-from splitcheck.toolchain import machine
-from splitcheck.toolchain.importing import can_load
-from splitcheck.toolchain.scoped import module_replaced
+from splitcheck.toolchain.install import machine
+from splitcheck.toolchain.patches.importing import can_load
+from splitcheck.toolchain.patches.scoped import module_replaced
 
 Watcher = Callable[[int, str], None]
 """Told how many models are done, and what is going on."""
@@ -101,7 +101,7 @@ def _start(connection: Connection, job: Job, options: RunOptions, threads: int |
         return process
     registered = None
     if options.in_this_process:
-        from splitcheck.toolchain.registered import collect
+        from splitcheck.toolchain.install.registered import collect
 
         registered = collect()
     process = multiprocessing.get_context("spawn").Process(

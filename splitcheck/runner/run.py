@@ -6,27 +6,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from splitcheck import files
-from splitcheck.attempts import Attempt
+from splitcheck.core import files
+from splitcheck.core.attempts import Attempt
+from splitcheck.core.jobs import Job
 from splitcheck.errors import UsageError
 from splitcheck.gate.baseline import Baseline
 from splitcheck.gate.judge import judge
-from splitcheck.jobs import Job
 from splitcheck.report import ModelReport, Report
-from splitcheck.request import Request
+from splitcheck.report.upgrades import with_upgrades
 from splitcheck.runner.cache import entry_for
 from splitcheck.runner.options import RunOptions
 from splitcheck.runner.pool import Watcher, run_in_workers
-from splitcheck.toolchain.importing import can_answer_here
-from splitcheck.toolchain.locate import describe, locate
-from splitcheck.upgrades import with_upgrades
+from splitcheck.runner.request import Request
+from splitcheck.toolchain.install.locate import describe, locate
+from splitcheck.toolchain.patches.importing import can_answer_here
 
 
 def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambda *_: None) -> Report:
     baselines = _open_baselines(requests, options.update_baseline)
     tasks = [(each.job, replace(each.attempt, verbose=options.verbose)) for each in requests]
     if options.in_this_process and all(can_answer_here(each.job.toolchain) for each in requests):
-        from splitcheck import pipeline
+        from splitcheck.stages import pipeline
 
         models = [pipeline.run(*task) for task in tasks]
     else:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from splitcheck import files
+from splitcheck.core import files
 from splitcheck.errors import UsageError
 from splitcheck.report import Shard
-from splitcheck.request import Request
-from splitcheck.toolchain.locate import describe
+from splitcheck.runner.request import Request
+from splitcheck.toolchain.install.locate import describe
 
 
 def take_shard(

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from splitcheck.core.jobs import Options
 from splitcheck.gate.diff import diff
 from splitcheck.gate.limits import Limits
-from splitcheck.jobs import Options
 from splitcheck.report import Report
 from splitcheck.runner.merge import read_whole
 

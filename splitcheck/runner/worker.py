@@ -10,16 +10,16 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from splitcheck import files
-from splitcheck.attempts import EngineId
+from splitcheck.core import files
+from splitcheck.core.attempts import EngineId
+from splitcheck.core.location import Location
 from splitcheck.errors import SplitcheckError
-from splitcheck.location import Location
-from splitcheck.toolchain.importing import load
 from splitcheck.toolchain.module_lookup import modules_found_by_name
+from splitcheck.toolchain.patches.importing import load
 from splitcheck.toolchain.quiet import collector_paused, quiet
 
 if TYPE_CHECKING:
-    from splitcheck.toolchain.registered import Registered
+    from splitcheck.toolchain.install.registered import Registered
 
 
 def preload(toolchain: Location | None, verbose: bool) -> None:
@@ -30,7 +30,7 @@ def preload(toolchain: Location | None, verbose: bool) -> None:
         else:  # what every release imports
             import torch._dynamo
             import torch._inductor.constant_folding  # noqa: F401
-        from splitcheck import pipeline  # noqa: F401
+        from splitcheck.stages import pipeline  # noqa: F401
 
         gc.freeze()
 
@@ -57,8 +57,8 @@ def serve(
         return
     import torch
 
-    from splitcheck import pipeline
-    from splitcheck.toolchain.registered import restore
+    from splitcheck.stages import pipeline
+    from splitcheck.toolchain.install.registered import restore
 
     left_behind = restore(registered) if registered else None
     if threads:

@@ -8,8 +8,8 @@ from types import FrameType
 
 from torch.fx import Node
 
-from splitcheck import nodes
 from splitcheck.errors import CompileRaises, SplitcheckError, UsageError, brief, raise_if_out_of_resources
+from splitcheck.graph import nodes
 
 _REMEDIES = {
     "to be on the same device": "Lowering makes some tensors on the GPU, so export the model there.",

@@ -7,7 +7,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from splitcheck import nodes
+from splitcheck.graph import nodes
 
 
 class Engine(torch.nn.Module):

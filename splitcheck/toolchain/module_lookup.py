@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
-from splitcheck.toolchain.scoped import replaced
+from splitcheck.toolchain.patches.scoped import replaced
 
 _SEARCH = inspect.getmodule
 

@@ -12,22 +12,22 @@ from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export.passes import move_to_device_pass
 from torch.utils._pytree import tree_structure
 
-from splitcheck import nodes
-from splitcheck.archive.load import Model
-from splitcheck.copying import copy_program
+from splitcheck.core.jobs import Job
+from splitcheck.core.location import Location
+from splitcheck.core.policies import Policy
+from splitcheck.core.releases import TARGETS
 from splitcheck.errors import SplitcheckError
-from splitcheck.execution.bench import Variant
-from splitcheck.execution.inputs import model_inputs
-from splitcheck.jobs import Job
-from splitcheck.location import Location
-from splitcheck.policies import Policy
-from splitcheck.releases import TARGETS
-from splitcheck.toolchain import machine
-from splitcheck.toolchain.lower import arg_inputs, compile_keywords, gpu_index
-from splitcheck.toolchain.networks import bindings_name
+from splitcheck.graph import nodes
+from splitcheck.graph.archive.load import Model
+from splitcheck.graph.copying import copy_program
+from splitcheck.graph.execution.bench import Variant
+from splitcheck.graph.execution.inputs import model_inputs
+from splitcheck.toolchain.install import machine
+from splitcheck.toolchain.install.upstream import upstream
+from splitcheck.toolchain.networks.network import bindings_name
+from splitcheck.toolchain.partitioning.lower import arg_inputs, compile_keywords, gpu_index
+from splitcheck.toolchain.partitioning.ranges import Ranges
 from splitcheck.toolchain.patches.policy import applied
-from splitcheck.toolchain.ranges import Ranges
-from splitcheck.toolchain.upstream import upstream
 
 
 class GpuBench:

@@ -2,10 +2,10 @@
 
 import pytest
 
-from splitcheck.policies import NAMED
-from splitcheck.toolchain.lower import lower
-from splitcheck.toolchain.networks import Network
-from splitcheck.toolchain.partition import Partitioner, Scenario
+from splitcheck.core.policies import NAMED
+from splitcheck.toolchain.networks.network import Network
+from splitcheck.toolchain.partitioning.lower import lower
+from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
 
 trt = pytest.importorskip("tensorrt_rtx")
 

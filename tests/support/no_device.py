@@ -8,8 +8,8 @@ import torch
 
 from splitcheck.toolchain import on_gpu
 from splitcheck.toolchain.engine import Engine
-from splitcheck.toolchain.networks import Network
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.toolchain.install.upstream import upstream
+from splitcheck.toolchain.networks.network import Network
 
 
 class Simulated(Engine):

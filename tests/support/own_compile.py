@@ -13,9 +13,9 @@ import torch
 import torch._dynamo
 
 from splitcheck import api
-from splitcheck.releases import LAST_PATCH, NEWEST
-from splitcheck.toolchain.importing import load
-from splitcheck.toolchain.locate import locate
+from splitcheck.core.releases import LAST_PATCH, NEWEST
+from splitcheck.toolchain.install.locate import locate
+from splitcheck.toolchain.patches.importing import load
 from tests.support.no_device import no_device
 from tests.support.reference import compiled_partition
 

@@ -8,8 +8,8 @@ import torch
 from torch.fx.node import _get_qualified_name
 
 import splitcheck
+from splitcheck.toolchain.install.upstream import upstream
 from splitcheck.toolchain.quiet import quiet
-from splitcheck.toolchain.upstream import upstream
 
 
 class Unbuilt(torch.nn.Module):

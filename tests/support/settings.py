@@ -2,8 +2,8 @@
 
 import ast
 
-from splitcheck.toolchain.locate import locate
-from splitcheck.toolchain.settings import signature
+from splitcheck.toolchain.install.locate import locate
+from splitcheck.toolchain.install.settings import signature
 
 REFUSED = {"arg_inputs", "kwarg_inputs", "device", "dryrun", "target_compute_capabilities"}
 OBJECTS = {"custom_engine_cache", "autocast_calibration_dataloader"}

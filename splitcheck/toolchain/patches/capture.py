@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 from torch.fx import Node
 
 from splitcheck.toolchain.engine import Engine
-from splitcheck.toolchain.hooks import Hook
-from splitcheck.toolchain.scoped import original, replaced
-from splitcheck.toolchain.upstream import converter_registry, has, upstream
+from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.upstream import converter_registry, has, upstream
+from splitcheck.toolchain.patches.scoped import original, replaced
 
 
 class Captured(BaseException):

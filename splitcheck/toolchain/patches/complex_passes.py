@@ -14,12 +14,12 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule
 from torch.overrides import TorchFunctionMode
 
-from splitcheck import nodes
 from splitcheck.errors import SplitcheckError, brief
-from splitcheck.toolchain.hooks import Hook
+from splitcheck.graph import nodes
+from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.patches.no_gpu import ATTENTION, host_weights_as_recorded, storage
-from splitcheck.toolchain.scoped import original, replaced
-from splitcheck.toolchain.upstream import has, upstream
+from splitcheck.toolchain.patches.scoped import original, replaced
 
 
 @contextmanager

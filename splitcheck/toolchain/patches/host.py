@@ -11,11 +11,11 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.node import map_arg
 
-from splitcheck import nodes
-from splitcheck.toolchain import absent_gpu
-from splitcheck.toolchain.hooks import Hook
-from splitcheck.toolchain.scoped import original, replaced
-from splitcheck.toolchain.upstream import has, location, upstream
+from splitcheck.graph import nodes
+from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.upstream import has, location, upstream
+from splitcheck.toolchain.patches import absent_gpu
+from splitcheck.toolchain.patches.scoped import original, replaced
 
 
 @contextmanager

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from splitcheck.archive.packages import MODELOPT_QUANTIZER
-from splitcheck.archive.stand_ins import REGISTERED
-from splitcheck.toolchain.scoped import original
-from splitcheck.toolchain.upstream import converter_registry, converters_replaced, upstream
+from splitcheck.graph.archive.packages import MODELOPT_QUANTIZER
+from splitcheck.graph.archive.stand_ins import REGISTERED
+from splitcheck.toolchain.install.upstream import converter_registry, converters_replaced, upstream
+from splitcheck.toolchain.patches.scoped import original
 
 
 def is_quantizer(operator: Any) -> bool:

@@ -13,11 +13,11 @@ from typing import Any
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from splitcheck import nodes
-from splitcheck.copying import shape_environment
-from splitcheck.dimensions import Dimension, dynamic_dimensions
+from splitcheck.graph import nodes
+from splitcheck.graph.copying import shape_environment
+from splitcheck.graph.dimensions import Dimension, dynamic_dimensions
 from splitcheck.toolchain.blame import node_at_work
-from splitcheck.toolchain.scoped import original, replaced
+from splitcheck.toolchain.patches.scoped import original, replaced
 
 _AMPLE = 4096
 """A dimension with no upper bound may be given one this large. Torch-TensorRT invents one of about that size."""

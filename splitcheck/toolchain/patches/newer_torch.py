@@ -7,11 +7,11 @@ import torch
 from torch._inductor.fx_utils import FakeTensorUpdater
 from torch.fx import GraphModule
 
-from splitcheck import nodes
-from splitcheck.releases import minor
-from splitcheck.toolchain.hooks import Hook
-from splitcheck.toolchain.scoped import replaced
-from splitcheck.toolchain.upstream import has, location, upstream
+from splitcheck.core.releases import minor
+from splitcheck.graph import nodes
+from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.upstream import has, location, upstream
+from splitcheck.toolchain.patches.scoped import replaced
 
 _CLONES_UNTIL = (2, 13)
 

@@ -14,9 +14,9 @@ from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_map_only
 
-from splitcheck import nodes
-from splitcheck.toolchain.scoped import original, replaced
-from splitcheck.toolchain.upstream import upstream
+from splitcheck.graph import nodes
+from splitcheck.toolchain.install.upstream import upstream
+from splitcheck.toolchain.patches.scoped import original, replaced
 
 ATTENTION = nodes.aten.scaled_dot_product_attention.default
 _HOST = torch.device("cpu")

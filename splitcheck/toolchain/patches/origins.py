@@ -7,8 +7,8 @@ from typing import Any
 
 from torch.fx import GraphModule, Interpreter, Node, traceback
 
-from splitcheck import nodes
-from splitcheck.toolchain.scoped import original, replaced
+from splitcheck.graph import nodes
+from splitcheck.toolchain.patches.scoped import original, replaced
 
 
 @contextmanager

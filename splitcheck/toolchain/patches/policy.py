@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from splitcheck.core.policies import STOCK, Policy
 from splitcheck.errors import SplitcheckError
-from splitcheck.policies import STOCK, Policy
+from splitcheck.toolchain.install.upstream import location
 from splitcheck.toolchain.patches import resize_rule, uint8_rule
-from splitcheck.toolchain.upstream import location
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from splitcheck.toolchain.upstream import converter_utils, converters_for, upstream
+from splitcheck.toolchain.install.upstream import converter_utils, converters_for, upstream
 
 
 def one_node(target: Any, shape: tuple[int, ...], dtype: torch.dtype, /, *args: Any, **kwargs: Any) -> Node:

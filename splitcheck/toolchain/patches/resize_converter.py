@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from splitcheck import nodes
-from splitcheck.resize.weights import cuda_taps
-from splitcheck.toolchain.upstream import converter_utils, upstream
+from splitcheck.graph import nodes
+from splitcheck.graph.resize.weights import cuda_taps
+from splitcheck.toolchain.install.upstream import converter_utils, upstream
 
 
 def convert(ctx: Any, target: Any, args: Any, kwargs: Any, name: str) -> Any:

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from splitcheck import nodes
-from splitcheck.policies import ANTIALIAS_SETTING
-from splitcheck.rules import RESIZES, default_rule_objections
+from splitcheck.core.policies import ANTIALIAS_SETTING
+from splitcheck.graph import nodes
+from splitcheck.graph.policy_rules import RESIZES, default_rule_objections
+from splitcheck.toolchain.install.upstream import converters_for, converters_replaced, upstream
 from splitcheck.toolchain.patches import probe, resize_converter
-from splitcheck.toolchain.scoped import moved
-from splitcheck.toolchain.upstream import converters_for, converters_replaced, upstream
+from splitcheck.toolchain.patches.scoped import moved
 
 
 def toolchain_has_default_rule() -> bool:

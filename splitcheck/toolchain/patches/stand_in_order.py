@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from splitcheck import nodes
-from splitcheck.archive.stand_ins import REGISTERED
-from splitcheck.toolchain.hooks import Hook
+from splitcheck.graph import nodes
+from splitcheck.graph.archive.stand_ins import REGISTERED
+from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.patches import modelopt
-from splitcheck.toolchain.scoped import original, replaced
-from splitcheck.toolchain.upstream import has, upstream
+from splitcheck.toolchain.patches.scoped import original, replaced
 
 _VIEWS_IN_THE_MODEL = (nodes.aten._reshape_copy.default, operator.getitem)  # lowering writes a view as the first
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from splitcheck.toolchain import machine
 from splitcheck.toolchain.blame import Refused
-from splitcheck.toolchain.hooks import Hook
-from splitcheck.toolchain.scoped import original, replaced
-from splitcheck.toolchain.upstream import has, location, upstream
+from splitcheck.toolchain.install import machine
+from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.upstream import has, location, upstream
+from splitcheck.toolchain.patches.scoped import original, replaced
 
 
 def is_weakly_typed(settings: Any) -> bool:

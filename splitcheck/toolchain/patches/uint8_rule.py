@@ -12,11 +12,16 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from splitcheck import nodes
-from splitcheck.rules import CAST, SELECT, is_cast, is_select
+from splitcheck.graph import nodes
+from splitcheck.graph.policy_rules import CAST, SELECT, is_cast, is_select
+from splitcheck.toolchain.install.upstream import (
+    converter_registry,
+    converter_utils,
+    converters_for,
+    converters_replaced,
+)
 from splitcheck.toolchain.patches import probe
-from splitcheck.toolchain.scoped import original, replaced_everywhere
-from splitcheck.toolchain.upstream import converter_registry, converter_utils, converters_for, converters_replaced
+from splitcheck.toolchain.patches.scoped import original, replaced_everywhere
 
 _COPY = nodes.aten.copy.default
 

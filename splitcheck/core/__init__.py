@@ -1,0 +1,1 @@
+"""Plain values that every other part reads: jobs, policies, reasons and releases."""

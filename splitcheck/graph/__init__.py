@@ -1,0 +1,1 @@
+"""Exported programs, with no TensorRT: reading, describing and running them."""

@@ -1,0 +1,71 @@
+"""Copying a program, so that what is done to the copy leaves the original as it was."""
+
+import copy
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves, tree_map
+
+from splitcheck.graph import nodes
+
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def copy_program(program: ExportedProgram) -> ExportedProgram:
+    """A program with its own graph and its own dynamic sizes, and the same weights."""
+    module = copy.deepcopy(program.graph_module)
+    for old, new in zip(program.graph.nodes, module.graph.nodes, strict=True):
+        new.name = old.name  # copying renames one such as `input`, and the signature holds the names
+    if shapes := shape_environment(module):
+        _give_own_shapes(module, shapes)
+    copied = program._update(module, copy.deepcopy(program.graph_signature))
+    copied._example_inputs = program._example_inputs
+    if shapes and any(isinstance(leaf, FakeTensor) for leaf in tree_leaves(program._example_inputs)):
+        copied._example_inputs = nodes.as_call(copied, list(map(nodes.value, nodes.user_inputs(copied))))
+    return copied
+
+
+def shape_environment(module: GraphModule) -> Any:
+    """torch's record of what is known about the graph's dynamic sizes. None where every size is fixed."""
+    values = (leaf for node in nodes.walk(module) for leaf in tree_leaves(nodes.value(node)))
+    sizes = (size for value in values for size in getattr(value, "shape", [value]))
+    return next((size.node.shape_env for size in sizes if isinstance(size, _SYMBOLIC)), None)
+
+
+def _give_own_shapes(module: GraphModule, shared: Any) -> None:
+    """Tracing narrows a size wherever code branches on it, for every graph that shares the record."""
+    shapes = copy.copy(shared)
+    vars(shapes).update({name: _with_own_containers(value) for name, value in vars(shared).items()})
+    mode = FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True, export=True)
+    memory: dict[object, torch.Tensor] = {}
+
+    def own(value: Any) -> Any:
+        if isinstance(value, _SYMBOLIC):
+            size = copy.copy(value.node)
+            size.shape_env = shapes
+            return type(value)(size)
+        if not isinstance(value, FakeTensor):
+            return value
+        layout = tree_map(own, (list(value.shape), list(value.stride()), value.storage_offset()))
+        if (storage := value.untyped_storage()._cdata) not in memory:
+            memory[storage] = torch.empty(own(value.untyped_storage().nbytes()), dtype=torch.uint8, device="meta")
+        meta = torch.empty(0, dtype=value.dtype, device="meta").set_(
+            memory[storage].untyped_storage(), layout[2], *layout[:2]
+        )
+        return FakeTensor(mode, meta.requires_grad_(value.requires_grad), value.device)
+
+    for node in nodes.walk(module):
+        if "val" in node.meta:
+            node.meta["val"] = tree_map(own, node.meta["val"])
+
+
+def _with_own_containers(value: Any) -> Any:
+    if isinstance(value, dict):
+        own = copy.copy(value)
+        for key, item in value.items():
+            own[key] = _with_own_containers(item)
+        return own
+    return copy.copy(value) if isinstance(value, list | set) else value

@@ -1,0 +1,108 @@
+"""The dynamic dimensions of a program's inputs, which users name as INPUT:DIMENSION."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+
+from splitcheck.errors import UsageError, suggestion
+from splitcheck.graph import nodes
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """Its size is `step * symbol + offset`. Only a derived one, such as `32 * Dim("rows")`, has a step or an offset."""
+
+    symbol: Any
+    step: int
+    offset: int
+    exported: int
+    lowest: int
+    highest: int | None
+
+    @property
+    def is_derived(self) -> bool:
+        return (self.step, self.offset) != (1, 0)
+
+    def symbol_at(self, size: int) -> int:
+        return (size - self.offset) // self.step
+
+    def takes(self, size: int) -> bool:
+        return self.lowest <= size <= (self.highest or size) and (size - self.offset) % self.step == 0
+
+    def __str__(self) -> str:
+        span = f"{self.lowest} to {self.highest}" if self.highest else f"{self.lowest} and up"
+        return span if self.step == 1 else f"{span} in steps of {self.step}"
+
+
+def dynamic_dimensions(program: ExportedProgram) -> dict[str, Dimension]:
+    return {
+        f"{node.name}:{index}": found
+        for node in nodes.user_inputs(program)
+        for index, size in enumerate(getattr(nodes.value(node), "shape", ()))
+        if isinstance(size, torch.SymInt) and (found := _dimension(size))
+    }
+
+
+@contextmanager
+def sizes_named(program: ExportedProgram) -> Iterator[None]:
+    """Within the block, tensors are described by input and axis. Of several that share a size, the first names it."""
+    names: dict[str, str] = {}
+    for name, each in sorted(dynamic_dimensions(program).items(), key=lambda item: item[1].is_derived):
+        names.setdefault(str(each.step * each.symbol + each.offset), name)
+        shifted = f"({name}{-each.offset:+})" if each.offset else name
+        names.setdefault(str(each.symbol), shifted if each.step == 1 else f"({shifted}/{each.step})")
+    for node in nodes.user_inputs(program):
+        if isinstance(nodes.value(node), torch.SymInt):
+            names.setdefault(str(nodes.value(node)), node.name)
+    token = nodes.SIZE_NAMES.set(names)
+    try:
+        yield
+    finally:
+        nodes.SIZE_NAMES.reset(token)
+
+
+def named(name: str, dimensions: dict[str, Dimension]) -> Dimension:
+    if name not in dimensions:
+        hint = suggestion(name, dimensions) if dimensions else " The model has none."
+        raise UsageError(f"'{name}' is not a dynamic dimension of an input.{hint}")
+    return dimensions[name]
+
+
+def mend_derived(program: ExportedProgram) -> None:
+    """torch's loader files the size and range of `32 * rows` under that product, and leaves `rows` with no size.
+
+    Lowering then fails, as it expects only symbols there.
+    """
+    sizes = [size for node in nodes.user_inputs(program) for size in getattr(nodes.value(node), "shape", ())]
+    shapes = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
+    if shapes is None:
+        return
+    for each in dynamic_dimensions(program).values():
+        exported_sizes(shapes).setdefault(each.symbol, sympy.Integer(each.symbol_at(each.exported)))
+    for product in [key for key in shapes.var_to_range if not key.is_Symbol]:
+        del shapes.var_to_range[product]
+
+
+def exported_sizes(shapes: Any) -> dict[Any, Any]:
+    """torch's own table of the value that each symbol was exported with. torch 2.9 calls it otherwise."""
+    table: dict[Any, Any] = shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
+    return table
+
+
+def _dimension(size: Any) -> Dimension | None:
+    """None for a size that follows from several others."""
+    expression, exported = size.node.expr, nodes.exported_size(size)
+    if len(expression.free_symbols) != 1 or exported is None:
+        return None
+    (symbol,) = expression.free_symbols
+    step, offset = expression.coeff(symbol), expression.coeff(symbol, 0)
+    if not (step.is_Integer and offset.is_Integer and step > 0):
+        return None
+    bounds = size.node.shape_env.bound_sympy(expression)
+    lowest, highest = (int(each) if abs(each) < 2**62 else None for each in (bounds.lower, bounds.upper))
+    return Dimension(symbol, int(step), int(offset), exported, lowest or 0, highest)

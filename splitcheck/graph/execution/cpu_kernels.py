@@ -1,0 +1,102 @@
+"""One operator on the CPU, giving what it would give on the device that it was exported on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from splitcheck.graph import nodes
+from splitcheck.graph.nodes import aten
+
+_HALVES = (torch.float16, torch.bfloat16)
+_FUSED_ATTENTION = nodes.packets(
+    "_scaled_dot_product_efficient_attention _scaled_dot_product_flash_attention _scaled_dot_product_cudnn_attention"
+)
+_PRODUCTS = _FUSED_ATTENTION | nodes.packets(
+    "linear matmul mm bmm mv addmm addmv addr baddbmm addbmm einsum prelu scaled_dot_product_attention convolution "
+    "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d "
+    "grid_sampler grid_sampler_2d grid_sampler_3d"
+)
+"""In half precision a GPU sums these in float32, and a CPU is slow. `autocast` narrows their inputs."""
+_UNINITIALISED = nodes.packets("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
+
+
+@dataclass(frozen=True)
+class Call:
+    node: Node
+    target: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def run(self) -> Any:
+        if is_seeded(self.node):
+            torch.default_generator.manual_seed(0)  # two runs of a model must draw the same numbers
+        if nodes.packet(self.node) in _PRODUCTS or nodes.resize_call(self.node) or self._is_widened_by_autocast():
+            return self._in_float32()
+        try:
+            return self._kernel(*self.args, **self.kwargs)
+        except NotImplementedError:  # many CPU kernels lack half precision
+            return self._in_float32()
+
+    def _is_widened_by_autocast(self) -> bool:
+        reads_half = bool(self.args) and getattr(self.args[0], "dtype", None) in _HALVES
+        return reads_half and self._recorded_type() == torch.float32 and self.target is not aten.view.dtype
+
+    def _recorded_type(self) -> torch.dtype | None:
+        return nodes.dtype(next(iter(tree_leaves(nodes.value(self.node))), None))
+
+    def _in_float32(self) -> Any:
+        narrow = self._recorded_type()
+
+        def widened(tensor: Tensor) -> Tensor:
+            if narrow in _HALVES and tensor.dtype == torch.float32:
+                tensor = tensor.to(narrow)
+            return tensor.float() if tensor.dtype in _HALVES else tensor
+
+        def narrowed(tensor: Tensor) -> Tensor:
+            return tensor.to(narrow) if narrow in _HALVES and tensor.is_floating_point() else tensor
+
+        args, kwargs = tree_map_only(Tensor, widened, (self.args, self.kwargs))
+        return tree_map_only(Tensor, narrowed, self._kernel(*args, **kwargs))
+
+    def _kernel(self, *args: Any, **kwargs: Any) -> Any:
+        packet = nodes.packet(self.node)
+        if self.target is aten.view.default:  # CPU kernels may lay a result out otherwise than CUDA's did
+            return aten.reshape.default(*args, **kwargs)
+        if packet in _FUSED_ATTENTION:
+            rest = (None,) * (len(nodes.value(self.node)) - 1)
+            return _attention(**nodes.by_name(self.node, args, kwargs)), *rest
+        if packet is aten.topk:
+            return _top_k(*args, **kwargs)
+        if packet is aten._assert_tensor_metadata:
+            return None
+        result = self.target(*args, **kwargs)
+        return result.zero_() if is_uninitialised(self.node) else result
+
+
+def is_seeded(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def is_uninitialised(node: Node) -> bool:
+    return nodes.packet(node) in _UNINITIALISED
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, attn_bias: Tensor | None = None, **options: Any) -> Tensor:
+    """CUDA's fused kernels have no CPU version."""
+    if options.get("is_causal"):
+        future = torch.full((query.shape[-2], key.shape[-2]), -torch.inf, dtype=query.dtype).triu(1)
+        attn_bias = future if attn_bias is None else attn_bias + future
+    dropout, scale = options.get("dropout_p", 0.0), options.get("scale")
+    return F.scaled_dot_product_attention(query, key, value, attn_bias, dropout, scale=scale, enable_gqa=True)
+
+
+def _top_k(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, ...]:
+    """The order of ties is open. Like `sort` and `argmax`, this puts the first first."""
+    ranked = x.sort(dim=dim, descending=largest, stable=True)
+    return tuple(each.narrow(dim, 0, k).contiguous() if x.ndim else each for each in ranked)

@@ -1,0 +1,119 @@
+"""Running a graph on the CPU, node by node, whatever device it was exported on."""
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_leaves
+
+from splitcheck.errors import SplitcheckError, brief, raise_if_out_of_resources
+from splitcheck.graph import nodes
+from splitcheck.graph.execution.cpu_kernels import Call
+
+Visit = Callable[[Call], Any]
+"""Stands in for each call, at any depth, and gives the result to go on with."""
+Hook = Callable[[Any, Any], Any]
+"""Given a node's result and its first argument, returns the result to go on with."""
+
+
+class CannotRun(SplitcheckError):
+    def __init__(self, node: Node, error: Exception) -> None:
+        super().__init__(brief(error))
+        self.node = node
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outputs: list[Any]
+    inputs: list[Any]
+    """As the run left them."""
+    buffers: dict[str, Any]
+
+
+def run_on_host(program: ExportedProgram, inputs: list[Any], hooks: Mapping[Node, Hook] | None = None) -> list[Any]:
+    """The flat outputs."""
+
+    def visit(call: Call) -> Any:
+        return hooks[call.node](call.run(), call.args[0]) if hooks and call.node in hooks else call.run()
+
+    return run_program(program, inputs, visit).outputs
+
+
+def run_program(program: ExportedProgram, inputs: list[Any], visit: Visit = Call.run) -> Outcome:
+    """The program, its buffers and the inputs are left as they were."""
+    held, given, signature = program.state_dict | program.constants, iter(inputs), program.graph_signature
+    values = {}
+    for spec in signature.input_specs:
+        value = next(given) if spec.kind == InputKind.USER_INPUT else held[spec.target or ""]
+        values[spec.arg.name] = own_copy(value, needed=spec.kind != InputKind.PARAMETER)
+    results = tree_leaves(run_graph(program.graph_module, values.values(), visit))
+    after = {spec.target or spec.arg.name: values[spec.arg.name] for spec in signature.input_specs}
+    outputs = []
+    for written, result in zip(signature.output_specs, results, strict=True):
+        if written.kind == OutputKind.USER_OUTPUT:
+            outputs.append(result)
+        elif written.target:  # a functional graph returns what it would have written
+            after[written.target] = result
+    users = [after[spec.arg.name] for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
+    return Outcome(outputs, users, {name: after[name] for name in signature.buffers})
+
+
+def own_copy(value: Any, needed: bool = True) -> Any:
+    return value.detach().to("cpu", copy=needed) if isinstance(value, torch.Tensor) else value
+
+
+def run_graph(module: GraphModule, inputs: Iterable[Any], visit: Visit = Call.run) -> Any:
+    running = steps(module, inputs, visit)
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        while True:
+            try:
+                next(running)
+            except StopIteration as end:
+                return end.value
+
+
+def steps(module: GraphModule, inputs: Iterable[Any], visit: Visit) -> Generator[Node, None, Any]:
+    """Pauses before each node, and returns the graph's output."""
+    values: dict[Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+    last_reader = {each: node for node in module.graph.nodes for each in node.all_input_nodes}
+
+    def on_host(each: Any) -> Any:
+        return values[each] if isinstance(each, Node) else torch.device("cpu") if type(each) is torch.device else each
+
+    for node in module.graph.nodes:
+        yield node
+        args, kwargs = map_aggregate((node.args, node.kwargs), on_host)
+        if node.op == "output":
+            return args[0]
+        if node.op != "placeholder":
+            values[node] = _result(module, node, args, kwargs, visit)
+        for each in node.all_input_nodes:
+            if last_reader[each] is node:
+                del values[each]
+
+
+def _result(module: GraphModule, node: Node, args: Any, kwargs: Any, visit: Visit) -> Any:
+    target: Any = node.target if node.op == "call_function" else nodes.attribute(module, node)
+    if node.op == "get_attr" and isinstance(target, GraphModule):
+        return lambda *operands: run_graph(target, operands, visit)
+    if node.op == "get_attr":
+        return own_copy(target, needed=any(map(nodes.writes_in_place, node.users)))
+    if isinstance(target, GraphModule):
+        return run_graph(target, args, visit)
+    if target in nodes.REGIONS:  # what `autocast` did is in the types that its nodes record
+        region = next(index for index, each in enumerate(args) if callable(each))
+        return args[region](*args[region + 1 :])
+    if node.target == "_guards_fn":
+        return None
+    try:
+        return visit(Call(node, target, args, kwargs))
+    except SplitcheckError:
+        raise
+    except Exception as error:
+        raise_if_out_of_resources(error)
+        raise CannotRun(node, error) from error

@@ -1,0 +1,269 @@
+"""Reading facts off graph nodes: what they are, what they hold and where the user wrote them."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import GraphModule, Node
+from torch.fx.node import _get_qualified_name
+from torch.utils._pytree import tree_leaves, tree_unflatten
+
+from splitcheck.graph.resize.weights import Axis, Mode
+from splitcheck.report import Complaint, Source, Tensor
+
+aten = torch.ops.aten
+REGIONS = (torch.ops.higher_order.wrap_with_autocast, torch.ops.higher_order.wrap_with_set_grad_enabled)
+"""What export makes of `autocast` and `no_grad` blocks."""
+WRITTEN_AS, ORIGIN, WRITTEN_AT = "splitcheck_written_as", "splitcheck_origin", "splitcheck_written_at"
+SIZE_NAMES: ContextVar[Mapping[str, str]] = ContextVar("SIZE_NAMES", default=MappingProxyType({}))
+"""What users call the symbols of the program at hand, such as "frames:0" for "s53"."""
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9}), in (.*)(?:\n(?!\s*File ")(.*))?', re.MULTILINE)
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
+_TORCH_ITSELF = re.compile(r"(^|[/\\])torch[/\\](nn|_\w+|fx|export|utils|autograd|amp)[/\\.]|^<eval_with_key>")
+_RESIZES: dict[Any, tuple[Mode, bool]] = {
+    aten.upsample_bilinear2d: ("bilinear", False),
+    aten.upsample_bicubic2d: ("bicubic", False),
+    aten._upsample_bilinear2d_aa: ("bilinear", True),
+    aten._upsample_bicubic2d_aa: ("bicubic", True),
+}
+
+
+def after_call(result: Any, tensor: torch.Tensor) -> torch.Tensor:
+    """In a graph: the tensor as it is after the call that gave `result`, which may have written to it."""
+    return tensor
+
+
+RELAYS = (operator.getitem, after_call)
+"""These only hand on what their first argument made."""
+
+
+def is_operator(node: Node) -> bool:
+    return node.op == "call_function" and node.target not in RELAYS
+
+
+def producer(node: Node) -> Node:
+    while node.target in RELAYS:
+        node = node.all_input_nodes[0]
+    return node
+
+
+def op_name(node: Node) -> str:
+    name = node.target if isinstance(node.target, str) else _get_qualified_name(node.target)
+    return name.removeprefix("torch.ops.")
+
+
+def written_as(node: Node) -> str | None:
+    """For a lowered node: the operator in the user's file that it comes from."""
+    name: str | None = node.meta.get("custom", {}).get(WRITTEN_AS)
+    return name
+
+
+def origin(node: Node) -> int | None:
+    """For a lowered node: where, in a `walk` of the user's program, the node is that it comes from."""
+    position: int | None = node.meta.get("custom", {}).get(ORIGIN)
+    return position
+
+
+def writes_in_place(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def is_view_or_write(node: Node) -> bool:
+    return writes_in_place(node) or getattr(node.target, "is_view", False)
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """Every argument of the node's operator by name, with the defaults of those that are not given."""
+    schema = node.target._schema  # type: ignore[union-attr]
+    return {each.name: each.default_value for each in schema.arguments} | by_name(node, node.args, node.kwargs)
+
+
+def by_name(node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Arguments for the node's operator, under their names in its schema."""
+    names = [argument.name for argument in node.target._schema.arguments]  # type: ignore[union-attr]
+    return dict(zip(names, args, strict=False)) | dict(kwargs)
+
+
+def packets(names: str) -> set[Any]:
+    return {getattr(aten, name) for name in names.split()}
+
+
+CASTS = packets("to _to_copy type_as")
+
+
+def wrapped_operators(node: Node) -> list[torch._ops.OpOverload]:
+    """What a wrapper such as `auto_functionalized` calls."""
+    return [each for each in node.args if isinstance(each, torch._ops.OpOverload)]
+
+
+def packet(node: Node) -> Any:
+    """The operator without its overload, such as `aten.add`."""
+    return getattr(node.target, "overloadpacket", None)
+
+
+def value(node: Any) -> Any:
+    """The fake value that export recorded for a node. Any other argument is its own value."""
+    return node.meta.get("val") if isinstance(node, Node) else node
+
+
+def dtype(node: Any) -> torch.dtype | None:
+    return getattr(value(node), "dtype", None)
+
+
+def dtype_name(of: torch.dtype | None) -> str:
+    return str(of).removeprefix("torch.")
+
+
+def exported_size(size: int | torch.SymInt) -> int | None:
+    """The size that the model was exported with. None for a size that depends on the data."""
+    hint = size if isinstance(size, int) else size.node.hint
+    return None if hint is None else int(hint)
+
+
+def tensors(*nodes: Node) -> tuple[Tensor, ...]:
+    return tuple(
+        _describe(node.name, leaf)
+        for node in nodes
+        for leaf in tree_leaves(value(node))
+        if isinstance(leaf, torch.Tensor)
+    )
+
+
+def _describe(name: str, tensor: torch.Tensor) -> Tensor:
+    sizes = [size for size in map(exported_size, tensor.shape) if size is not None]
+    nbytes = math.prod(sizes) * tensor.element_size() if len(sizes) == tensor.ndim else None
+    return Tensor(name, dtype_name(tensor.dtype), tuple(map(size_name, tensor.shape)), nbytes)
+
+
+def size_name(size: int | torch.SymInt) -> int | str:
+    """A dynamic size by the inputs that it follows from. One that depends on the data is ?0, ?1 and so on."""
+    if isinstance(size, int):
+        return size
+    names = SIZE_NAMES.get()
+    spelt_out = re.sub(
+        r"\bs\d+\b", lambda found: names.get(found[0], found[0]), re.sub(r"\bu(?=\d+\b)", "?", str(size))
+    )
+    return names.get(str(size), spelt_out)
+
+
+def user_inputs(program: ExportedProgram) -> list[Node]:
+    placeholders = program.graph.find_nodes(op="placeholder")
+    kinds = [spec.kind for spec in program.graph_signature.input_specs]
+    return [node for node, kind in zip(placeholders, kinds, strict=True) if kind == InputKind.USER_INPUT]
+
+
+def as_call(program: ExportedProgram, leaves: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Flat inputs as the positional and keyword arguments of the model."""
+    args, kwargs = tree_unflatten(leaves, program.call_spec.in_spec)
+    return args, kwargs
+
+
+def cuda_device(module: GraphModule) -> torch.device | None:
+    """The GPU that the graph was exported on. None for a CPU export."""
+    return next((each.device for each in map(value, module.graph.nodes) if getattr(each, "is_cuda", False)), None)
+
+
+def changes_device(cast: Node) -> bool:
+    return bool(value(cast).device != value(cast.args[0]).device)
+
+
+def written_at(node: Node) -> tuple[str, str, str]:
+    """The stack trace, and the path and class of the innermost module. For a lowered node, those of its origin."""
+    modules = list((node.meta.get("nn_module_stack") or {}).values()) or [("", "")]
+    own = (node.meta.get("stack_trace") or "", str(modules[-1][0]), str(modules[-1][1]).rpartition(".")[2].strip("'>"))
+    inherited = node.meta.get("custom", {}).get(WRITTEN_AT)
+    return inherited if inherited and inherited[0] else own
+
+
+def source(node: Node) -> Source | None:
+    """The innermost frame in the user's own code; failing that, in a library; failing that, in torch."""
+    return _innermost(node, lambda file: (bool(_TORCH_ITSELF.search(file)), bool(_INSTALLED.match(file))))
+
+
+def complaint(node: Node, message: str) -> Complaint:
+    return Complaint(node.name, op_name(node), message, source(node))
+
+
+def library_source(node: Node) -> Source | None:
+    """The innermost frame outside torch, where that is not the `source`."""
+    found = _innermost(node, lambda file: bool(_TORCH_ITSELF.search(file)))
+    return None if found == source(node) else found
+
+
+def has_only_forward_frames(node: Node) -> bool:
+    frames = _FRAME.findall(written_at(node)[0])
+    return {name.strip() for file, _, name, _ in frames if not _TORCH_ITSELF.search(file)} == {"forward"}
+
+
+def _innermost(node: Node, rank: Callable[[str], Any]) -> Source | None:
+    if not (frames := _FRAME.findall(written_at(node)[0])):
+        return None
+    file, line, _, text = min(reversed(frames), key=lambda frame: rank(frame[0]))
+    return Source(_INSTALLED.sub("", file), int(line), text.strip())
+
+
+def attribute(owner: Any, node: Node) -> Any:
+    """What a `get_attr` node reads."""
+    return operator.attrgetter(str(node.target))(owner)
+
+
+def branches(node: Node) -> list[GraphModule]:
+    """The graphs that a node such as `torch.cond` calls."""
+    held = [attribute(node.graph.owning_module, arg) for arg in node.all_input_nodes if arg.op == "get_attr"]
+    return [module for module in held if isinstance(module, GraphModule)]
+
+
+def walk(module: GraphModule) -> Iterator[Node]:
+    """Every node in order, those inside branches too."""
+    for node in module.graph.nodes:
+        yield node
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            for branch in branches(node):
+                yield from walk(branch)
+
+
+def with_inside(node: Node) -> list[Node]:
+    """The node, and the operators of its branches at any depth."""
+    return [node, *(inner for branch in branches(node) for inner in walk(branch) if is_operator(inner))]
+
+
+def recompile(module: GraphModule) -> None:
+    """After an edit of its graph or of a branch."""
+    for each in module.modules():
+        if isinstance(each, GraphModule):
+            each.recompile()
+
+
+@dataclass(frozen=True)
+class ResizeCall:
+    mode: Mode
+    antialias: bool
+    static: bool
+    axes: tuple[Axis, Axis] | None
+    """Height and width at the exported size. None where a size depends on the data."""
+
+
+def resize_call(node: Node) -> ResizeCall | None:
+    """The arguments of a bilinear or bicubic resize, in either overload. None for any other node."""
+    if packet(node) not in _RESIZES:
+        return None
+    given = by_name(node, node.args, node.kwargs)
+    scales = given.get("scale_factors") or (given.get("scales_h"), given.get("scales_w"))
+    sizes = (*value(node.args[0]).shape[-2:], *value(node).shape[-2:])
+    known = [size for size in map(exported_size, sizes) if size]
+    axes = None
+    if len(known) == 4:
+        height, width = (
+            Axis(known[i], known[i + 2], given["align_corners"], scales[i] if isinstance(scales[i], float) else None)
+            for i in (0, 1)
+        )
+        axes = (height, width)
+    return ResizeCall(*_RESIZES[packet(node)], all(isinstance(size, int) for size in sizes), axes)

@@ -1,0 +1,45 @@
+"""Which nodes the policies' rules are about. `toolchain/` puts the rules into effect."""
+
+import torch
+from torch.fx import Node
+
+from splitcheck.graph import nodes
+from splitcheck.graph.resize.weights import tap_count
+from splitcheck.report import Reason
+
+MAX_TAPS = 6
+RESIZES = (nodes.aten._upsample_bilinear2d_aa.default, nodes.aten._upsample_bicubic2d_aa.default)
+CAST, SELECT = nodes.aten._to_copy.default, nodes.aten.select.int
+CAST_SOURCES = (torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32)
+
+
+def default_rule_objections(node: Node) -> list[Reason]:
+    """Why the `None` rule refuses a resize that `True` would take."""
+    call, found = nodes.resize_call(node), []
+    assert call is not None
+    if call.mode == "bicubic":
+        found.append(Reason("antialias-bicubic", "the resize is bicubic; the default rule takes only bilinear"))
+    if (dtype := nodes.dtype(node)) != torch.float32:
+        found.append(
+            Reason("antialias-dtype", f"the input is {nodes.dtype_name(dtype)}; the default rule takes only float32")
+        )
+    for name, axis in zip(("height", "width"), call.axes if call.static and call.axes else (), strict=False):
+        change = f"{name} {axis.size_in} → {axis.size_out}"
+        if axis.size_out > axis.size_in:
+            found.append(Reason("antialias-upscale", f"{change} is an upscale; the default rule takes only downscales"))
+        if (count := tap_count(axis, call.mode)) > MAX_TAPS:
+            found.append(
+                Reason("antialias-taps", f"{change} reads {count} pixels per output pixel; the limit is {MAX_TAPS}")
+            )
+    return found
+
+
+def is_select(node: Node) -> bool:
+    return node.target is SELECT and nodes.dtype(node) == torch.uint8
+
+
+def is_cast(node: Node) -> bool:
+    """A cast to uint8 that the rules take."""
+    if node.target is not CAST or nodes.dtype(node) != torch.uint8:
+        return False
+    return nodes.dtype(node.args[0]) in CAST_SOURCES and not nodes.changes_device(node)

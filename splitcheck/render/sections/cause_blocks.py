@@ -1,0 +1,75 @@
+"""Why nodes fall back, what that costs, and the one remedy of each."""
+
+from collections.abc import Iterator
+
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
+from splitcheck.render.causes import Cause, causes
+from splitcheck.report import ModelReport, human_text
+
+ONLY_FORWARD = (
+    "Export recorded only lines of `forward` methods. Where a line above calls a helper, "
+    "torch.export.export(..., strict=True) records the helper's line too."
+)
+
+
+def blocks(model: ModelReport) -> Iterator[Block]:
+    items = (*(_cause(each, model) for each in causes(model)), *_casualties(model))
+    if items:
+        yield Heading("Causes")
+        yield Items(items, shown=12)
+
+
+def cost(cause: Cause) -> str:
+    """Empty where nothing crosses, or an older report does not say."""
+    if cause.crossing_bytes == 0:
+        return ""
+    edges = {each.at_edge for each in cause.cuts}
+    where = "at the model's edge" if edges == {True} else "in the middle of the model"
+    what = "A size that depends on the data" if cause.crossing_bytes is None else human_text.size(cause.crossing_bytes)
+    return f"{what} crosses {where}{', for it and another cause' if cause.shared else ''}."
+
+
+def _cause(cause: Cause, model: ModelReport) -> Item:
+    first, reasons = cause.first, cause.reasons
+    details = quoted(first.source)
+    if first.library_source:
+        details += [Line(f"which calls {first.library_source}", "quiet"), *quoted(first.library_source)]
+    for inner in dict.fromkeys(each.source for each in first.inside if each.causes and each.source != first.source):
+        details += [Line(titled("in a branch", inner), "quiet"), *quoted(inner)]
+    messages = {reason.code: reason.message for reason in reversed(reasons)}
+    codes = list(dict.fromkeys(reason.code for reason in reasons))
+    details += [Line(human_text.sentence(messages[code])) for code in codes[:3]]
+    details.append(Line(_operator(cause), "quiet"))
+    under = f"Under {', '.join(cause.fallbacks)}." if len(cause.fallbacks) < len(model.results) else ""
+    details += [Line(text)] if (text := f"{cost(cause)} {under}".strip()) else []
+    state = {None: "", True: "known: ", False: "new: "}[cause.known]
+    title = state + titled(", ".join(codes), first.source) + (f" ×{cause.repeats}" if cause.repeats > 1 else "")
+    return Item(Line(title, "warn" if cause.known else "bad"), (*details, _remedy(cause)))
+
+
+def _operator(cause: Cause) -> str:
+    first = cause.first
+    ops = ", ".join(dict.fromkeys(inner.op for each in cause.every for inner in (each, *each.inside) if inner.causes))
+    module = f"{first.module_class} ({first.module})" if first.module_class and first.module else ""
+    module = module or first.module_class or first.module
+    shapes = " → ".join(", ".join(map(str, each[:3])) for each in (first.inputs, first.outputs) if each)
+    return f"{ops}{f' in {module}' if module else ''}{f': {shapes}' if shapes else ''}"
+
+
+def _remedy(cause: Cause) -> Line:
+    policies = [name for name in cause.first.cured_by if all(name in each.cured_by for each in cause.every)]
+    by_policy = f"the policy {' or '.join(f'`{name}`' for name in policies)}" if policies else ""
+    if cause.first.fixed_by:
+        return Line(f"`{cause.first.fixed_by}` cures it{f', and so does {by_policy}' if policies else ''}.", "good")
+    if policies:
+        return Line(f"{cause.reasons[0].remedy or ''} It is cured under {by_policy}.".strip(), "good")
+    return Line(cause.remedy)
+
+
+def _casualties(model: ModelReport) -> list[Item]:
+    stranded: dict[int, list[str]] = {}
+    for result in model.results:
+        stranded.setdefault(sum(not each.causes for each in result.fallbacks), []).append(result.policy)
+    counts = [f"{number} under {', '.join(names)}" for number, names in stranded.items() if number]
+    line = Line(f"Supported operators left out by min_block_size: {'; '.join(counts)}.", "quiet")
+    return [Item(Line("small-block: casualties, not causes", "warn"), (line,))] if counts else []

@@ -1,0 +1,75 @@
+"""Built and timed engines."""
+
+from collections.abc import Iterator
+
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table
+from splitcheck.report import Build, Difference, ModelReport, Timing, human_text
+
+
+def builds(model: ModelReport) -> Iterator[Block]:
+    if all(result.builds is None for result in model.results):
+        return
+    yield Heading("Builds")
+    rows: list[tuple[str, ...]] = []
+    for result in model.results:
+        name = human_text.starred(result)
+        rows += [(name, str(number), *_build(build)) for number, build in enumerate(result.builds or (), 1)] or [
+            (name, "", "no engine to build", "", "")
+        ]
+    yield Table(("policy", ">engine", "result", ">size", ">time"), tuple(rows))
+
+
+def timings(model: ModelReport) -> Iterator[Block]:
+    if model.eager is None:
+        return
+    timed = [(human_text.starred(result), result.timing) for result in model.results if result.timing]
+    yield Heading(f"Timing on {platform(timed[0][1] if timed else model.eager)}")
+    if any(timing.runtime == "Python" for _, timing in timed):
+        yield Line("An installed torch-tensorrt has the C++ runtime, in which a cut may cost less.", "warn")
+    rows = tuple(_timing(name, timing) for name, timing in [("eager", model.eager), *timed])
+    yield Table(("variant", ">median ms", ">10% to 90%", ">activations", ">peak"), rows)
+    yield Items(tuple(Item(Line(name), conclusions(timing)) for name, timing in timed))
+
+
+def platform(timing: Timing) -> str:
+    if timing.runtime is None:
+        return timing.device
+    return f"{timing.device}, with TensorRT {timing.tensorrt} and the {timing.runtime} runtime"
+
+
+def difference(found: Difference) -> str:
+    if found.identical:
+        return "bit for bit the same"
+    if found.max_error is None:
+        return "different in shape, or in NaN or infinite values"
+    flips = f", and {found.uint8_flips:.3%} of uint8 values changed" if found.uint8_flips is not None else ""
+    return f"off by up to {found.max_error:.2g}{flips}"
+
+
+def _build(build: Build) -> tuple[str, str, str]:
+    if build.unchecked:
+        return "unchecked", "", ""
+    if not build.ok:
+        return "refused by TensorRT-RTX only" if build.rtx_only else "FAILED", "", ""
+    return "built", human_text.size(build.bytes), "as above" if build.reused else f"{build.seconds:.1f} s"
+
+
+def _timing(name: str, timing: Timing) -> tuple[str, ...]:
+    memory = ("" if each is None else human_text.size(each) for each in (timing.activation_bytes, timing.peak_bytes))
+    label = f"{name}, CUDA graphs" if timing.cuda_graphs else name
+    return label, f"{timing.median_ms:.3f}", f"{timing.p10_ms:.3f} to {timing.p90_ms:.3f}", *memory
+
+
+def conclusions(timing: Timing) -> tuple[Line, ...]:
+    lines = [
+        Line(
+            f"Against {each.over}: {each.verdict}, {each.ratio:.2f}× (95% interval {each.low:.2f} to {each.high:.2f})",
+            "good" if each.verdict == "faster" else "plain",
+        )
+        for each in timing.speedups
+    ]
+    return (
+        (*lines, Line(f"Outputs against eager: {difference(timing.against_eager)}"))
+        if timing.against_eager
+        else tuple(lines)
+    )

@@ -1,0 +1,120 @@
+"""The audit itself: the policies, the causes and the advice."""
+
+from collections.abc import Iterator, Sequence
+
+from splitcheck.core.policies import meaning
+from splitcheck.render.blocks import Block, Flow, Heading, Item, Items, Line, Snippet, Strip, Table, titled
+from splitcheck.render.causes import alike, cautions
+from splitcheck.render.sections import cause_blocks, conversion_blocks
+from splitcheck.report import Advice, Counts, ModelReport, Result, human_text
+
+CPU_EXPORT = (
+    "a CPU export, in which .cpu() steps and CUDA-only lowering cannot be seen. "
+    "If you compile a GPU export, audit that one."
+)
+
+
+def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
+    groups = alike(model)
+    yield Table(("policy", ">engines", ">PyTorch", ">in engines", ">crossing", "segments"), tuple(map(_row, groups)))
+    yield from policy_key([model]) if with_key else ()
+    if emulated := [result for result in model.results if result.rests_on_emulation]:
+        yield Line(f"* {_emulation(emulated[0])} To get the emulated result, compile inside", "warn")
+        yield Line(_scope(emulated[0]), code=True)
+    for group in groups:
+        yield Flow(", ".join(map(human_text.labelled, group)), group[0].segments)
+        if group[0].compile_error and group[0].conversion is None:
+            names = ", ".join(each.policy for each in group)
+            yield Line(f"Under {names}, compile() raises: {group[0].compile_error}.", "bad")
+    yield from conversion_blocks.blocks(model)
+    yield from cause_blocks.blocks(model)
+    if marked := cautions(model):
+        yield Items(
+            tuple(Item(Line(titled(code, source), "warn"), (Line(text),)) for code, text, source in marked), shown=3
+        )
+    if model.advice:
+        start = next(result for result in model.results if result.policy == model.advice[0].policy)
+        yield Heading(f"What to change, from {human_text.labelled(start)}")
+        yield Items(tuple(_advice(number, advice) for number, advice in enumerate(model.advice, 1)))
+
+
+def is_clean(model: ModelReport) -> bool:
+    results = model.results
+    return not model.narrowed and all(
+        each.counts == Counts(1, 0) and not (each.compile_error or each.cautions or each.rests_on_emulation)
+        for each in results
+    )
+
+
+def in_one_line(model: ModelReport) -> str:
+    """For a clean model."""
+    under = ", ".join(each.policy for each in model.results)
+    is_converted = all(result.converts for result in model.results)
+    return f"One engine{' that converts' if is_converted else ''}, with no cut, under {under}."
+
+
+def policy_key(models: Sequence[ModelReport]) -> list[Line]:
+    """Left out where the policies make no difference."""
+    results = [each for model in models for each in model.results]
+    matters = any(len(alike(model)) > 1 or any(each.rests_on_emulation for each in model.results) for model in models)
+    return [
+        Line(f"{name}: {meaning(name)}", "quiet") for name in dict.fromkeys(each.policy for each in results) if matters
+    ]
+
+
+def warnings(model: ModelReport) -> Iterator[str]:
+    """About the whole answer."""
+    if model.upgrade_from:
+        yield human_text.upgrade_needed(model)
+    if model.unreliable:
+        yield f"This answer is unreliable: {model.unreliable}."
+    for node in model.narrowed:
+        yield f"{titled(node.op, node.source)}: {node.message}. At other sizes the compiled model is wrong, or raises."
+
+
+def notes(model: ModelReport) -> list[str]:
+    return [*model.notes, *conversion_blocks.unchecked(model)]
+
+
+def emulation(result: Result) -> str:
+    return f"{_emulation(result)} To get the emulated result, compile inside `{_scope(result)}`"
+
+
+def _emulation(result: Result) -> str:
+    today = f" Today you get {human_text.partition(result.today)}." if result.today else ""
+    return f"Emulated: this Torch-TensorRT lacks the rules behind that result.{today}"
+
+
+def _scope(result: Result) -> str:
+    return f'with splitcheck.policy("{result.policy}"):'
+
+
+def _row(group: list[Result]) -> tuple[str | Strip, ...]:
+    result = group[0]
+    share = f"{int(result.engine_share * 100 + 1e-9)}%"  # rounded down, so that 100% means all
+    return (
+        ", ".join(map(human_text.starred, group)),
+        str(result.engines),
+        str(result.torch_segments),
+        share,
+        human_text.size(result.crossing_bytes),
+        Strip(result.segments),
+    )
+
+
+def _advice(number: int, advice: Advice) -> Item:
+    gain = (
+        f"removes {human_text.count(advice.cuts_removed, 'cut')}"
+        if advice.cuts_removed
+        else f"moves {human_text.count(advice.ops_gained, 'operator')} into engines"
+    )
+    saved = (
+        f" and {human_text.size(advice.bytes_saved)} of crossing"
+        if advice.cuts_removed and (advice.bytes_saved or 0) > 0
+        else ""
+    )
+    actions = ", and ".join(step.action for step in advice.steps)
+    result = human_text.partition(Counts(advice.engines, advice.torch_segments))
+    costs = "; ".join(dict.fromkeys(step.cost for step in advice.steps if step.cost != "none")) or "none of its own"
+    details = (*(Snippet(step.type_this) for step in advice.steps), Line(f"Numerical cost: {costs}.", "quiet"))
+    return Item(Line(f"{number}. {actions[0].upper()}{actions[1:]}: {gain}{saved}, giving {result}", "good"), details)

@@ -1,0 +1,67 @@
+"""One model under several releases or targets: what changes from each to the next."""
+
+from collections.abc import Iterator
+
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table, quoted, titled
+from splitcheck.render.sections import gate_blocks
+from splitcheck.render.sections.conversion_blocks import way_out
+from splitcheck.report import Fallback, ModelReport, Result, human_text
+from splitcheck.report.compare import causes_changed
+
+
+def blocks(models: list[ModelReport]) -> Iterator[Block]:
+    rows = tuple(row for model in models for row in _rows(model))
+    yield Table(("Torch-TensorRT", "policy", ">engines", ">PyTorch", "outcome", "gate"), rows)
+    previous = None
+    for model in models:
+        if items := tuple(_changes(previous, model)):
+            yield Heading(f"From {_name(previous)} to {_name(model)}" if previous else _name(model))
+            yield Items(items, shown=12)
+        previous = model if model.results else previous
+
+
+def _name(model: ModelReport) -> str:
+    return model.toolchain.name if model.toolchain else ""
+
+
+def _rows(model: ModelReport) -> Iterator[tuple[str, ...]]:
+    gate = gate_blocks.status(model)
+    if model.error is not None:
+        yield _name(model), "", "", "", "compile() raises" if model.compile_raises else "not audited", gate
+    for result in model.results:
+        counts = str(result.engines), str(result.torch_segments)
+        yield _name(model), human_text.starred(result), *counts, _outcome(model, result), gate
+
+
+def _outcome(model: ModelReport, result: Result) -> str:
+    if model.unreliable:
+        return "unreliable"
+    if result.compile_error:
+        return "does not convert" if result.conversion else "compile() raises"
+    outcome = "converts" if result.converts else "conversion unchecked" if result.engines else "no engine"
+    if result.verification is None:
+        return outcome
+    verdict = result.verification.verdict
+    return f"{outcome}, {'values unchecked' if verdict == 'unchecked' else verdict}"
+
+
+def _changes(old: ModelReport | None, new: ModelReport) -> Iterator[Item]:
+    if new.error is not None:
+        yield Item(Line("compile() raises" if new.compile_raises else "Not audited", "bad"), (Line(new.error),))
+        return
+    if new.unreliable:
+        yield Item(Line("Unreliable", "warn"), (Line(f"{new.unreliable}."),))
+    result, earlier = new.results[0], old.results[0] if old else None
+    if result.compile_error and not (earlier and earlier.compile_error == result.compile_error):
+        title = Line(titled("compile() raises", result.compile_error_source), "bad")
+        yield Item(title, (*quoted(result.compile_error_source), Line(result.compile_error)))
+        ways_out = result.conversion.ways_out if result.conversion else ()
+        yield from (way_out(way, "converts") for way in ways_out if way.release)
+    if earlier:
+        vanished, appeared = causes_changed(earlier, result)
+        yield from (Item(Line(_cut("A cut appears", each), "bad"), tuple(quoted(each.source))) for each in appeared)
+        yield from (Item(Line(_cut("A cut vanishes", each), "good"), tuple(quoted(each.source))) for each in vanished)
+
+
+def _cut(what: str, fallback: Fallback) -> str:
+    return titled(f"{what}: {fallback.causes[0].code} on {fallback.op}", fallback.source)

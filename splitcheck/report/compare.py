@@ -1,0 +1,166 @@
+"""How one partition differs from an earlier one, in terms that survive renamed nodes and moved lines."""
+
+import difflib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from pydantic import BaseModel, Field
+
+from splitcheck.report import Change, Fallback, Result, Source
+from splitcheck.report.human_text import count
+
+
+class Site(BaseModel, defer_build=True, frozen=True):
+    """What tells one cause from another with the same operator. A baseline stores it, so it has no line number."""
+
+    op: str
+    codes: tuple[str, ...] = ()
+    inner: bool = False
+    text: str | None = None
+    module: str = ""
+    reads: str = ""
+    crossing_bytes: int | None = None
+    source: Source | None = Field(default=None, exclude=True)
+
+
+class Summary(BaseModel, defer_build=True):
+    """All of a result that a comparison reads from the earlier side."""
+
+    engines: int
+    torch_segments: int
+    causes: list[str]
+    torch_ops: dict[str, int]
+    inner_causes: list[str] | None = None
+    inner_ops: dict[str, int] | None = None
+    """The same two, for what runs inside branches and wrappers. None where a baseline does not record them."""
+    sites: list[Site] | None = None
+    """The causes in running order. None where a baseline does not record them."""
+
+    def __str__(self) -> str:
+        return f"{count(self.engines, 'engine')} and {count(sum(self.torch_ops.values()), 'operator')} in PyTorch"
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.torch_segments, sum(self.torch_ops.values()), self.engines, len(self.causes)
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """One cause of the new side, and the same one on the old side, if that has it."""
+
+    fallback: Fallback
+    holder: Fallback | None
+    new: Site
+    old: Site | None = None
+
+
+def summarise(result: Result) -> Summary:
+    inside = [inner for each in result.fallbacks for inner in each.inside]
+    return Summary(
+        engines=result.engines,
+        torch_segments=result.torch_segments,
+        causes=_causes(result.fallbacks),
+        torch_ops=Counter(each.op for each in result.fallbacks),
+        inner_causes=_causes(inside),
+        inner_ops=Counter(each.op for each in inside),
+        sites=[each.new for each in _unpaired(result)],
+    )
+
+
+_LIKENESSES: tuple[Callable[[Site], Hashable], ...] = (
+    lambda site: (site.text, site.module, site.reads),
+    lambda site: (site.text, site.module),
+    lambda site: (site.text, site.reads),
+    lambda site: site.text,
+    lambda site: (site.module, site.reads),
+    lambda site: site.reads,
+    lambda site: None,
+)
+
+
+def paired(old: Summary, result: Result) -> tuple[list[Pair], list[Site]]:
+    """With the old causes that are gone. Those of one operator are paired by likeness, and then in order."""
+    pairs, left = list(_unpaired(result)), dict(enumerate(_sites_of(old)))
+    for likeness in _LIKENESSES:
+        waiting = defaultdict[Hashable, list[int]](list)
+        for number, site in reversed(left.items()):
+            waiting[site.op, site.inner, likeness(site)].append(number)
+        for index, pair in enumerate(pairs):
+            if pair.old is None and (alike := waiting[pair.new.op, pair.new.inner, likeness(pair.new)]):
+                pairs[index] = replace(pair, old=left.pop(alike.pop()))
+    return pairs, list(left.values())
+
+
+def changes(old: Summary, result: Result) -> Iterator[Change]:
+    pairs, gone = paired(old, result)
+    for pair in pairs:
+        new, was = pair.new, pair.old
+        if was is None:
+            yield Change("added", new.op, new.codes, new.source, None, new.crossing_bytes)
+        elif _has_moved(was, new):
+            yield Change("moved", new.op, new.codes, new.source, was.source, new.crossing_bytes, was.crossing_bytes)
+    yield from (Change("removed", each.op, each.codes, None, each.source, None, each.crossing_bytes) for each in gone)
+
+
+def with_known_causes(old: Summary, result: Result) -> Result:
+    known: dict[str, bool] = {}
+    for pair in paired(old, result)[0]:
+        if not pair.holder or old.inner_ops is not None:
+            name = (pair.holder or pair.fallback).node
+            known[name] = known.get(name, True) and pair.old is not None and set(pair.new.codes) <= set(pair.old.codes)
+    return replace(result, fallbacks=tuple(replace(each, known=known.get(each.node)) for each in result.fallbacks))
+
+
+def causes_changed(old: Result, new: Result) -> tuple[list[Fallback], list[Fallback]]:
+    """For two partitions of one file: the causes that only the old has, and those that only the new has."""
+    before, after = (
+        {(each.written_as or each.op, each.source): each for each in reversed(result.fallbacks) if each.causes}
+        for result in (old, new)
+    )
+    return [before[key] for key in reversed(before) if key not in after], [
+        after[key] for key in reversed(after) if key not in before
+    ]
+
+
+def _unpaired(result: Result) -> Iterator[Pair]:
+    for outer in result.fallbacks:
+        for each in (each for each in (outer, *outer.inside) if each.causes):
+            site = Site(
+                op=each.op,
+                codes=tuple(dict.fromkeys(reason.code for reason in each.causes)),
+                inner=each is not outer,
+                text=each.source.text[:300] if each.source else "",
+                module=each.module,
+                reads=", ".join(
+                    f"{x.dtype}{[size if isinstance(size, int) else -1 for size in x.shape]}" for x in each.inputs
+                ),
+                crossing_bytes=outer.crossing_bytes,
+                source=each.source,
+            )
+            yield Pair(each, None if each is outer else outer, site)
+
+
+def _sites_of(summary: Summary) -> Iterator[Site]:
+    """Where they are not recorded, each node of an operator that has a cause is taken to be one."""
+    if summary.sites is not None:
+        yield from summary.sites
+        return
+    for inner, causes, ops in (
+        (False, summary.causes, summary.torch_ops),
+        (True, summary.inner_causes, summary.inner_ops),
+    ):
+        for op, nodes in (ops or {}).items():
+            if codes := tuple(each.removesuffix(f" on {op}") for each in causes or () if each.endswith(f" on {op}")):
+                yield from [Site(op=op, codes=codes, inner=inner)] * min(nodes, 10**5)
+
+
+def _has_moved(old: Site, new: Site) -> bool:
+    """It reads other tensors, or is at quite another line. A renamed variable leaves most of a line as it was."""
+    if old.text is None or new.text is None:
+        return False
+    return old.reads != new.reads or difflib.SequenceMatcher(None, old.text, new.text).ratio() < 0.5
+
+
+def _causes(fallbacks: Iterable[Fallback]) -> list[str]:
+    return sorted({f"{reason.code} on {each.op}" for each in fallbacks for reason in each.causes})

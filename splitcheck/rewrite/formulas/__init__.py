@@ -1,5 +1,0 @@
-"""Decompositions that torch lacks, for operators that TensorRT lacks. Each takes its operator's arguments."""
-
-from splitcheck.rewrite.formulas import ordering, pointwise, regrouping
-
-FORMULAS = pointwise.FORMULAS | ordering.FORMULAS | regrouping.FORMULAS

@@ -1,0 +1,181 @@
+"""A batch config: its shape, its problems all at once, and the request that it makes for each model."""
+
+import contextlib
+import functools
+import glob
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from splitcheck.core.fields import Many, Section, Text, describe
+from splitcheck.core.jobs import Options, Toolchains
+from splitcheck.errors import UsageError
+from splitcheck.gate.limits import Limits
+from splitcheck.runner.config.yaml_text import Document, Place, read_yaml
+from splitcheck.runner.request import Request, make_requests
+from splitcheck.toolchain.install.locate import locate
+from splitcheck.toolchain.install.settings import check_setting
+
+VERSION = 1
+_ANCHOR_KEYS = ("x_", ".")
+
+
+class Defaults(Options, Toolchains):
+    """What can be set for a model."""
+
+    gate: Limits = Limits()
+
+
+class Entry(Defaults):
+    path: Text
+    """A .pt2 file or a glob, relative to the config."""
+
+
+class Config(Section):
+    version: Annotated[int, Field(ge=1, le=VERSION)] = VERSION
+    defaults: Defaults = Defaults()
+    """What every model starts from. A model's own mappings, such as `gate`, override these key by key."""
+    models: Annotated[
+        Many[Annotated[Entry, BeforeValidator(lambda entry: {"path": entry} if isinstance(entry, str) else entry)]],
+        Field(min_length=1),
+    ]
+
+
+def read_config(path: Path, overrides: dict[str, Any]) -> list[Request]:
+    """`overrides` come from the command line, and win over the file."""
+    config, folder = _validated(path, overrides), path.parent
+    named = {_anchored(entry.path, folder) for entry in config.models}
+    requests = []
+    for entry in config.models:
+        asked = _merged(_layer(config.defaults, folder), _layer(entry, folder), overrides)
+        own = _anchored(entry.path, folder)
+        # A file with an entry of its own is left out of the globs, so that the entry overrides them.
+        files = [each for each in _matches(entry.path, folder) if each == own or each not in named]
+        requests += [request for each in files for request in make_requests(each, asked)]
+    return requests
+
+
+def _validated(path: Path, overrides: dict[str, Any]) -> Config:
+    document = read_yaml(path)
+    data = document.data
+    if isinstance(data, dict):
+        data = {key: value for key, value in data.items() if not key.startswith(_ANCHOR_KEYS)}
+    config = None
+    try:
+        config = Config.model_validate(data)
+    except ValidationError as error:
+        for problem in error.errors():
+            document.complain(problem["loc"], describe(problem, Config))
+    sections = list(_sections(data))
+    # Settings differ between releases. Where several may answer, each checks its own when the requests are made.
+    has_one_release = not any("releases" in each for _, each in [*sections, ((), overrides)]) and locate().has_policies
+    for place, section in sections:
+        if has_one_release:
+            _check_settings(document, place, section.get("settings"))
+        _check_path(document, place, section.get("path"), path.parent)
+    if config is None or document.problems:
+        raise UsageError("\n".join(f"{path}:{line}: {message}" for line, message in sorted(set(document.problems))))
+    return config
+
+
+def json_schema() -> dict[str, Any]:
+    """For editors. It also allows a single value for a list, and a bare path for a model."""
+
+    def loosen(schema: Any) -> Any:
+        if not isinstance(schema, dict):
+            return schema
+        schema = {key: loosen(value) for key, value in schema.items() if key != "title"}
+        if schema.get("type") == "array" and "items" in schema:
+            item = schema.pop("items")
+            item = {"anyOf": [item, {"type": "string"}]} if item.get("$ref", "").endswith("/Entry") else item
+            schema["anyOf"] = [{"type": schema.pop("type"), "items": item}, item]
+        return schema
+
+    schema: dict[str, Any] = loosen(Config.model_json_schema())
+    for model in ("Defaults", "Entry"):
+        for key in ("compute_capability", "releases", "tensorrt_version"):
+            schema["$defs"][model]["properties"][key]["anyOf"].append({"type": "number"})
+        schema["$defs"][model]["properties"]["releases"]["anyOf"].append(
+            {"items": {"type": ["number", "string"]}, "type": "array"}
+        )
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "patternProperties": {r"^(x[-_]|\.)": {}},
+        **schema,
+    }
+
+
+def _sections(data: Any) -> Iterator[tuple[Place, dict[str, Any]]]:
+    """Whatever can be made out of the defaults and the entries, valid or not."""
+    data = data if isinstance(data, dict) else {}
+    models = data.get("models")
+    entries = (
+        [(("models", index), each) for index, each in enumerate(models)]
+        if isinstance(models, list)
+        else [(("models",), models)]
+    )
+    for place, section in [(("defaults",), data.get("defaults")), *entries]:
+        if isinstance(section, dict):
+            yield place, section
+        elif isinstance(section, str) and place[0] == "models":
+            yield place, {"path": section}
+
+
+def _check_settings(document: Document, at: Place, settings: Any) -> None:
+    for name, value in settings.items() if isinstance(settings, dict) else ():
+        try:
+            check_setting(name, value, locate())
+        except UsageError as error:
+            document.complain((*at, "settings", name), str(error))
+
+
+def _check_path(document: Document, at: Place, pattern: Any, folder: Path) -> None:
+    if isinstance(pattern, str) and pattern and not _matches(pattern, folder):
+        document.complain(
+            (*at, "path"), f"'{pattern}' matches no file. Paths are relative to the config, in {folder}/."
+        )
+
+
+def _anchored(path: str, folder: Path) -> str:
+    """`link/..` is not where the link is, so `..` is cancelled only where that names the same file."""
+    joined = folder / _as_path(path)
+    plain = os.path.normpath(joined)
+    return plain if os.path.realpath(plain) == os.path.realpath(joined) else str(joined)
+
+
+def _as_path(typed: str) -> Path:
+    return Path(typed.replace("\\", "/")).expanduser()
+
+
+def _matches(pattern: str, folder: Path) -> list[str]:
+    """A plain path stands even where it is missing: that is the model's error, not the config's."""
+    with contextlib.suppress(OSError):
+        if not glob.has_magic(pattern) or Path(_anchored(pattern, folder)).exists():
+            return [_anchored(pattern, folder)]
+    found = glob.glob(str(_as_path(pattern)), root_dir=folder, recursive=True)  # noqa: PTH207
+    return sorted(_anchored(each, folder) for each in found if not (folder / each).is_dir())
+
+
+def _layer(options: Defaults, folder: Path) -> dict[str, Any]:
+    """The keys that were set, with paths made to work from here."""
+    anchored = functools.partial(_anchored, folder=folder)
+    layer = options.with_paths(anchored) | {"gate": options.gate.with_paths(anchored)}
+    layer.pop("path", None)
+    beside = {name: name if name.endswith(".py") else f"{name}.py" for name in options.imports}
+    layer["imports"] = [
+        _anchored(file, folder) if file == name or (folder / file).is_file() else name for name, file in beside.items()
+    ]
+    return layer
+
+
+def _merged(*layers: dict[str, Any]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if isinstance(value, dict):
+                value = merged.get(key, {}) | value
+            merged[key] = list(dict.fromkeys(merged.get(key, []) + value)) if key == "imports" else value
+    return merged

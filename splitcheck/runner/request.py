@@ -1,0 +1,75 @@
+"""One model's job and gate. Flags, YAML and Python all make theirs here, from the keys of a config."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from splitcheck.core.attempts import Attempt
+from splitcheck.core.jobs import Job, Options, Toolchains
+from splitcheck.core.location import Location
+from splitcheck.core.policies import STOCK
+from splitcheck.core.releases import NEWEST
+from splitcheck.errors import UsageError
+from splitcheck.gate.limits import Limits
+from splitcheck.toolchain.install.locate import locate
+from splitcheck.toolchain.install.settings import check_settings
+
+
+@dataclass(frozen=True)
+class Request:
+    job: Job
+    limits: Limits
+    attempt: Attempt
+
+    @property
+    def covered(self) -> list[str]:
+        """The policies that the gate judges."""
+        return self.job.policies or [STOCK.name]
+
+    @property
+    def reads(self) -> list[Path]:
+        return [Path(each) for each in (self.job.path, *self.job.paths, *self.limits.paths)]
+
+
+def make_requests(path: str, asked: Mapping[str, Any], attempt: Attempt | None = None) -> list[Request]:
+    """One for each release and target."""
+    options = dict(asked)
+    limits = Limits.checked(options.pop("gate", None))
+    who = Toolchains.checked({key: options.pop(key) for key in Toolchains.model_fields if key in options})
+    options |= dict.fromkeys(limits.needs, True) | {"path": path, "denied_ops": limits.deny_ops}
+    policies = Options.checked({"policies": options.get("policies")}).policies
+    requests = []
+    for toolchain, own in _shares(_toolchains(who), policies).items():
+        settings = check_settings(options.get("settings") or {}, toolchain)
+        job = Job.checked(options | own | {"toolchain": toolchain, "settings": settings})
+        requests.append(Request(job, limits, attempt or Attempt()))
+    return requests
+
+
+def _toolchains(who: Toolchains) -> Iterator[Location]:
+    if who.tensorrt_version and set(who.targets) - {"standard"}:
+        raise UsageError("--tensorrt-version is about standard TensorRT. Audit the rtx targets in a run without it.")
+    is_named = bool(who.releases or who.targets or who.tensorrt_version)
+    for found in list(map(locate, who.releases)) or [locate()]:
+        for target in who.targets or ["standard" if who.tensorrt_version else found.target]:
+            yield replace(found, target=target, tensorrt_version=who.tensorrt_version, named=is_named)
+
+
+def _shares(toolchains: Iterable[Location], policies: list[str]) -> dict[Location, dict[str, Any]]:
+    """What each toolchain is asked. The newest release answers for the policies that an older one lacks."""
+    shares: dict[Location, dict[str, Any]] = {}
+    lacking = []
+    for toolchain in toolchains:
+        if toolchain.has_policies:
+            shares[toolchain] = {}
+            continue
+        lacking.append(toolchain)
+        if not policies or STOCK.name in policies:
+            shares[toolchain] = {"policies": [STOCK.name]}
+    if newer := [name for name in policies if name != STOCK.name]:
+        for old in lacking:
+            new = locate(NEWEST)
+            new = replace(old, package=new.package, fetched=new.fetched, why=f"{old.version} has no policy but stock")
+            shares.setdefault(new, {"policies": newer, "upgrade_from": old.version})
+    return shares

@@ -1,0 +1,1 @@
+"""The steps that answer for one model. `pipeline` runs them in order."""

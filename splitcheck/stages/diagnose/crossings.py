@@ -1,0 +1,80 @@
+"""The tensors that cross between the parts of a plan, and which fallbacks make them cross."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from torch.fx import Node
+
+from splitcheck.graph import nodes
+from splitcheck.toolchain.partitioning.partition import Plan
+
+
+class Cut(NamedTuple):
+    """These are fields of a `Fallback`."""
+
+    cut: int
+    crossing_bytes: int | None
+    at_edge: bool
+
+
+def received(plan: Plan) -> list[list[Node]]:
+    """What each part gets from the others."""
+    home = {node: index for index, part in enumerate(plan.parts) for node in part.ops}
+    return [
+        [node for node in part.reads if home.get(nodes.producer(node), index) != index]
+        for index, part in enumerate(plan.parts)
+    ]
+
+
+def crossing_bytes(plan: Plan) -> int | None:
+    return _bytes(node for each in received(plan) for node in each)
+
+
+def cuts(plan: Plan) -> dict[Node, Cut]:
+    """For each operator in PyTorch."""
+    crossing, found = received(plan), dict[Node, Cut]()
+    sent = defaultdict[Node, list[Node]](list)
+    for node in (node for each in crossing for node in each):
+        sent[nodes.producer(node)].append(node)
+    passing = _passing(plan, sent, crossing)
+    groups = [(index, group) for index, part in enumerate(plan.parts) if not part.engine for group in _joined(part.ops)]
+    for number, (index, group) in enumerate(groups, 1):
+        inward = {each for node in group for each in node.all_input_nodes}.intersection(crossing[index])
+        size = _bytes([*inward, *passing[index], *(each for node in group for each in sent[node])])
+        found |= dict.fromkeys(group, Cut(number, size, index in (0, len(plan.parts) - 1)))
+    return found
+
+
+def _passing(plan: Plan, sent: dict[Node, list[Node]], crossing: list[list[Node]]) -> dict[int, list[Node]]:
+    """What goes from engine to engine, such as a skip connection. It is put down to the first part that it passes."""
+    read_in_pytorch = {
+        node for part, each in zip(plan.parts, crossing, strict=True) if not part.engine for node in each
+    }
+    passing = defaultdict[int, list[Node]](list)
+    for index, part in enumerate(plan.parts):
+        if part.engine:
+            passing[index + 1] = [each for node in part.ops for each in sent[node] if each not in read_in_pytorch]
+    return passing
+
+
+def _joined(ops: tuple[Node, ...]) -> list[list[Node]]:
+    """The groups of operators that feed one another."""
+    neighbours: dict[Node, list[Node]] = {node: [] for node in ops}
+    for node in ops:
+        for feeder in filter(neighbours.__contains__, map(nodes.producer, node.all_input_nodes)):
+            neighbours[node].append(feeder)
+            neighbours[feeder].append(node)
+    groups, seen = [], set[Node]()
+    for start in (node for node in ops if node not in seen):
+        groups.append(group := [start])
+        seen.add(start)
+        for node in group:  # it grows as it goes
+            group += (new := [each for each in dict.fromkeys(neighbours[node]) if each not in seen])
+            seen.update(new)
+    return groups
+
+
+def _bytes(crossing: Iterable[Node]) -> int | None:
+    sizes = [each.bytes for each in nodes.tensors(*set(crossing))]
+    return None if None in sizes else sum(filter(None, sizes))

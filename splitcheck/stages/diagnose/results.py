@@ -1,0 +1,77 @@
+"""From a partition to a `Result`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from torch.fx import Node
+
+from splitcheck.core.policies import NAMED, STOCK, Policy
+from splitcheck.core.reasons import CASUALTY
+from splitcheck.graph import nodes
+from splitcheck.report import Fallback, Reason, Result, Segment
+from splitcheck.stages.diagnose.cautions import cautions
+from splitcheck.stages.diagnose.crossings import crossing_bytes, cuts, received
+from splitcheck.stages.diagnose.explain import Explainer, fallback
+from splitcheck.toolchain.partitioning.checks import has_policies, spells_out_reshapes
+from splitcheck.toolchain.partitioning.emulation import is_emulated
+from splitcheck.toolchain.partitioning.partition import Partitioner, Plan, Scenario
+
+
+def result_of(partitioner: Partitioner, policy: Policy) -> Result:
+    plan = partitioner.plan(Scenario(policy))
+    emulated = is_emulated(policy, partitioner.lowered.module)
+    segments = tuple(_segments(plan))
+    total = sum(segment.ops for segment in segments)
+    return Result(
+        policy=policy.name,
+        emulated=emulated,
+        engines=plan.counts.engines,
+        torch_segments=plan.counts.torch_segments,
+        segments=segments,
+        fallbacks=tuple(_fallbacks(partitioner, policy, plan)),
+        engine_share=len(plan.ops(engine=True)) / total if total else 0.0,
+        crossing_bytes=crossing_bytes(plan),
+        today=partitioner.plan(Scenario(STOCK)).counts if emulated else None,
+        compile_error=plan.compile_error,
+        cautions=tuple(cautions(partitioner, plan)),
+        as_today=emulated and partitioner.plan(Scenario(STOCK)).parts == plan.parts,
+    )
+
+
+def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fallback]:
+    left = plan.ops(engine=False)
+    if not left:
+        return []
+    is_curable = has_policies() and not plan.supported.issuperset(left)
+    others = [other for other in NAMED.values() if other != policy and is_curable]
+    supported_by = {other.name: partitioner.supported(Scenario(other)) for other in others}
+    found: list[Fallback] = []
+    cut_of = cuts(plan)
+    with partitioner.checks(Scenario(policy)) as checks:
+        explainer, settings = Explainer(checks, policy), checks.settings
+        stranded = Reason(CASUALTY, f"supported, but its block has fewer than {settings.min_block_size} operators")
+        for node in left:
+            is_casualty = node in plan.supported and settings.min_block_size > 1
+            described = replace(
+                fallback(node, (stranded,) if is_casualty else explainer.reasons(node)),
+                cured_by=() if is_casualty else tuple(name for name, each in supported_by.items() if node in each),
+                inside=tuple(explainer.inside(node)),
+                **cut_of[node]._asdict(),
+            )
+            found += (
+                replace(described, node=node.name + suffix, op=op) for suffix, op in _as_pytorch_runs_it(node).items()
+            )
+    return found
+
+
+def _as_pytorch_runs_it(node: Node) -> dict[str, str]:
+    """Operators by the suffix of their node's name. After partitioning, Torch-TensorRT spells out a reshape."""
+    if node.target is nodes.aten._reshape_copy.default and spells_out_reshapes():
+        return {"_clone": "aten.clone.default", "": "aten.view.default"}
+    return {"": nodes.op_name(node)}
+
+
+def _segments(plan: Plan) -> Iterator[Segment]:
+    for part, crossing in zip(plan.parts, received(plan), strict=True):
+        ops = len(part.ops) if part.engine else sum(len(_as_pytorch_runs_it(node)) for node in part.ops)
+        yield Segment("tensorrt" if part.engine else "pytorch", ops, nodes.tensors(*crossing))

@@ -1,0 +1,148 @@
+"""Holding the Resize nodes of an ONNX export against the resizes of the program, and mending them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx.external_data_helper import uses_external_data
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from splitcheck.core import files
+from splitcheck.errors import SplitcheckError, brief
+from splitcheck.graph import nodes
+from splitcheck.graph.resize.libraries import Convention, causes
+from splitcheck.report import Caution, OnnxCheck
+from splitcheck.stages.drift.comparing import Trial, Trials
+from splitcheck.stages.drift.onnx_graph import opset, resize_nodes
+from splitcheck.stages.drift.onnx_resizes import COORDINATES, COORDINATES_OPSET, MODES, OnnxResize, read_resizes
+
+ANTIALIAS_OPSET = 18
+
+
+def check_onnx(
+    program: ExportedProgram, trials: Trials, path: Path, corrected: Path | None
+) -> tuple[OnnxCheck, dict[Node, Convention]]:
+    """The verdict, and the convention that the file gives each paired resize."""
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        if not model.graph.node:
+            raise ValueError("it has no graph")
+        theirs = read_resizes(model)
+    except Exception as error:
+        raise SplitcheckError(
+            f"Cannot read {path} as ONNX ({brief(error)}). Check the path, or export it again."
+        ) from error
+    folded = _folded(program, trials)
+    pairs = _pair(trials, theirs, folded)
+    conventions = {node: made for node, resize in pairs.items() if (made := resize.convention(trials[node].axes))}
+    unpaired = [f"{node.name} in the model" for node in trials if node not in conventions and node not in folded]
+    for resize in theirs:
+        if resize not in [pairs[node] for node in conventions]:
+            unpaired.append(f"{resize.name} in {path.name}" + (f" ({resize.unread})" if resize.unread else ""))
+    mismatches, changes = [], {}
+    for node in conventions:
+        changes[pairs[node].number] = wrong = _wrong_attributes(trials[node], pairs[node])
+        mismatches += [
+            Caution(code, text, node.name, nodes.source(node))
+            for code, text in _describe(trials[node], pairs[node], wrong)
+        ]
+    if corrected:
+        _write_corrected(model, changes, path, corrected)
+    return OnnxCheck(str(path), tuple(mismatches), tuple(unpaired), str(corrected) if corrected else None), conventions
+
+
+def _folded(program: ExportedProgram, trials: Trials) -> list[Node]:
+    """Resizes of weights alone, which an exporter may have turned into constants."""
+    live = set(nodes.user_inputs(program))
+    for node in program.graph.nodes:
+        if not live.isdisjoint(node.all_input_nodes):
+            live.add(node)
+    return [node for node in trials if node.graph is program.graph and node not in live]
+
+
+def _pair(trials: Trials, theirs: list[OnnxResize], folded: list[Node]) -> dict[Node, OnnxResize]:
+    """In order, where that pairs them all. Otherwise by size, and only where the sizes leave no doubt."""
+    for ours in (list(trials), [node for node in trials if node not in folded]):
+        if len(ours) == len(theirs) and all(
+            resize.fits(trials[node].axes) for node, resize in zip(ours, theirs, strict=True)
+        ):
+            return dict(zip(ours, theirs, strict=True))
+    fitting = {node: [resize for resize in theirs if resize.fits(trial.axes)] for node, trial in trials.items()}
+    return {
+        node: found[0]
+        for node, found in fitting.items()
+        if len(found) == 1 and sum(found[0] in each for each in fitting.values()) == 1
+    }
+
+
+def _wrong_attributes(trial: Trial, resize: OnnxResize) -> dict[str, Any]:
+    """The right value of each attribute that changes the result at these sizes."""
+    kernel = trial.convention.kernel
+    right = {
+        "mode": next(name for name, mode in MODES.items() if mode == kernel.mode),
+        "cubic_coeff_a": kernel.coefficient,
+        "exclude_outside": int(kernel.edges == "cut"),
+        "antialias": int(trial.call.antialias),
+        COORDINATES: "align_corners" if trial.axes[0].align_corners else "half_pixel",
+    }
+    mended = _with(trial, resize, right)
+    alone = {name: _with(trial, resize, right | {name: resize.attributes[name]}) for name in right}
+    return {
+        name: right[name]
+        for name, each in alone.items()
+        if causes(mended, each) or mended.kernel.mode != each.kernel.mode
+    }
+
+
+def _describe(trial: Trial, resize: OnnxResize, wrong: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    def error(attributes: dict[str, Any]) -> str:
+        figures = trial.compare(_with(trial, resize, attributes))
+        return f"an error of {figures.mean:.2g} on average and up to {figures.max:.2g}"
+
+    for name, value in wrong.items():
+        alone = error(wrong | {name: resize.attributes[name]})
+        yield name, f"{resize.name} has {name}={resize.attributes[name]} and needs {value}; this alone gives {alone}"
+    if causes(trial.convention, _with(trial, resize, wrong)):
+        yield (
+            "pixel-positions",
+            f"{resize.name} samples other positions than PyTorch, which no attribute mends; this gives {error(wrong)}",
+        )
+
+
+def _with(trial: Trial, resize: OnnxResize, attributes: dict[str, Any]) -> Convention:
+    convention = resize.convention(trial.axes, **attributes)
+    assert convention is not None  # only nodes with a known coordinate mode get here
+    return convention
+
+
+def _write_corrected(model: onnx.ModelProto, changes: dict[int, dict[str, Any]], source: Path, target: Path) -> None:
+    if any(map(uses_external_data, model.graph.initializer)) and source.resolve().parent != target.resolve().parent:
+        raise SplitcheckError(
+            f"{source.name} keeps its weights in files beside it. Write the corrected copy into the same folder."
+        )
+    changed_names = {name for each in changes.values() for name in each}
+    if changed_names and opset(model) < COORDINATES_OPSET:  # onnx's converter would change what each Resize computes
+        raise SplitcheckError(
+            f"{source.name} has opset {opset(model)}, whose Resize lacks the attributes that need correcting. "
+            f"Export it with opset {ANTIALIAS_OPSET}, or leave out --write-onnx to see the mismatches."
+        )
+    if opset(model) < ANTIALIAS_OPSET and "antialias" in changed_names:
+        try:
+            model = onnx.version_converter.convert_version(model, ANTIALIAS_OPSET)
+        except Exception as error:
+            raise SplitcheckError(
+                f"Antialiasing needs opset {ANTIALIAS_OPSET}, and {source.name} does not convert ({brief(error)}). "
+                "Export it with that opset."
+            ) from error
+    for number, node in enumerate(resize_nodes(model)):
+        _set_attributes(node, changes.get(number, {}))
+    with files.replacing(target) as scratch:
+        scratch.write_bytes(model.SerializeToString())
+
+
+def _set_attributes(node: onnx.NodeProto, changed: dict[str, Any]) -> None:
+    kept = [each for each in node.attribute if each.name not in changed]
+    del node.attribute[:]
+    node.attribute.extend([*kept, *(onnx.helper.make_attribute(name, value) for name, value in changed.items())])

@@ -1,0 +1,121 @@
+"""The Resize nodes of an ONNX file: their attributes, their sizes and the convention that those make."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from splitcheck.graph.resize.libraries import Convention
+from splitcheck.graph.resize.weights import Axis, Filter, Mode, Sampling
+from splitcheck.stages.drift.onnx_graph import Scope, opset, resizes_in_scope
+
+COORDINATES = "coordinate_transformation_mode"
+COORDINATES_OPSET = 11
+"""Before it, a Resize had only scales, and asymmetric coordinates."""
+DEFAULTS = {"cubic_coeff_a": -0.75, "exclude_outside": 0, "antialias": 0, COORDINATES: "half_pixel"}
+MODES: dict[str, Mode] = {"linear": "bilinear", "cubic": "bicubic"}
+_ASPECT = "keep_aspect_ratio_policy"
+
+
+@dataclass(frozen=True)
+class OnnxResize:
+    number: int
+    """Its place among the file's Resize nodes."""
+    name: str
+    attributes: dict[str, Any]
+    sizes: tuple[int | None, ...]
+    """Input height and width, then output height and width. None where the file does not fix one."""
+    scales: tuple[float, float] | None = None
+    """Of height and width, where they are not just the ratios of the sizes."""
+    unread: str | None = None
+    """Why the node's arithmetic cannot be told from the file."""
+
+    def fits(self, axes: tuple[Axis, Axis]) -> bool:
+        ours = (axes[0].size_in, axes[1].size_in, axes[0].size_out, axes[1].size_out)
+        sizes = list(self.sizes)
+        for index, scale in enumerate(self.scales or ()):
+            sizes[index + 2] = sizes[index + 2] or int(np.float32(scale) * np.float32(ours[index]))
+        return all(size in (None, wanted) for size, wanted in zip(sizes, ours, strict=True))
+
+    def convention(self, axes: tuple[Axis, Axis], **changed: Any) -> Convention | None:
+        """None for a node that is unread, or whose coordinate mode has no meaning as a plain resize."""
+        if self.unread:
+            return None
+        given = self.attributes | changed
+        scales = self.scales or tuple(axis.size_out / axis.size_in for axis in axes)
+        rows, columns = (_sampling(axis, scale, given) for axis, scale in zip(axes, scales, strict=True))
+        kernel = Filter(MODES[given["mode"]], given["cubic_coeff_a"], "cut" if given["exclude_outside"] else "repeat")
+        return Convention(self.name, kernel, rows, columns, np.float32) if rows and columns else None
+
+
+def _sampling(axis: Axis, scale: float, given: dict[str, Any]) -> Sampling | None:
+    step, corners = 1 / scale, Axis(axis.size_in, axis.size_out, align_corners=True).step
+    placements = {
+        "half_pixel": (step, 0.0),
+        "pytorch_half_pixel": (step, 0.0) if axis.size_out > 1 else (0.0, 0.5),
+        "half_pixel_symmetric": (step, (axis.size_in - axis.size_out * step) / 2),
+        "align_corners": (corners, (1 - corners) / 2),
+        "asymmetric": (step, (1 - step) / 2),
+    }
+    if given[COORDINATES] not in placements:
+        return None
+    return Sampling(
+        axis.size_in, axis.size_out, *placements[given[COORDINATES]], max(step, 1) if given["antialias"] else 1
+    )
+
+
+def read_resizes(model: onnx.ModelProto) -> list[OnnxResize]:
+    """The linear and cubic ones, in the file's order."""
+    found, is_old = [], opset(model) < COORDINATES_OPSET
+    for number, (node, scope) in enumerate(resizes_in_scope(model)):
+        name, shape = node.name or node.output[0], scope.shape(node.input[0])
+        if len(shape) != 4:
+            continue
+        sizes = (*shape[2:], *scope.shape(node.output[0])[2:])
+        if any(each.ref_attr_name for each in node.attribute):
+            found.append(OnnxResize(number, name, {}, sizes, unread="its attributes come from a function's caller"))
+            continue
+        attributes = DEFAULTS | ({COORDINATES: "asymmetric"} if is_old else {})
+        attributes |= {
+            each.name: each.s.decode() if each.s else onnx.helper.get_attribute_value(each) for each in node.attribute
+        }
+        if attributes.get("mode") in MODES:
+            _, _, scales, target = [node.input[0], "", node.input[1], ""] if is_old else [*node.input, "", "", ""][:4]
+            resize = OnnxResize(number, name, attributes, sizes)
+            has_sizes = target and getattr(scope.constant(target), "size", None) != 0  # an empty tensor stands for none
+            found.append(
+                _with_sizes(resize, scope, target, shape) if has_sizes else _with_scales(resize, scope, scales)
+            )
+    return found
+
+
+def _by_axis(resize: OnnxResize, values: Any) -> dict[int, Any]:
+    axes = [axis % 4 for axis in resize.attributes.get("axes", range(4))]
+    return dict(zip(axes, values.tolist(), strict=True))
+
+
+def _with_scales(resize: OnnxResize, scope: Scope, name: str) -> OnnxResize:
+    if (values := scope.constant(name)) is None:
+        return replace(resize, unread="its scales are computed at run time")
+    batch, channels, height, width = (_by_axis(resize, values).get(axis, 1.0) for axis in range(4))
+    if (batch, channels) != (1, 1):
+        return replace(resize, unread="it resizes the batch or the channels")
+    return replace(resize, scales=(height, width))
+
+
+def _with_sizes(resize: OnnxResize, scope: Scope, name: str, shape: list[int | None]) -> OnnxResize:
+    values, policy = scope.constant(name), resize.attributes.get(_ASPECT, "stretch")
+    wanted = {} if values is None else _by_axis(resize, values)
+    if policy == "stretch":
+        if any(shape[axis] not in (None, wanted.get(axis, shape[axis])) for axis in (0, 1)):
+            return replace(resize, unread="it resizes the batch or the channels")
+        return replace(resize, sizes=(*shape[2:], wanted.get(2, resize.sizes[2]), wanted.get(3, resize.sizes[3])))
+    ratios = [size / known for axis, size in wanted.items() if (known := shape[axis])]
+    if not ratios or len(ratios) < len(wanted) or not set(wanted) <= {2, 3}:
+        return replace(resize, unread=f"it has {_ASPECT}={policy}, on other than a fixed height and width")
+    scale = min(ratios) if policy == "not_larger" else max(ratios)
+    height, width = (scale if axis in wanted else 1.0 for axis in (2, 3))
+    out = [size and math.floor(size * each + 0.5) for size, each in zip(shape[2:], (height, width), strict=True)]
+    return replace(resize, sizes=(*shape[2:], *out), scales=(height, width))

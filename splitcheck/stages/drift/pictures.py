@@ -1,0 +1,49 @@
+"""The pictures that resizes are compared on: seeded bytes, or the user's images and tensors."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.functional import interpolate
+
+from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.graph.execution.inputs import read_tensors
+from splitcheck.graph.resize.weights import Array
+
+MAX_PIXELS = 1 << 27  # four 8K frames
+
+
+def pictures(files: tuple[Path, ...], height: int, width: int, seed: int) -> Array:
+    """float32 planes of this size. A picture of another size is scaled to it, and rounded if it had whole levels."""
+    if not files:
+        return np.random.default_rng(seed).integers(0, 256, (3, height, width)).astype(np.float32)
+    planes = []
+    for tensor in (tensor for file in files for tensor in _read(file)):
+        plane = tensor.detach().reshape(1, -1, *tensor.shape[-2:]).float()
+        if plane.shape[-2:] != (height, width):
+            plane = interpolate(plane, (height, width), mode="bilinear", antialias=True)
+        planes.append(plane[0] if tensor.is_floating_point() else plane[0].round())
+    return torch.cat(planes).numpy()
+
+
+def _read(file: Path) -> list[torch.Tensor]:
+    if file.suffix.lower() in (".npy", ".npz", ".pt", ".pth"):
+        tensors = read_tensors(file)
+        if not tensors or not all(
+            each.ndim >= 2 and each.numel() and each.float().isfinite().all() for each in tensors
+        ):
+            raise UsageError(f"{file} must hold finite tensors whose last two dimensions are height and width.")
+        return [
+            each.movedim(-1, -3) if each.ndim > 2 and each.shape[-1] <= 4 < each.shape[-3] else each for each in tensors
+        ]
+    try:
+        from PIL import Image
+    except ImportError:
+        raise SplitcheckError(f"Reading {file} needs Pillow: pip install 'splitcheck[images]'.") from None
+    try:
+        with Image.open(file) as image:
+            return [torch.from_numpy(np.array(image.convert("RGB"))).movedim(-1, 0)]
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise UsageError(
+            f"Cannot read the image {file} ({brief(error)}). Give a PNG, a JPEG, a .npy or a .pt file."
+        ) from error

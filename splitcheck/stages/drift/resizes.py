@@ -1,0 +1,105 @@
+"""Finding a model's resizes, and reporting on each."""
+
+import functools
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from splitcheck.core.jobs import Options
+from splitcheck.errors import SplitcheckError, brief
+from splitcheck.graph import nodes
+from splitcheck.graph.archive.load import Model
+from splitcheck.graph.execution.difference import difference
+from splitcheck.graph.execution.inputs import model_inputs
+from splitcheck.graph.execution.on_host import run_on_host
+from splitcheck.graph.execution.swap_resize import Method, as_on_cuda, swapped
+from splitcheck.graph.resize.weights import Axis, tap_count
+from splitcheck.report import Comparison, ModelReport, Resize
+from splitcheck.stages.drift.comparing import Trial, Trials
+from splitcheck.stages.drift.pictures import MAX_PIXELS, pictures
+
+
+def with_drift(report: ModelReport, model: Model, options: Options, corrected_onnx: Path | None) -> ModelReport:
+    @functools.cache
+    def trial_of(call: nodes.ResizeCall, axes: tuple[Axis, Axis], on_bytes: bool) -> Trial:
+        if math.prod(max(axis.size_in, axis.size_out) for axis in axes) > MAX_PIXELS:
+            raise SplitcheckError(f"Cannot simulate a resize of over {MAX_PIXELS:,} pixels. Export a smaller size.")
+        return Trial(
+            call,
+            axes,
+            pictures(tuple(map(Path, options.images)), axes[0].size_in, axes[1].size_in, options.seed),
+            on_bytes,
+        )
+
+    calls = {node: call for node in nodes.walk(model.program.graph_module) if (call := nodes.resize_call(node))}
+    trials = {
+        node: trial_of(call, call.axes, nodes.dtype(node) == torch.uint8) for node, call in calls.items() if call.axes
+    }
+    skipped = (
+        f"The resize {node.name} is not compared: its size depends on the data." for node in calls if node not in trials
+    )
+    report = replace(report, notes=(*report.notes, *skipped))
+    methods = {node: dict(trial.methods) for node, trial in trials.items()}
+    against = {node: dict(trial.against) for node, trial in trials.items()}
+    if options.onnx:
+        check, exported = _onnx_module().check_onnx(model.program, trials, Path(options.onnx), corrected_onnx)
+        report = replace(report, onnx=check)
+        for node, convention in exported.items():
+            methods[node]["onnx"], against[node]["onnx"] = convention.apply, trials[node].compare(convention)
+    if options.model_outputs and trials:
+        _add_model_outputs(model, options, trials, methods, against)
+    return replace(report, resizes=tuple(_resize(node, trial, against[node]) for node, trial in trials.items()))
+
+
+def _onnx_module() -> Any:
+    try:
+        from splitcheck.stages.drift import onnx_check
+    except ModuleNotFoundError as error:
+        raise SplitcheckError(f"--onnx needs the package '{error.name}': pip install 'splitcheck[onnx]'.") from error
+    return onnx_check
+
+
+def _resize(node: Node, trial: Trial, against: dict[str, Comparison]) -> Resize:
+    call, kernel = trial.call, trial.convention.kernel
+    height, width = (tap_count(axis, call.mode, call.antialias) for axis in trial.axes)
+    return Resize(
+        node=node.name,
+        op=nodes.op_name(node),
+        input=nodes.tensors(node.all_input_nodes[0])[0],
+        output=nodes.tensors(node)[0],
+        mode=call.mode,
+        antialias=call.antialias,
+        align_corners=trial.axes[0].align_corners,
+        cubic_coefficient=kernel.coefficient if call.mode == "bicubic" else None,
+        edges=kernel.edges,
+        taps=(height, width),
+        against=against,
+        source=nodes.source(node),
+        reference="simulated-cuda" if call.antialias else "pytorch-cpu",
+    )
+
+
+def _add_model_outputs(
+    model: Model,
+    options: Options,
+    trials: Trials,
+    methods: dict[Node, dict[str, Method]],
+    against: dict[Node, dict[str, Comparison]],
+) -> None:
+    model.require_real_operators()
+    inputs = model_inputs(model, options)
+    references = {node: functools.partial(as_on_cuda, node) for node, each in trials.items() if each.call.antialias}
+    try:
+        expected = run_on_host(model.program, inputs, references)
+        for node, named in methods.items():
+            for name, method in named.items():
+                actual = run_on_host(model.program, inputs, references | {node: functools.partial(swapped, method)})
+                against[node][name] = replace(against[node][name], model_outputs=difference(expected, actual))
+    except Exception as error:
+        raise SplitcheckError(
+            f"The model does not run on the CPU: {brief(error)}. Give it inputs of the exported size with --inputs."
+        ) from error

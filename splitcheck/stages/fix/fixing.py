@@ -1,0 +1,103 @@
+"""`splitcheck fix`: choose the rewrites, check them, and write the program."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from torch.fx import Node
+
+from splitcheck.core import files
+from splitcheck.core.attempts import Progress
+from splitcheck.core.jobs import Job
+from splitcheck.core.policies import STOCK
+from splitcheck.core.reasons import MEANT
+from splitcheck.errors import SplitcheckError
+from splitcheck.graph import nodes
+from splitcheck.graph.archive.load import Model, open_model
+from splitcheck.graph.archive.save import save_with_graph
+from splitcheck.graph.dimensions import dynamic_dimensions
+from splitcheck.report import Fix, Rewrite
+from splitcheck.stages.fix.check import Checked, check
+from splitcheck.stages.fix.editor import Step
+from splitcheck.stages.fix.rewriter import Search
+from splitcheck.stages.fix.rule import EXACT, Declined
+from splitcheck.stages.fix.rules import RULES, parse_rule, resize
+from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
+
+
+def fix(model: Model, partitioner: Partitioner, job: Job, output: Path, progress: Progress) -> Fix:
+    progress("trying rewrites")
+    search = Search(model, partitioner, job, list(map(parse_rule, job.allow)))
+    search.run()
+    progress("checking on the CPU")
+    checked = _checked(search, model, job)
+    progress("writing")
+    with files.replacing(output) as scratch:
+        save_with_graph(model, search.best.draft.program if checked else None, scratch)
+        if checked:
+            _check_dimensions(model, scratch, job.allow_pickle)
+    before, after = (each.partitioner.plan(Scenario(STOCK)).counts for each in (search.base, search.best))
+    rewrites = (*_applied(search, checked), *_left(search))
+    if checked is None:
+        return Fix(str(output), before, after, rewrites)
+    has_resize = any(each.applied and each.rule == resize.RULE.name for each in rewrites)
+    notes = (resize.REFERENCE, *checked.notes) if has_resize else checked.notes
+    return Fix(str(output), before, after, rewrites, checked.outputs, notes)
+
+
+def _checked(search: Search, model: Model, job: Job) -> Checked | None:
+    """Drops steps until the rest check. None where none is left."""
+    while True:
+        search.run(verifying=True)
+        if not (steps := list(search.best.draft.steps)):
+            return None
+        try:
+            return check(model, search.best.draft, job)
+        except Declined as refusal:
+            right, wrong, why = 0, len(steps), str(refusal)
+        while wrong - right > 1:  # the first so many steps check, and the first so many do not
+            middle = (right + wrong) // 2
+            try:
+                check(model, search.draft(steps[:middle]), job)
+                right = middle
+            except Declined as refusal:
+                wrong, why = middle, str(refusal)
+        search.drop([steps[right]], why)
+
+
+def _applied(search: Search, checked: Checked | None) -> Iterator[Rewrite]:
+    for step, node in search.best.draft.steps.items():
+        rule, is_original = RULES[step.rule], len(step.place) == 1
+        detail = rule.becomes if rule.cost == EXACT else f"{rule.becomes}. Numerical cost: {rule.cost}"
+        error = checked.errors.get(step, 0.0) if checked and is_original else None
+        yield Rewrite(node.name, nodes.op_name(node), True, detail, nodes.source(node), error, rule.name)
+
+
+def _left(search: Search) -> Iterator[Rewrite]:
+    """Every node that still falls back, fails or differs."""
+    trial = search.best
+
+    def entry(node: Node, trouble: str, usual: str = "no rule has another form for it") -> Rewrite:
+        steps = (Step(trial.draft.places.get(node, ()), name) for name in RULES)
+        step = next(filter(search.tried.__contains__, steps), None)
+        why, rule = (search.tried[step], step.rule) if step else (usual, None)
+        return Rewrite(node.name, nodes.op_name(node), False, why, nodes.source(node), None, rule, trouble)
+
+    for node, reasons in trial.fallbacks.items():
+        trouble = ", ".join(dict.fromkeys(each.code for each in reasons))
+        meant = [each.message for each in reasons if each.code in MEANT]
+        yield entry(node, trouble, *meant[:1])
+    yield from (entry(node, f"it does not convert: {why}") for node, why in trial.failing.items())
+    yield from (entry(node, f"it computes something else: {why}") for node, why in trial.differing.items())
+
+
+def _check_dimensions(original: Model, written: Path, allow_pickle: bool) -> None:
+    """Both files are read afresh: a size that tracing has frozen is frozen in every program in memory."""
+    assert original.path
+    with open_model(original.path, allow_pickle) as old, open_model(written, allow_pickle) as new:
+        before, after = dynamic_dimensions(old.program), dynamic_dimensions(new.program)
+    for name, dimension in before.items():
+        if after.get(name) != dimension:
+            raise SplitcheckError(
+                f"Nothing was written: {name} takes {dimension}, and the rewritten program would not keep that. "
+                "Export with a fixed size, or compile inside `splitcheck.policy(...)`."
+            )

@@ -1,0 +1,170 @@
+"""Tracing a rule's torch code at one node, and putting the traced graph in the node's place."""
+
+import math
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch._guards import detect_fake_mode
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from splitcheck.graph import nodes
+from splitcheck.graph.nodes import aten
+from splitcheck.stages.fix.editor import Editor, symbolically
+from splitcheck.stages.fix.rule import Declined, Form
+
+MOST_OPERATORS = 250
+MOST_MEMORY, MOST_WORK = 8, 150
+"""The largest new tensor and all of them together, in multiples of the largest that the node reads or writes."""
+_SMALL = 2**16
+"""A tensor of fewer elements counts as having this many."""
+_UNBOUNDED = 2**16
+_INDEXING = nodes.packets("gather index index_select")
+_ANY_LAYOUT: dict[Any, Any] = dict.fromkeys([aten.view.default, aten._unsafe_view.default], aten.reshape.default)
+"""Tracing picks a view where the sample's strides allow one, and other inputs' may not."""
+
+
+class Traced:
+    """Raises `Declined` where the form does not fit the node."""
+
+    def __init__(self, node: Node, form: Form) -> None:
+        leaves, structure = tree_flatten(form.args)
+        self.inputs: list[Node | Tensor] = [each for each in leaves if isinstance(each, Node | Tensor)]
+        wanted = tree_leaves(nodes.value(node))
+
+        def call(*values: Any) -> list[Any]:
+            given = iter(values)
+            filled = [next(given) if isinstance(each, Node | Tensor) else _on_host(each) for each in leaves]
+            results = tree_leaves(form.function(*tree_unflatten(filled, structure)))
+            return [_laid_out(new, old, node, values) for new, old in zip(results, wanted, strict=True)]
+
+        mode: Any = detect_fake_mode(wanted)
+        with torch.no_grad(), symbolically(mode), _sizes_left_free(mode.shape_env):
+            self.module: GraphModule = make_fx(call)(*(_on_host(nodes.value(each)) for each in self.inputs))
+        self.module.graph.eliminate_dead_code()
+        operators = list(filter(nodes.is_operator, self.module.graph.nodes))
+        _check_cost(node, operators)
+        _check_integers_stay_exact(node, operators)
+
+    def splice(self, editor: Editor, node: Node) -> None:
+        device, given, made = tree_leaves(nodes.value(node))[0].device, iter(self.inputs), dict[Node, Any]()
+
+        def outer(each: Any) -> Any:
+            return made[each] if isinstance(each, Node) else device if isinstance(each, torch.device) else each
+
+        for inner in self.module.graph.nodes:
+            args, kwargs = map_aggregate((inner.args, inner.kwargs), outer)
+            if inner.op == "call_function":
+                made[inner] = editor.call(node, _ANY_LAYOUT.get(inner.target, inner.target), *args, **kwargs)
+            elif inner.op != "output":
+                held = next(given) if inner.op == "placeholder" else nodes.attribute(self.module, inner)
+                made[inner] = editor.constant(node, held, device) if isinstance(held, Tensor) else held
+        results = args[0]
+        if isinstance(nodes.value(node), Tensor):
+            editor.replace(node, _in_exported_layout(editor, node, results[0], node), 0)
+            return
+        for user in list(node.users):
+            index: Any = user.args[1]
+            assert user.target is operator.getitem
+            editor.replace(user, _in_exported_layout(editor, node, results[index], user), index)
+        node.graph.erase_node(node)
+
+
+def _on_host(value: Any) -> Any:
+    """Tracing on a CUDA device would need a GPU."""
+    if isinstance(value, Tensor):
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype)
+    return torch.device("cpu") if isinstance(value, torch.device) else value
+
+
+@contextmanager
+def _sizes_left_free(shapes: Any) -> Iterator[None]:
+    """A branch on a dynamic size would narrow its range, in the user's program too. torch calls this hook first."""
+
+    def refuse(condition: Any, *_: Any) -> NoReturn:
+        raise Declined("its rewrite holds only for some values of a dynamic size")
+
+    if shapes is None:
+        yield
+        return
+    shapes._check_frozen = refuse
+    try:
+        yield
+    finally:
+        del shapes._check_frozen
+
+
+def _laid_out(new: Tensor, old: Tensor, node: Node, inputs: tuple[Any, ...]) -> Tensor:
+    """With the old result's type, and sharing memory only where that did."""
+    with disable_proxy_modes_tracing():  # the old sizes are no part of the trace
+        if not statically_known_true(sym_eq(new.shape, old.shape)):
+            raise Declined("its rewrite is not known to have the same size")
+    new = new.to(old.dtype)
+    if _shares_memory(old, map(nodes.value, node.all_input_nodes)):
+        if not _shares_memory(new, inputs) and any(map(nodes.writes_in_place, node.graph.nodes)):
+            raise Declined("it is a view, in a model that changes tensors in place")
+    elif _shares_memory(new, inputs):
+        new = new.clone()
+    return nodes.aten.alias(new) if any(new is each for each in inputs) and not nodes.writes_in_place(node) else new
+
+
+def _in_exported_layout(editor: Editor, node: Node, new: Node, old: Node) -> Node:
+    """Later views count on the old result's strides. The new result's may follow those of whatever the model is given."""
+    recorded = nodes.value(old)
+    if recorded.ndim < 2 or nodes.writes_in_place(node):
+        return new
+    is_view = _shares_memory(recorded, map(nodes.value, node.all_input_nodes))
+    if is_view and statically_known_true(sym_eq(nodes.value(new).stride(), recorded.stride())):
+        return new
+    order = sorted(range(recorded.ndim), key=lambda dim: -upper_bound(recorded.stride(dim)))
+    if order == sorted(order):
+        return editor.call(node, aten.contiguous.default, new)
+    dense = editor.call(node, aten.contiguous.default, editor.call(node, aten.permute.default, new, order))
+    return editor.call(node, aten.permute.default, dense, [order.index(dim) for dim in range(recorded.ndim)])
+
+
+def _check_integers_stay_exact(node: Node, operators: list[Node]) -> None:
+    """The sample may hold small numbers only, so this goes by the types."""
+    if any(is_inexact(nodes.value(tensor)) for tensor in node.all_input_nodes) or is_inexact(nodes.value(node)):
+        return
+    for made in operators:
+        reads_wide = any(nodes.dtype(tensor) in (torch.int32, torch.int64) for tensor in made.all_input_nodes)
+        if reads_wide and is_inexact(nodes.value(made)) and nodes.packet(made) not in _INDEXING:
+            raise Declined("its rewrite holds integers as floats, which rounds large ones")
+
+
+def is_inexact(value: Any) -> bool:
+    return any(isinstance(x, Tensor) and (x.is_floating_point() or x.is_complex()) for x in tree_leaves(value))
+
+
+def _shares_memory(tensor: Tensor, others: Any) -> bool:
+    return any(isinstance(each, Tensor) and each.untyped_storage() is tensor.untyped_storage() for each in others)
+
+
+def _check_cost(node: Node, operators: list[Node]) -> None:
+    own = max(_SMALL, *map(_elements, (node, *node.all_input_nodes)))
+    made = [_elements(each) for each in operators if not getattr(each.target, "is_view", False)]
+    if len(operators) > MOST_OPERATORS:
+        raise Declined(f"its rewrite takes {len(operators)} operators")
+    if max(made, default=0) > MOST_MEMORY * own or sum(made) > MOST_WORK * own:
+        raise Declined(f"its rewrite would write {sum(made) // own} times as many values, which costs more than a cut")
+
+
+def _elements(node: Node) -> int:
+    """At the largest size that the program takes."""
+    tensors = [each for each in tree_leaves(nodes.value(node)) if isinstance(each, Tensor)]
+    return sum(math.prod(map(upper_bound, each.shape)) for each in tensors)
+
+
+def upper_bound(size: Any) -> int:
+    if isinstance(size, int):
+        return size
+    ranges = size.node.shape_env.var_to_range
+    return int(size.node.expr.subs({each: min(ranges[each].upper, _UNBOUNDED) for each in size.node.expr.free_symbols}))

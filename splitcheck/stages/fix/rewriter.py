@@ -1,0 +1,155 @@
+"""Choosing the rewrites: try a rule at each node that is in trouble, ask Torch-TensorRT again, and keep what helps."""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import suppress
+
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from splitcheck.core.jobs import Job
+from splitcheck.core.policies import STOCK
+from splitcheck.core.reasons import MEANT
+from splitcheck.errors import brief, raise_if_out_of_resources
+from splitcheck.graph import nodes
+from splitcheck.graph.archive.load import Model
+from splitcheck.stages.fix.assessment import Trial
+from splitcheck.stages.fix.editor import Draft, Editor, Step
+from splitcheck.stages.fix.forms import Traced
+from splitcheck.stages.fix.hard_inputs import check_on_hard_inputs
+from splitcheck.stages.fix.rule import Declined, Edit, Form, Rule
+from splitcheck.stages.fix.rules import RULES
+from splitcheck.toolchain.partitioning.lower import lower
+from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
+
+_DEEPEST = 6
+_LARGEST_IN_AN_AUDIT = 2**26
+"""Bytes. An audit reads no weights, so it makes up no inputs of their size. `fix` does."""
+_NO_GAIN = "rewriting it does not improve the partition"
+
+
+class Search:
+    def __init__(self, model: Model, partitioner: Partitioner, job: Job, allow: Collection[str]) -> None:
+        self._model, self._job, self._allow = model, job, set(allow)
+        self.base = self.best = Trial(Draft.of(model.program), partitioner)
+        self.tried: dict[Step, str] = {}
+        """With why the step is left out, if it is."""
+        self._not_allowed: set[str] = set()
+        self._checked: set[Hashable] = set()
+        self._pruned: Trial | None = None
+
+    def run(self, verifying: bool = False) -> None:
+        """When `verifying`, a node that computes something else is in trouble too."""
+        while True:
+            if verifying:
+                self.best.verify(self._model, self._job)
+            if proposed := list(self._proposals()):
+                self._add(proposed)
+            elif not self._drop_broken() and not self._drop_useless():
+                break
+        usual = Scenario(STOCK)  # a cure can bring a node that fails into an engine that is now large enough
+        is_newly_failing = self.best.failing and self.best.failing_in(usual) and not self.base.failing_in(usual)
+        if self.best.cost > self.base.cost or is_newly_failing:
+            self.drop(self.best.draft.steps, "the model would not convert with it" if is_newly_failing else _NO_GAIN)
+
+    def allow_all(self) -> bool:
+        """Whether a rule was left out for want of `--allow`. The next run then tries it, and what was tried in vain."""
+        is_wanted = not self._not_allowed <= self._allow
+        self._allow |= self._not_allowed
+        self.tried = {step: why for step, why in self.tried.items() if step in self.best.draft.steps}
+        return is_wanted
+
+    def drop(self, steps: Collection[Step], why: str) -> None:
+        self.tried |= dict.fromkeys(steps, why)
+        self.best = self._without(steps)
+
+    def draft(self, steps: Iterable[Step]) -> Draft:
+        """A step is skipped where an earlier one has taken its node away."""
+        editor = Editor(self._model.program)
+        for step in steps:
+            with suppress(Declined):
+                if (node := editor.node_at(step.place)) and (edit := self._edit(RULES[step.rule], node)):
+                    editor.begin(step)
+                    edit(editor, node)
+        return editor.finish()
+
+    def _trial(self, steps: list[Step]) -> Trial:
+        if not steps:
+            return self.base
+        draft = self.draft(steps)
+        return Trial(draft, Partitioner(lower(draft.program, self._job.settings), self.base.partitioner.ranges))
+
+    def _without(self, steps: Collection[Step]) -> Trial:
+        return self._trial([step for step in self.best.draft.steps if step not in steps])
+
+    def _proposals(self) -> Iterator[Step]:
+        """For each node in trouble, the first rule that has not been tried there and has an offer."""
+        trial = self.best
+        refused = [node for node, reasons in trial.fallbacks.items() if all(each.code not in MEANT for each in reasons)]
+        for node in dict.fromkeys([*refused, *trial.failing, *trial.differing]):
+            if not nodes.is_operator(node) or len(trial.draft.made_by.get(node, ())) >= _DEEPEST:
+                continue
+            steps = (Step(trial.draft.places[node], name) for name in RULES)
+            if step := next((step for step in steps if step not in self.tried and self._is_offered(step, node)), None):
+                yield step
+
+    def _is_offered(self, step: Step, node: Node) -> bool:
+        try:
+            if self._edit(RULES[step.rule], node):
+                self.tried[step] = _NO_GAIN
+                return True
+        except Declined as why:
+            self.tried[step] = str(why)
+        except Exception as error:
+            raise_if_out_of_resources(error)
+            self.tried[step] = f"the rule {step.rule} fails on it ({brief(error)})"
+        return False
+
+    def _edit(self, rule: Rule, node: Node) -> Edit | None:
+        offer = rule.offer(node)
+        if offer and rule.needs_allow and rule.name not in self._allow:
+            self._not_allowed.add(rule.name)
+            raise Declined(f"add --allow {rule.name} to rewrite it. Its numerical cost: {rule.cost}")
+        if not isinstance(offer, Form):
+            return offer
+        traced, tensors = Traced(node, offer), nodes.tensors(node, *node.all_input_nodes)
+        call = rule, node.target, repr(map_arg((node.args, node.kwargs), nodes.value))
+        is_affordable = self._job.fix or all((each.bytes or 0) <= _LARGEST_IN_AN_AUDIT for each in tensors)
+        if rule.expected and is_affordable and call not in self._checked:
+            check_on_hard_inputs(node, traced, rule.expected)
+            self._checked.add(call)
+        return traced.splice
+
+    def _add(self, steps: list[Step]) -> None:
+        """Where Torch-TensorRT fails on them together, in halves, until the step at fault stands alone."""
+        try:
+            self.best = self._trial([*self.best.draft.steps, *steps])
+        except Exception as error:
+            raise_if_out_of_resources(error)
+            if len(steps) == 1:
+                self.tried[steps[0]] = f"its rewrite fails ({brief(error)})"
+            else:
+                self._add(steps[: len(steps) // 2])
+                self._add(steps[len(steps) // 2 :])
+
+    def _drop_broken(self) -> bool:
+        for made, why in ((self.best.failing, "does not convert"), (self.best.differing, "computes something else")):
+            if steps := self.best.steps_behind(made):
+                self.drop(steps, f"its rewrite {why} in TensorRT")
+                return True
+        return False
+
+    def _drop_useless(self) -> bool:
+        """A step that cures its node stays. Each of the others must make the partition better than it is without."""
+        if self.best is self._pruned:
+            return False
+        doubtful = self.best.steps_behind([*self.best.fallbacks, *self.best.islands()])
+        groups: dict[Hashable, set[Step]] = {}  # a loop makes many steps of one line, and each trial is a lowering
+        for step, node in self.best.draft.steps.items():
+            if step in doubtful:
+                groups.setdefault((step.rule, nodes.source(node) or step), set()).add(step)
+        for steps in [doubtful, *groups.values()] if len(groups) > 1 else groups.values():
+            if (trial := self._without(steps)).cost <= self.best.cost:
+                self.best = trial
+                return True
+        self._pruned = self.best
+        return False

@@ -1,0 +1,76 @@
+"""What a rule is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from splitcheck.errors import SplitcheckError
+from splitcheck.graph.execution.cpu_kernels import Call
+from splitcheck.graph.execution.difference import largest_error
+from splitcheck.stages.fix.editor import Editor
+from splitcheck.stages.verify.closeness import Reference
+
+EXACT = "none"
+ROUNDING = "rounding in the last bits"
+
+Edit = Callable[[Editor, Node], None]
+
+
+class Declined(SplitcheckError):
+    """A rule is about this node, and leaves it as it is. The message says why."""
+
+
+class Form(NamedTuple):
+    """Plain torch code that does what a node does. Its arguments may hold nodes, and tensors that become constants."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+
+
+class Expected:
+    """Runs a call, and holds a rewrite to its results: integers exactly, and floats as `verify` does."""
+
+    def __init__(self, call: Call) -> None:
+        self._reference = Reference(call)
+        self.result, self.leaves = self._reference.result, self._reference.leaves
+
+    def error(self, index: int, actual: Tensor) -> float:
+        """Of the result's leaf with this index. Raises `Declined` where it is too large."""
+        if found := self._reference.mismatch(index, actual):
+            values = f", such as {found.actual[0]} in place of {found.expected[0]}" if found.actual else ""
+            raise Declined(f"its rewrite is not the same: {found.message}{values}")
+        return largest_error(torch.as_tensor(self.leaves[index]), actual)
+
+
+def error_within(allowed: float, expected: Tensor, actual: Tensor, reference: str) -> float:
+    if (error := largest_error(expected, actual)) > allowed:
+        raise Declined(f"its rewrite differs from {reference} by {error:.2g}, and {allowed:.2g} is allowed")
+    return error
+
+
+def largest_finite(tensor: Tensor) -> float:
+    return float(tensor.abs().nan_to_num(0, 0).max()) if tensor.numel() else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    name: str
+    """Permanent: reports and `--allow` use it."""
+    becomes: str
+    """What takes the node's place, in a few words."""
+    explanation: str
+    cost: str
+    offer: Callable[[Node], Form | Edit | None]
+    """None for a node that the rule is not about. It may raise `Declined`."""
+    expected: Callable[[Call], Expected] | None = Expected
+    """None where the rewrite leaves no one result to compare. The model's outputs must then be exact."""
+    needs_allow: bool = False
+
+    @property
+    def terms(self) -> str:
+        allow = f" It needs `--allow {self.name}`." if self.needs_allow else ""
+        return f"The node becomes {self.becomes}. Numerical cost: {self.cost}.{allow}"

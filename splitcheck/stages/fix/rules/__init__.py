@@ -1,0 +1,38 @@
+"""The rules, one in each file, in the order that they are tried at a node: the particular before the general."""
+
+from splitcheck.errors import UsageError, suggestion
+from splitcheck.stages.fix.rules import (
+    bitwise,
+    cast_first,
+    ceil_mode,
+    decomposition,
+    empty,
+    fft,
+    in_place,
+    max_with_index,
+    negative_index,
+    resize,
+    scatter_mean,
+    short_fft,
+    stft,
+    uint8,
+    uint8_resize,
+    variance,
+    wide_where,
+)
+
+RULES = {
+    each.RULE.name: each.RULE
+    for each in (
+        *(resize, uint8_resize, stft, short_fft, fft, max_with_index, ceil_mode, empty, bitwise, uint8),
+        *(negative_index, wide_where, scatter_mean, variance, in_place, cast_first, decomposition),
+    )
+}
+
+
+def parse_rule(typed: str) -> str:
+    name = typed.strip().lower().replace("_", "-")
+    if name not in RULES:
+        optional = [name for name, rule in RULES.items() if rule.needs_allow]
+        raise UsageError(f"Unknown rule '{typed}'.{suggestion(name, optional)}")
+    return name

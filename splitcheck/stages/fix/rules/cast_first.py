@@ -1,0 +1,57 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from splitcheck.graph import nodes
+from splitcheck.stages.fix.rule import EXACT, Form, Rule
+
+_POSITIONS = nodes.packets("argmax argmin argsort")
+_SELECTIONS = nodes.packets(
+    "amax amin aminmax max min maximum minimum clamp clamp_min clamp_max abs sign sort topk median cummax cummin "
+    "max_pool1d max_pool2d max_pool3d tril triu where masked_fill pad constant_pad_nd"
+)
+"""These give one of the values that they read, or one no larger."""
+
+
+def _offer(node: Node) -> Form | None:
+    if not nodes.op_name(node).startswith("aten.") or nodes.is_view_or_write(node) or nodes.packet(node) in nodes.CASTS:
+        return None
+    if nodes.resize_call(node):
+        return None
+    read = nodes.dtype(next(iter(tree_leaves(node.args)), None))
+    made = nodes.dtype(next(iter(tree_leaves(nodes.value(node))), None))
+    if read is None or made is None or read.is_floating_point or read.is_complex:
+        return None
+    wide = _exact_type(node, read, made)
+    return Form(_widened, (node.target, node.args, node.kwargs, read, wide)) if wide else None
+
+
+def _exact_type(node: Node, read: torch.dtype, made: torch.dtype) -> torch.dtype | None:
+    """float32 holds every byte, but not the sum of a large frame. So a result that can grow stays an integer."""
+    if made.is_floating_point:
+        return made
+    if read not in (torch.bool, torch.uint8):
+        return None
+    if made == torch.bool or nodes.packet(node) in _POSITIONS | _SELECTIONS:
+        return torch.float32
+    return torch.int32 if made == torch.uint8 else made
+
+
+def _widened(operator: Any, args: Any, kwargs: Any, read: torch.dtype, wide: torch.dtype) -> Any:
+    args, kwargs = tree_map_only(
+        Tensor, lambda tensor: tensor.to(wide) if tensor.dtype == read else tensor, (args, kwargs)
+    )
+    return operator(*args, **kwargs)
+
+
+RULE = Rule(
+    "cast-first",
+    "a cast to a wider type, and the same operator",
+    "Many of TensorRT's layers take only floats. Where PyTorch makes floats of integers anyway, as in `sqrt`, the cast "
+    "is spelt out. Booleans and bytes are cast there and back, or to integers where the result can grow.",
+    EXACT,
+    _offer,
+)

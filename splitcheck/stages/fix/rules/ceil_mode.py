@@ -1,0 +1,74 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from splitcheck.graph import nodes
+from splitcheck.graph.nodes import aten
+from splitcheck.stages.fix.rule import ROUNDING, Declined, Form, Rule
+
+_AVERAGES = {aten.avg_pool1d.default: 1, aten.avg_pool2d.default: 2, aten.avg_pool3d.default: 3}
+_MAXIMA = {aten.max_pool1d.default: 1, aten.max_pool2d.default: 2, aten.max_pool3d.default: 3}
+
+
+def _offer(node: Node) -> Form | None:
+    pool: Any = node.target
+    rank = (_AVERAGES | _MAXIMA).get(pool)
+    given = nodes.arguments(node) if rank else {}
+    if not rank or not (given["ceil_mode"] or given.get("divisor_override")):
+        return None
+    image = given.pop("self")
+    sizes_in, sizes_out = (nodes.value(each).shape[-rank:] for each in (image, node))
+    kernel, stride, padding, dilation = (
+        (list(each) * rank)[:rank]
+        for each in (
+            given["kernel_size"],
+            given["stride"] or given["kernel_size"],
+            given["padding"],
+            given.get("dilation", [1]),
+        )
+    )
+    overhangs = [
+        _overhang(sizes_in[i] + 2 * padding[i], sizes_out[i], dilation[i] * (kernel[i] - 1) + 1, stride[i])
+        for i in range(rank)
+    ]
+    if not any(overhangs) and not given.get("divisor_override"):
+        return Form(lambda x: pool(x, **given | {"ceil_mode": False}), (image,))
+    pads, window = [side for each in reversed(overhangs) for side in (0, each)], (kernel, stride, padding)
+    if pool in _MAXIMA:
+        return Form(_pooled, (image, pool, (*window, dilation), pads, -torch.inf, None))
+    if not all(isinstance(size, int) for size in sizes_in):
+        raise Declined("its size is dynamic, so the divisor of its last window is no constant")
+    ones = torch.ones(1, *sizes_in, dtype=torch.float64)
+    scale = pool(ones, **given) / pool(F.pad(ones, pads), *window)  # each window's own divisor, for the kernel's size
+    return Form(_pooled, (image, pool, window, pads, 0.0, None if (scale == 1).all() else scale.float()))
+
+
+def _overhang(padded: Any, windows: Any, reach: int, stride: int) -> int:
+    """For a dynamic size, the most that it can be."""
+    overhang = (windows - 1) * stride + reach - padded
+    if isinstance(overhang, int):
+        return max(overhang, 0)
+    return 0 if statically_known_true(overhang <= 0) else stride - 1
+
+
+def _pooled(
+    image: Tensor, pool: Callable[..., Tensor], window: Any, pads: list[int], fill: float, scale: Tensor | None
+) -> Tensor:
+    pooled = pool(F.pad(image, pads, value=fill) if any(pads) else image, *window)
+    return pooled if scale is None else pooled * scale
+
+
+RULE = Rule(
+    "ceil-mode",
+    "the same pool without ceil_mode, padded where its last window overhangs",
+    "Torch-TensorRT refuses pools with `ceil_mode=True`. Where the windows fit the image, the flag changes nothing and "
+    "is dropped. Otherwise the image is padded, and an average is scaled to count only the pixels that PyTorch counts. "
+    "A `divisor_override` becomes such a scale too.",
+    f"{ROUNDING} of a padded average",
+    _offer,
+)

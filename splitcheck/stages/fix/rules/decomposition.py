@@ -1,0 +1,31 @@
+from torch.fx import Node
+
+from splitcheck.graph import nodes
+from splitcheck.graph.execution.cpu_kernels import is_seeded
+from splitcheck.stages.fix.decomposing import decomposed
+from splitcheck.stages.fix.formulas import FORMULAS, fourier
+from splitcheck.stages.fix.rule import ROUNDING, Declined, Form, Rule
+
+
+def _offer(node: Node) -> Form | None:
+    if is_seeded(node):
+        raise Declined("it draws random numbers, and a rewrite would draw others")
+    if (
+        nodes.packet(node) in nodes.CASTS
+        or nodes.writes_in_place(node)
+        or fourier.is_transform(node)
+        or nodes.resize_call(node)
+    ):
+        return None
+    return decomposed(node, FORMULAS)
+
+
+RULE = Rule(
+    "decomposition",
+    "its decomposition into simpler operators",
+    "torch can spell out hundreds of operators in simpler ones, and Torch-TensorRT uses only some of those. This rule "
+    "tries the rest. Where torch's ends in something that TensorRT lacks, such as `hypot`, `median` or `cummax`, "
+    "splitcheck has a formula of its own.",
+    ROUNDING,
+    _offer,
+)

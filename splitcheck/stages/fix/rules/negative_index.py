@@ -1,0 +1,31 @@
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from splitcheck.graph import nodes
+from splitcheck.graph.nodes import aten
+from splitcheck.stages.fix.rule import EXACT, Form, Rule
+
+
+def _offer(node: Node) -> Form | None:
+    if node.target is not aten.index.Tensor:
+        return None
+    types = {nodes.dtype(each) for each in nodes.arguments(node)["indices"] if each is not None}
+    return Form(_from_the_start, node.args) if types <= {torch.int32, torch.int64} else None
+
+
+def _from_the_start(x: Tensor, indices: list[Tensor | None]) -> Tensor:
+    counted = [
+        each if each is None else each + (each < 0).to(each.dtype) * x.shape[dim] for dim, each in enumerate(indices)
+    ]
+    return aten.index.Tensor(x, counted)  # type: ignore[no-any-return]
+
+
+RULE = Rule(
+    "negative-index",
+    "indices that count from the start",
+    "In `x[i, j]`, Torch-TensorRT reads the wrong element for a negative index. Where `verify` sees that on the "
+    "model's inputs, the dimension's size is added to each negative index.",
+    EXACT,
+    _offer,
+)

@@ -1,0 +1,49 @@
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.fx import Node
+
+from splitcheck.graph import nodes
+from splitcheck.stages.fix.formulas.fourier import LONGEST, TOLERANCE, Spectrum
+from splitcheck.stages.fix.rule import Declined, Form, Rule
+
+
+def _offer(node: Node) -> Form | None:
+    if node.target is not nodes.aten.stft.default:
+        return None
+    given = nodes.arguments(node)
+    length, window = given["n_fft"], given["window"]
+    if {nodes.dtype(each) for each in node.all_input_nodes} != {torch.float32}:
+        raise Declined("only a float32 signal and window can be rewritten")
+    if length > LONGEST or given.get("align_to_window"):
+        raise Declined(f"only frames of up to {LONGEST} samples are rewritten, and none with align_to_window")
+    bins = length if given["onesided"] is False else length // 2 + 1
+    angles = (torch.arange(bins)[:, None] * torch.arange(length) % length).double() * (2 * math.pi / length)
+    basis = torch.stack([angles.cos(), -angles.sin()], 1).reshape(2 * bins, 1, length)
+    basis = (basis / math.sqrt(length) if given["normalized"] else basis).float()
+    window = torch.ones(given["win_length"] or length) if window is None else window
+    hop, is_complex = given["hop_length"] or length // 4, nodes.value(node).is_complex()
+    return Form(_by_convolution, (given["self"], window, basis, hop, is_complex))
+
+
+def _by_convolution(signal: Tensor, window: Tensor, basis: Tensor, hop: int, is_complex: bool) -> Tensor:
+    if spare := basis.shape[-1] - window.shape[0]:
+        window = F.pad(window, (spare // 2, spare - spare // 2))
+    parts = F.conv1d(signal.unsqueeze(-2), basis * window, stride=hop)
+    pairs = parts.unflatten(-2, (basis.shape[0] // 2, 2)).transpose(-1, -2).contiguous()
+    return torch.view_as_complex(pairs) if is_complex else pairs
+
+
+RULE = Rule(
+    "stft",
+    "a convolution with a fixed basis",
+    f"TensorRT has no FFT. Up to {LONGEST} samples in a frame, a convolution with sines and cosines does the work. "
+    "Quiet frequencies lose the most, which a logarithm brings out. Compile with disable_tf32=True to keep the error "
+    "small.",
+    f"up to {TOLERANCE:g} of the largest value in float32, and more in TF32",
+    _offer,
+    Spectrum,
+    needs_allow=True,
+)

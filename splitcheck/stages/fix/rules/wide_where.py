@@ -1,0 +1,26 @@
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from splitcheck.graph import nodes
+from splitcheck.stages.fix.rule import EXACT, Form, Rule
+
+
+def _offer(node: Node) -> Form | None:
+    is_wide = nodes.packet(node) is nodes.aten.where and nodes.dtype(node) == torch.int64
+    return Form(_by_products, node.args) if is_wide else None
+
+
+def _by_products(condition: Tensor, chosen: Tensor | int, other: Tensor | int) -> Tensor:
+    ones = condition.long()
+    return ones * chosen + (1 - ones) * other
+
+
+RULE = Rule(
+    "wide-where",
+    "two products and a sum",
+    "Torch-TensorRT cuts the int64 values of `torch.where` to int32. Where `verify` sees that on the model's inputs, "
+    "each side is multiplied by 0 or 1.",
+    EXACT,
+    _offer,
+)

@@ -1,0 +1,170 @@
+"""One model, from file to report: open, lower once, partition per policy, then whatever else the job asks for."""
+
+import importlib
+import sys
+import traceback
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from torch.export import ExportedProgram
+
+from splitcheck.core.attempts import Attempt, EngineId, Progress, no_progress
+from splitcheck.core.jobs import Job
+from splitcheck.errors import (
+    CompileRaises,
+    OutOfResources,
+    SplitcheckError,
+    UsageError,
+    brief,
+    raise_if_out_of_resources,
+)
+from splitcheck.graph import nodes
+from splitcheck.graph.archive.load import Model, open_model
+from splitcheck.graph.archive.names import check_names
+from splitcheck.graph.copying import copy_program
+from splitcheck.graph.dimensions import sizes_named
+from splitcheck.report import ModelReport
+from splitcheck.stages.advice import advise
+from splitcheck.stages.build import with_builds
+from splitcheck.stages.convert import with_conversions
+from splitcheck.stages.diagnose.results import result_of
+from splitcheck.stages.drift.resizes import with_drift
+from splitcheck.stages.fix.fixing import fix
+from splitcheck.stages.fix.offers import fix_offers, with_offers
+from splitcheck.stages.timing.variants import with_timings
+from splitcheck.stages.verify.verdicts import with_verifications
+from splitcheck.toolchain.install.settings import OPERATOR_LISTS
+from splitcheck.toolchain.on_gpu import GpuBench
+from splitcheck.toolchain.partitioning.checks import why_unreliable
+from splitcheck.toolchain.partitioning.lower import lower
+from splitcheck.toolchain.partitioning.partition import Partitioner
+from splitcheck.toolchain.partitioning.ranges import Ranges
+from splitcheck.toolchain.patches.importing import load
+from splitcheck.toolchain.patches.tuning import tuned
+from splitcheck.toolchain.quiet import quiet
+
+
+def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelReport:
+    """A model that cannot be audited gives a report with an error."""
+    report = ModelReport(job.path, settings=dict(job.settings), upgrade_from=job.upgrade_from)
+    try:
+        with quiet(attempt.verbose):
+            load(job.toolchain)
+            for name in job.imports:  # after the toolchain, so that they can register converters with it
+                _import(name)
+            progress("reading")
+            with tuned(), _opened(job, attempt) as model, sizes_named(model.program):
+                report = replace(report, unreliable=why_unreliable(model.program.graph_module))
+                return _examine(report, model, job, attempt, progress)
+    except (Exception, OutOfResources) as error:
+        if attempt.verbose:
+            traceback.print_exc()
+        message = _message(error)
+        if report.unreliable:
+            message += f" That may not happen on a GPU host: {report.unreliable}."
+        raises = isinstance(error, CompileRaises) and not report.unreliable
+        return replace(report, error=message, wrong_usage=isinstance(error, UsageError), compile_raises=raises)
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, SplitcheckError):
+        return str(error)
+    if isinstance(error, OutOfResources | MemoryError):
+        cause = str(error) or "MemoryError"
+        return f"This machine ran short ({cause}), which says nothing about the model. Use a larger one, or --jobs 1."
+    return f"splitcheck failed: {brief(error)}. Run with --verbose for the traceback."
+
+
+def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, progress: Progress) -> ModelReport:
+    doubts, ranges = _check_operator_names(model, job), Ranges(model.program, job.ranges)
+    bench = GpuBench(model, job, ranges) if job.time else None  # before the work, as it fails where there is no GPU
+    progress("lowering")
+    partitioner = Partitioner(lower(model.program, job.settings), ranges)
+    progress("partitioning")
+    report = replace(
+        report,
+        results=tuple(result_of(partitioner, policy) for policy in job.chosen_policies),
+        notes=(*model.notes, *doubts, *ranges.notes),
+        exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
+        narrowed=tuple(nodes.complaint(node, how) for node, how in partitioner.lowered.narrowed.items()),
+    )
+    report = _with_what_was_left_behind(report, model, partitioner, attempt)
+    report = with_conversions(report, model.program, partitioner, job, attempt.crashed, progress)
+    if job.build:
+        report = with_builds(report, partitioner, job, attempt.crashed, progress)
+    if job.verify:
+        report = with_verifications(report, model, partitioner, job, progress)
+    if bench:
+        report = with_timings(report, partitioner, job, bench, progress)
+    if job.compares_resizes:
+        progress("comparing resizes")
+        report = with_drift(report, model, job, attempt.output)
+    if job.fix and attempt.output:
+        report = replace(report, fix=fix(model, partitioner, job, attempt.output, progress))
+    if job.advice != "none":
+        report = _with_advice(report, model, partitioner, job, attempt, progress)
+    return report
+
+
+def _with_what_was_left_behind(
+    report: ModelReport, model: Model, partitioner: Partitioner, attempt: Attempt
+) -> ModelReport:
+    """Says which of the caller's operators and converters this model needs, and the worker lacks."""
+    if attempt.left_behind is None:
+        return report
+    worker = "did not reach the worker process that answered"
+    notes = [f"{op} {worker}. One that torch.library.custom_op defines does." for op in model.stand_in_ops]
+    report = replace(report, notes=(*report.notes, *notes))
+    if lost := attempt.left_behind.intersection(map(nodes.op_name, nodes.walk(partitioner.lowered.module))):
+        why = f"your converter for {', '.join(sorted(lost))} {worker}. Audit on the command line, with --import"
+        return replace(report, unreliable=why)
+    return report
+
+
+def _with_advice(
+    report: ModelReport, model: Model, partitioner: Partitioner, job: Job, attempt: Attempt, progress: Progress
+) -> ModelReport:
+    """Trying a remedy runs converters. If one crashes the worker, the next attempt does without."""
+    may_convert = not attempt.crashed
+    progress("trying remedies", EngineId("advice", 0) if may_convert else None)
+    has_trouble = any(each.compile_error or any(x.causes for x in each.fallbacks) for each in report.results)
+    has_trouble = has_trouble or bool(report.narrowed)
+    try:
+        offers = fix_offers(model, partitioner, job) if has_trouble and may_convert else []
+    except Exception as error:  # the audit stands without them
+        raise_if_out_of_resources(error)
+        offers, report = [], replace(report, notes=(*report.notes, f"`splitcheck fix` was not tried: {brief(error)}"))
+    if has_trouble and not may_convert:
+        note = "`splitcheck fix` was not tried, and no advice was converted: a converter crashed its process."
+        report = replace(report, notes=(*report.notes, note))
+    compiles = not any(each.compile_error for each in report.results)
+    return replace(with_offers(report, offers), advice=advise(partitioner, job, offers, may_convert and compiles))
+
+
+def _opened(job: Job, attempt: Attempt) -> AbstractContextManager[Model]:
+    if isinstance(attempt.source, ExportedProgram):
+        return nullcontext(Model(copy_program(attempt.source)))
+    return open_model(attempt.source or Path(job.path), job.allow_pickle)
+
+
+def _check_operator_names(model: Model, job: Job) -> list[str]:
+    named = {"deny_ops": job.denied_ops} | {setting: job.settings.get(setting) or [] for setting in OPERATOR_LISTS}
+    return [note for option, names in named.items() for note in check_names(names, option, model.program.graph_module)]
+
+
+def _import(name: str) -> None:
+    """`name` is a module, looked for in the working folder too, or the path of a .py file."""
+    folder, module = (Path(name).parent, Path(name).stem) if name.endswith(".py") else (Path(), name)
+    sys.path.insert(0, str(folder.absolute()))
+    try:
+        importlib.invalidate_caches()
+        found = importlib.import_module(module)
+    except Exception as error:
+        raise UsageError(
+            f"Cannot import '{name}': {brief(error)}. Name a module, or the path of a .py file."
+        ) from error
+    finally:
+        sys.path.remove(str(folder.absolute()))
+    if name.endswith(".py") and Path(found.__file__ or "").resolve() != Path(name).resolve():
+        raise UsageError(f"Cannot import '{name}': another module is already called '{module}'. Rename the file.")

@@ -1,0 +1,130 @@
+"""Whether a value is that of one PyTorch operator, but for rounding. docs/verify.md states these rules."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from splitcheck.graph import nodes
+from splitcheck.graph.execution.cpu_kernels import Call, is_seeded
+from splitcheck.graph.execution.difference import largest_error
+from splitcheck.graph.resize.weights import POSITION_SLACK
+from splitcheck.stages.verify.findings import Mismatch
+
+TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
+FULL_PRECISION = 5e-5
+_NUDGES = 3
+_SHOWN = 4
+
+
+class Reference:
+    """Runs a call. Its results are then the measure of other ways to compute them."""
+
+    def __init__(self, call: Call, least_tolerance: float = FULL_PRECISION) -> None:
+        self._call = call
+        self.result = call.run()
+        self.is_random = is_seeded(call.node) and not torch.equal(torch.get_rng_state(), _unused_generator())
+        self.leaves = tree_leaves(self.result)
+        self._tolerance = max(least_tolerance, tolerance_of([*self.leaves, *tree_leaves(call.args)]))
+
+    def mismatch(self, index: int, actual: Tensor) -> Mismatch | None:
+        """How `actual` differs from the result's leaf of this index."""
+        expected = like(self.leaves[index], actual)
+        found = mismatch(expected, actual, self._tolerance, self._resize_slack())
+        if found and expected.shape == actual.shape and _is_inexact(expected):
+            slack = self._resize_slack() + 2 * like(self._sensitivity[index], actual).abs()
+            return mismatch(expected, actual, self._tolerance, slack)
+        return found
+
+    def _resize_slack(self) -> float:
+        if "upsample" not in nodes.op_name(self._call.node) or "nearest" in nodes.op_name(self._call.node):
+            return 0.0
+        image = self._call.args[0]
+        return POSITION_SLACK * sum(image.shape[2:]) * _largest(image)
+
+    @cached_property
+    def _sensitivity(self) -> dict[int, Tensor]:
+        """How far each result moves when the inputs move by the tolerance: far where a sum cancels, or at a step."""
+        unmoved, spread = self._nudged(0, 0), dict[int, Tensor]()
+        for seed in range(_NUDGES):
+            for direction in (1, -1):
+                for index, (old, new) in enumerate(zip(unmoved, self._nudged(seed, direction), strict=True)):
+                    if _is_inexact(old):
+                        moved = (new - old if new.shape == old.shape else old - old).nan_to_num(0, 0, 0)
+                        spread[index] = moved.where(
+                            moved.abs() > spread.get(index, moved).abs(), spread.get(index, moved)
+                        )
+        return spread
+
+    def _nudged(self, seed: int, direction: int) -> list[Any]:
+        generator = torch.Generator().manual_seed(seed)
+
+        def nudged(tensor: Tensor) -> Tensor:
+            if not _is_inexact(tensor):
+                return tensor.clone()
+            shares = torch.rand(tensor.shape, generator=generator) * 2 - 1
+            return (tensor * (1 + direction * self._tolerance * shares)).to(tensor.dtype)
+
+        args, kwargs = tree_map_only(Tensor, nudged, (self._call.args, self._call.kwargs))
+        results = tree_leaves(replace(self._call, args=args, kwargs=kwargs).run())
+        return [torch.as_tensor(each) if isinstance(each, float) else each for each in results]
+
+
+def tolerance_of(values: Iterable[Any]) -> float:
+    """That of the coarsest type among them."""
+    return max((TOLERANCE.get(getattr(each, "dtype", None), FULL_PRECISION) for each in values), default=FULL_PRECISION)  # type: ignore[arg-type]
+
+
+def like(expected: Any, actual: Tensor) -> Tensor:
+    """As a tensor. Lowering holds a complex number as a pair, and an engine may hold a number as a vector of one."""
+    tensor = torch.as_tensor(expected)
+    if tensor.is_complex() and not actual.is_complex():
+        return torch.view_as_real(tensor.resolve_conj())
+    if tensor.is_floating_point() and tensor.element_size() == 1:  # torch has no arithmetic for 8-bit floats
+        tensor = tensor.float()
+    return tensor if isinstance(expected, Tensor) or actual.numel() != 1 else tensor.reshape(actual.shape)
+
+
+def mismatch(expected: Tensor, actual: Tensor, tolerance: float, slack: Tensor | float = 0.0) -> Mismatch | None:
+    if expected.shape != actual.shape:
+        return Mismatch(f"its result has the shape {list(actual.shape)}, and should have {list(expected.shape)}")
+    if expected.dtype == actual.dtype and torch.equal(expected, actual):
+        return None
+    wide = torch.promote_types(torch.promote_types(expected.dtype, actual.dtype), torch.int64)
+    if _is_inexact(expected):
+        wide = torch.promote_types(wide, torch.float32)
+    elif _is_inexact(actual):
+        wide = torch.float64  # float32 would round a large integer
+    a, b = expected.to(wide), actual.to(wide)
+    wrong = (a != b) & ~(a.isnan() & b.isnan())
+    if _is_inexact(expected):
+        spacing = torch.finfo(expected.dtype).smallest_normal * torch.finfo(expected.dtype).eps
+        allowed = tolerance * (a.abs() + min(_largest(a), 1)) + slack + 2 * spacing
+        wrong &= ~(a.isfinite() & ((a - b).abs() <= allowed))
+    if not wrong.any():
+        return None
+    error = largest_error(a[wrong], b[wrong])
+    shown = (tuple(map(_as_text, each[wrong][:_SHOWN].tolist())) for each in (expected, actual))
+    message = f"{int(wrong.sum())} of {wrong.numel()} values differ"
+    return Mismatch(message, error if math.isfinite(error) else None, *shown)
+
+
+def _is_inexact(value: Any) -> bool:
+    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def _largest(tensor: Tensor) -> float:
+    return float(tensor.abs().nan_to_num(0, 0).max()) if tensor.numel() else 0.0
+
+
+def _as_text(number: complex) -> str:
+    return str(number) if isinstance(number, int) else f"{number:.7g}"
+
+
+def _unused_generator() -> Tensor:
+    return torch.Generator().manual_seed(0).get_state()

@@ -1,0 +1,192 @@
+"""The lowered graph against the original program.
+
+The two run side by side. Wherever a lowered value is the original's but for rounding, it is replaced with the
+original's, so rounding cannot pile up or tip a later tie. Only outputs and changed state decide: lowering may well
+hold other values in between.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from splitcheck.graph import nodes
+from splitcheck.graph.execution.cpu_kernels import Call, is_uninitialised
+from splitcheck.graph.execution.difference import largest_error
+from splitcheck.graph.execution.on_host import CannotRun, Outcome, own_copy, run_program, steps
+from splitcheck.stages.verify.closeness import FULL_PRECISION, TOLERANCE, Reference, like, mismatch, tolerance_of
+from splitcheck.stages.verify.findings import Findings, Mismatch
+from splitcheck.toolchain.partitioning.lower import Lowered
+
+Blame = tuple[Node, Mismatch]
+"""A node of the original, and how its lowered form differs."""
+
+
+def check_lowering(program: ExportedProgram, lowered: Lowered, inputs: list[Any]) -> Findings:
+    """Raises `CannotRun` where the original does not run."""
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        return _SideBySide(program, lowered, inputs).run()
+
+
+def lowered_inputs(lowered: Lowered, inputs: list[Any]) -> list[Any]:
+    return [own_copy(each) for each in (*inputs, *lowered.buffers.values())]
+
+
+class _SideBySide:
+    def __init__(self, program: ExportedProgram, lowered: Lowered, inputs: list[Any]) -> None:
+        self._program, self._lowered, self._inputs, self._found = program, lowered, inputs, Findings()
+        self._originals = list(nodes.walk(program.graph_module))
+        self._position = {node: position for position, node in enumerate(self._originals)}
+        graph = lowered.module.graph
+        self._last_of = {nodes.origin(node): node for node in graph.nodes}
+        self._tolerance = TOLERANCE.get(lowered.autocast_type, FULL_PRECISION)  # type: ignore[arg-type]
+        self._references: dict[int | None, Reference] = {}
+        self._folded: dict[int | None, Reference] = {}  # of operators that lowering has made constants of
+        self._blame: dict[Node, Blame] = {}
+        for node in graph.find_nodes(op="get_attr"):  # lowering folds `empty` into a constant of whatever was there
+            if nodes.origin(node) is not None and is_uninitialised(self._source_of(node)):
+                self._blame[node] = self._source_of(node), Mismatch("")
+        self._given = [
+            torch.view_as_real(value) if _is_complex(value) and not _is_complex(nodes.value(node)) else value
+            for node, value in zip(graph.find_nodes(op="placeholder"), lowered_inputs(lowered, inputs), strict=True)
+        ]
+        self._steps = steps(lowered.module, self._given, self._visit_lowered)
+        self._next: Node | None = next(self._steps)
+        self._outputs: list[Any] | None = None
+
+    def run(self) -> Findings:
+        outcome = run_program(self._program, self._inputs, self._visit_original)
+        self._catch_up(len(self._originals))
+        if self._outputs is not None:
+            self._compare(outcome, self._outputs)
+        return self._found
+
+    def _visit_original(self, call: Call) -> Any:
+        position = self._position[call.node]
+        if position not in self._last_of or self._next is None:
+            return call.run()
+        reference = self._references[position] = Reference(call, self._tolerance)
+        if self._last_of[position].op == "get_attr":
+            self._folded[position] = reference
+        self._catch_up(position)
+        if position in self._references:  # its turn comes later, by when the model may have written to it
+            reference.leaves = tree_map_only(Tensor, torch.clone, reference.leaves)
+        return reference.result
+
+    def _catch_up(self, position: int) -> None:
+        """Run the lowered graph as far as the original has come."""
+        while self._next and (nodes.origin(self._next) or 0) <= position:
+            done = self._next
+            try:
+                self._next = next(self._steps)
+            except StopIteration as end:
+                self._next, self._outputs = None, tree_leaves(end.value)
+            except CannotRun as error:
+                self._next = None
+                self._found.unchecked[error.node] = f"its lowered form does not run on the CPU ({error})"
+            if self._last_of[nodes.origin(done)] is done:
+                self._references.pop(nodes.origin(done), None)
+
+    def _visit_lowered(self, call: Call) -> Any:
+        node = call.node
+        result = replace(call, args=tuple(map(self._as_in_the_original, node.args, call.args))).run()
+        if inherited := next(filter(None, map(self._blame.get, node.all_input_nodes)), None):
+            self._blame[node] = inherited
+        position = nodes.origin(node)
+        reference = self._references.get(position)
+        is_handed_on = any(nodes.origin(user) != position for user in node.users)
+        if position is None or reference is None or not is_handed_on or not isinstance(result, Tensor):
+            return result
+        return self._matched(node, result, self._originals[position], reference)
+
+    def _as_in_the_original(self, argument: Any, value: Any) -> Any:
+        position = nodes.origin(argument) if isinstance(argument, Node) and argument.op == "get_attr" else None
+        if position is None or position not in self._folded or is_uninitialised(self._originals[position]):
+            return value
+        return self._matched(argument, value, self._originals[position], self._folded[position])
+
+    def _matched(self, node: Node, result: Tensor, original: Node, reference: Reference) -> Tensor:
+        """The original's value, if the result is that."""
+        for index, leaf in enumerate(reference.leaves):
+            if not isinstance(leaf, Tensor) or (expected := like(leaf, result)).shape != result.shape:
+                continue
+            if expected.is_floating_point() != result.is_floating_point():
+                continue
+            found = reference.mismatch(index, like(result, result))
+            if found and reference.is_random:
+                self._found.unchecked[original] = "lowering draws its random numbers in another way"
+            elif found:
+                self._blame.setdefault(node, (original, found))
+                continue
+            self._blame.pop(node, None)
+            if not (error := largest_error(expected, like(result, result))):
+                return result
+            self._found.max_error = max(self._found.max_error, 0 if found else error)
+            return torch.empty_like(result).copy_(expected)
+        return result
+
+    def _compare(self, outcome: Outcome, outputs: list[Any]) -> None:
+        expected = [*outcome.outputs, *(outcome.buffers[name] for name in self._lowered.written_back)]
+        returned = tree_leaves(self._lowered.module.graph.output_node().args[0])
+        differing: dict[Node, Mismatch] = {}
+        for node, wanted, value in zip(returned, expected, outputs, strict=True):
+            if found := self._mismatch(wanted, value):
+                differing.setdefault(*self._blame.get(node, (self._source_of(node), found)))
+        for node, wanted, value in zip(nodes.user_inputs(self._program), outcome.inputs, self._given, strict=False):
+            if found := self._mismatch(wanted, value):
+                message = f"the write to the input {node.name} is lost or wrong, and {found.message}"
+                differing.setdefault(_writer(node), replace(found, message=message))
+        for node, found in self._lost_buffer_writes(outcome):
+            message = f"the write to the buffer {self._program.graph_signature.inputs_to_buffers[node.name]} is lost"
+            differing.setdefault(_writer(node), replace(found, message=message))
+        for node in filter(differing.__contains__, self._originals):
+            if is_uninitialised(node):
+                self._found.unchecked[node] = "an output depends on memory that the model never fills"
+            else:
+                self._found.differing[node] = differing[node]
+
+    def _lost_buffer_writes(self, outcome: Outcome) -> Iterator[tuple[Node, Mismatch]]:
+        """Those to buffers that lowering neither makes inputs nor writes to in place."""
+        held, names = (
+            self._program.state_dict | self._program.constants,
+            self._program.graph_signature.inputs_to_buffers,
+        )
+        attributes = self._lowered.module.graph.find_nodes(op="get_attr")
+        kept = {
+            *self._lowered.buffers,
+            *(each.target for each in attributes if any(map(nodes.writes_in_place, each.users))),
+        }
+        for node in self._program.graph.find_nodes(op="placeholder"):
+            name = names.get(node.name)
+            if name and name not in kept and (found := self._mismatch(outcome.buffers[name], held[name].cpu())):
+                yield node, found
+
+    def _mismatch(self, wanted: Any, value: Any) -> Mismatch | None:
+        if not isinstance(wanted, Tensor | int | float):
+            return None
+        actual = like(value, torch.as_tensor(value))
+        return mismatch(like(wanted, actual), actual, max(self._tolerance, tolerance_of([wanted])))
+
+    def _source_of(self, node: Any) -> Node:
+        """Where no one operator is to blame, as for a constant that lowering folded: the last on the way."""
+        position = nodes.origin(node) if isinstance(node, Node) else None
+        if position is None:
+            return next(filter(nodes.is_operator, reversed(self._originals)), self._originals[0])
+        return self._originals[position]
+
+
+def _writer(written: Node) -> Node:
+    """The first operator that writes to an input, or to what is made of it, such as a view."""
+    reached = [written]
+    for node in reached:
+        reached += [user for user in node.users if user.args and user.args[0] is node]
+    return next(filter(nodes.writes_in_place, reached), next(iter(written.users), written))
+
+
+def _is_complex(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_complex()

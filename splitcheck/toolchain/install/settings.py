@@ -1,0 +1,178 @@
+"""Checking compile settings against the signature of the toolchain's own `compile()`, without importing it."""
+
+import ast
+import enum
+import functools
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
+
+from splitcheck.core.location import Location
+from splitcheck.errors import UsageError, suggestion
+from splitcheck.toolchain.patches.scoped import moved
+
+OPERATOR_LISTS = ("torch_executed_ops", "autocast_excluded_ops")
+_NOT_SETTINGS = {
+    "dryrun": "splitcheck predicts the real compile, which the dry run does not",
+    **dict.fromkeys(["inputs", "arg_inputs", "kwarg_inputs"], "the inputs come from the exported program"),
+    "device": "the device comes from the exported program",
+    "target_compute_capabilities": "use --target rtx-turing, or `splitcheck build --compute-capability`",
+}
+_REPLACEMENTS = {
+    "enabled_precisions": "From 2.13, export a .half() model, or set enable_autocast and autocast_low_precision_type",
+    "use_explicit_typing": "From 2.13, every network is strongly typed, so leave it out",
+    "(enable_)?autocast.*": "Autocast came with 2.10, and grew in 2.15. Before that, set enabled_precisions",
+    "truncate_long_and_double": "truncate_double replaced it",
+    "refit|make_refittable": "immutable_weights=False replaced it",
+    "runtime_cache_path|dynamic_shapes_kernel_.*": "Only 2.12 has it. From 2.13 it is a setting of the runtime",
+    "convert_antialiased_resize": "It came with 2.15. Before that, `splitcheck fix` fuses the resize",
+    "debug": "torch_tensorrt.dynamo.Debugger replaced it. Here, use --verbose",
+}
+"""For a release that lacks a setting, by a pattern of its name."""
+_DTYPES = {
+    "float32": "float f32 fp32", "float16": "half f16 fp16", "bfloat16": "bf16", "int8": "i8",
+    "float8_e4m3fn": "f8 fp8 float8", "float4_e2m1fn_x2": "f4 fp4 float4",
+}  # fmt: skip
+"""torch's name for each precision, and the other names that torch and Torch-TensorRT have for it."""
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def _dtype_name(typed: Any) -> Any:
+    name = str(typed).lower().rpartition(".")[2]
+    return next((own for own, others in _DTYPES.items() if name in (own, *others.split())), typed)
+
+
+_SPECIAL_TYPES: dict[str, Any] = {
+    "convert_antialiased_resize": bool | None,
+    "enabled_precisions": list[Annotated[Literal[*_DTYPES], BeforeValidator(_dtype_name)]],  # type: ignore[misc,valid-type]
+    "autocast_low_precision_type": Annotated[Literal["float16", "bfloat16"], BeforeValidator(_dtype_name)] | None,
+}
+_TYPES: dict[str, Any] = {
+    **{"bool": bool, "int": int, "float": float, "str": str, "None": None, "Target": str},
+    "EngineCapability": Literal["STANDARD", "SAFETY", "DLA_STANDALONE"],
+}
+
+
+def check_settings(settings: Mapping[str, Any], toolchain: Location) -> dict[str, Any]:
+    return dict(check_setting(name, value, toolchain) for name, value in settings.items())
+
+
+def check_setting(typed: str, value: Any, toolchain: Location) -> tuple[str, Any]:
+    """The setting's own spelling, and its value as plain data of the right type."""
+    name, known = typed.strip().lower().replace("-", "_"), signature(toolchain)
+    if name in _NOT_SETTINGS:
+        raise UsageError(f"The setting '{name}' cannot be set: {_NOT_SETTINGS[name]}.")
+    if name not in known:
+        raise UsageError(
+            f"Unknown compile setting '{typed}' in Torch-TensorRT {toolchain.version}.{_hint(name, known)}"
+        )
+    kind = _SPECIAL_TYPES.get(name) or _type(known[name])
+    for reading in _readings(value):
+        try:
+            checked = TypeAdapter(kind).validate_python(reading)
+        except ValidationError:
+            continue
+        if isinstance(checked, bool) or not isinstance(reading, bool):  # pydantic would read true as 1
+            return name, _normalised(name, checked)
+    raise UsageError(f"The setting '{name}' takes {_expected(name, known[name])}, and {value!r} is not one.")
+
+
+def _hint(name: str, known: Iterable[str]) -> str:
+    nearest = suggestion(name, known)
+    replacement = next((text for pattern, text in _REPLACEMENTS.items() if re.fullmatch(pattern, name)), None)
+    if replacement and not (name.startswith("autocast") and nearest):
+        return f" {replacement}."
+    return nearest or " The settings are the keywords of torch_tensorrt.dynamo.compile."
+
+
+def _readings(value: Any) -> list[Any]:
+    """The plain values that text or a Python object may stand for, the likeliest first."""
+    if isinstance(value, list | tuple | set | frozenset):
+        return [[_as_text(item) for item in value]]
+    if isinstance(value, bool | int | float | None):
+        return [value]
+    text = _as_text(value)
+    literal = re.fullmatch(r"\{(.*)\}|\[((?:torch\.|b?float|half|['\"]).*)\]", text)  # a set or list as Python has it
+    items = (literal[1] or literal[2] or "" if literal else text).split(",")
+    return [_WORDS.get(text.lower(), text), text, [item.strip(" '\"") for item in items if item.strip()]]
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, enum.Enum):
+        return value.name
+    if callable(value):  # an operator
+        from torch.fx.node import _get_qualified_name
+
+        return _get_qualified_name(value)
+    return str(value)
+
+
+def _normalised(name: str, value: Any) -> Any:
+    if name == "min_block_size" and value < 1:
+        raise UsageError(f"min_block_size must be 1 or more, not {value}.")
+    if not isinstance(value, list):
+        return value
+    return sorted(set(map(qualified, value) if name in OPERATOR_LISTS else value))
+
+
+def qualified(op: str) -> str:
+    """`aten.add.Tensor` as Torch-TensorRT spells it. It silently ignores any other spelling."""
+    op = op.replace("::", ".")
+    if op.startswith(("torch.", "_operator.", "math.")):
+        return op
+    return f"torch.ops.{op}" if "." in op else f"torch.ops.aten.{op}"
+
+
+def _expected(name: str, annotation: ast.expr) -> str:
+    if name == "enabled_precisions":
+        return f"one or more of {', '.join(_DTYPES)}"
+    if name == "autocast_low_precision_type":
+        return "float16 or bfloat16"
+    if _type(annotation) is type(None):
+        return "an object that a report cannot record, so here it takes only None"
+    written = ast.unparse(annotation)
+    example = "True" if "bool" in written else "1" if re.search(r"\bint\b", written) else None
+    return f"{written} (for example, {name}={example})" if example else written
+
+
+@functools.cache
+def signature(toolchain: Location) -> dict[str, ast.expr]:
+    """The annotation of each keyword of `compile()`."""
+    tree = ast.parse((toolchain.package / "dynamo" / "_compiler.py").read_text("utf-8"))
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name == "compile":
+            return {keyword.arg: keyword.annotation for keyword in node.args.kwonlyargs if keyword.annotation}
+    raise moved("torch_tensorrt.dynamo.compile")
+
+
+def _type(annotation: ast.expr) -> Any:
+    """The part of a type that plain data can have. A setting that takes only objects is left with None."""
+    match annotation:
+        case ast.Subscript(value=ast.Name(id="Optional"), slice=inner):
+            return _any_of([_type(inner), None])
+        case ast.Subscript(value=ast.Name(id="Union"), slice=ast.Tuple(elts=parts)):
+            return _any_of([_type(part) for part in parts])
+        case ast.BinOp(left=left, right=right):
+            return _any_of([_type(left), _type(right)])
+        case ast.Subscript(value=ast.Name(id="Collection" | "List" | "Set" | "Sequence" | "list" | "set"), slice=inner):
+            return list[_type(inner)]  # type: ignore[misc]
+    return _TYPES.get(ast.unparse(annotation))
+
+
+def _any_of(kinds: list[Any]) -> Any:
+    return functools.reduce(lambda a, b: a | b, [type(None) if kind is None else kind for kind in kinds])
+
+
+def excluding(settings: Mapping[str, Any], operators: Iterable[str]) -> list[str]:
+    """The value of `torch_executed_ops` that keeps these operators in PyTorch too."""
+    return sorted({*(settings.get("torch_executed_ops") or ()), *map(qualified, operators)})
+
+
+def as_keyword(name: str, value: Any) -> str:
+    """As the user would type it in a call of `compile()`."""
+    if isinstance(value, list):
+        return f"{name}={{{', '.join(map(json.dumps, value))}}}"
+    return f"{name}={json.dumps(value) if isinstance(value, str) else value}"

@@ -1,0 +1,1 @@
+"""Converting an engine to a TensorRT network, and building or simulating that."""

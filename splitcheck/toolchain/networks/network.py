@@ -1,0 +1,157 @@
+"""Running the converters on an engine: its TensorRT network is defined, and not built."""
+
+import functools
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from splitcheck.graph import nodes
+from splitcheck.report import Complaint
+from splitcheck.toolchain.blame import Refused, require_upstreams
+from splitcheck.toolchain.engine import Engine
+from splitcheck.toolchain.install import machine
+from splitcheck.toolchain.install.upstream import location, upstream
+from splitcheck.toolchain.networks import complaints
+from splitcheck.toolchain.networks.builder import is_collective, network_of, refused_by_rtx
+from splitcheck.toolchain.networks.layers import Reader
+from splitcheck.toolchain.networks.simulation.evaluate import Evaluator
+from splitcheck.toolchain.networks.simulation.layer import HELD_AS, Layer
+from splitcheck.toolchain.patches.capture import errors_logged, watching
+from splitcheck.toolchain.patches.tensorrt_10 import interpreter_on_rtx, is_weakly_typed
+
+_HELD_AS = {torch.uint8: torch.int32, torch.float64: torch.float32}
+_UNKNOWN = object()
+
+
+def bindings_name() -> str:
+    """What defines networks here, unless `why_no_networks` has an answer."""
+    title = "TensorRT" if machine.uses_standard_tensorrt(location()) else "TensorRT-RTX"
+    return f"{title} {getattr(machine.bindings_for(location()), '__version__', '')}"
+
+
+def why_no_networks() -> str | None:
+    return None if machine.bindings_for(location()) else machine.missing_rtx(location())
+
+
+@dataclass(frozen=True)
+class Converted:
+    result: Any
+    """A wire, a constant, or several of those."""
+    layers: list[Layer]
+    """Those that the node's converter added."""
+
+
+class Network:
+    """A node that fails gets a new input in place of its result, so that the nodes after it are converted too."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.failed: dict[Node, str] = {}
+        self.unchecked: list[Complaint] = []
+        self._unconverted: set[Node] = set()
+        self._settings = engine.settings
+        self._results: dict[Node, tuple[Any, int]] = {}  # with the number of layers that there were by then
+        self.is_weakly_typed = is_weakly_typed(engine.settings)
+        with interpreter_on_rtx(self.is_weakly_typed):
+            self._interpreter = network_of(engine, engine.settings)
+            self._interpreter.run_node = functools.partial(self._record, self._interpreter.run_node)
+            self._interpreter._construct_trt_network_def()
+        del self._interpreter.run_node  # a cycle, which would keep the weights until a collection
+
+    @property
+    def failures(self) -> list[Complaint]:
+        return [_complaint(node, message) for node, message in self.failed.items()]
+
+    @functools.cached_property
+    def converted(self) -> dict[Node, Converted]:
+        """Each node in order, with what it became. Valid while this network lives."""
+        reader, network, found, start = Reader(), self._interpreter.ctx.net, {}, 0
+        for node, (result, stop) in self._results.items():
+            own = () if node in self._unconverted else range(start, stop)  # their layers may have no shapes
+            layers = [reader.layer(network.get_layer(index)) for index in own]
+            found[node] = Converted(tree_map_only(sys.modules["tensorrt"].ITensor, reader.wire, result), layers)
+            start = stop
+        return found
+
+    def simulate(self, *inputs: Any, held_as: Mapping[str, torch.dtype] = HELD_AS) -> list[torch.Tensor]:
+        """The engine's outputs, from its layers alone."""
+        converted = self.converted
+        wires = [each.result for node, each in converted.items() if node.op == "placeholder"]
+        known = {wire: wire.holding(value, held_as) for wire, value in zip(wires, inputs, strict=True)}
+        evaluator = Evaluator((layer for each in converted.values() for layer in each.layers), held_as)
+        return [evaluator.value(wire, known) for wire in next(reversed(converted.values())).result]
+
+    def _record(self, run_node: Callable[[Node], Any], node: Node) -> Any:
+        result = self._convert(run_node, node)
+        self._results[node] = result, self._interpreter.ctx.net.num_layers
+        return result
+
+    def _convert(self, run_node: Callable[[Node], Any], node: Node) -> Any:
+        if any(self._interpreter.env.get(each) is _UNKNOWN for each in node.all_input_nodes):
+            why = "it reads a value from a node that was not converted"
+        elif is_collective(node):
+            why = "it converts only inside a distributed job"
+        else:
+            with (
+                errors_logged() as said,
+                watching(sys.modules["tensorrt"], "get_plugin_registry") as plugin_lookups,
+            ):
+                try:
+                    return _valid(run_node(node))
+                except Exception as error:
+                    if not plugin_lookups:  # the stand-in for a plugin raises on purpose
+                        require_upstreams(error)
+                    message = complaints.plain(said, error)
+            if not (why := self._excuse(node, message, bool(plugin_lookups))):
+                self.failed[node] = message
+        if why and nodes.is_operator(node):
+            self.unchecked.append(_complaint(node, why))
+        self._unconverted.add(node)
+        return self._stand_in(node)
+
+    def _excuse(self, node: Node, message: str, wants_plugin: bool) -> str:
+        """Why a failure here says nothing about a GPU host with standard TensorRT. Empty where it does."""
+        if wants_plugin and not upstream().ENABLED_FEATURES.torch_tensorrt_runtime:
+            return "it needs a plugin that is not loaded here"
+        if machine.uses_standard_tensorrt(location()):
+            return ""
+        inside = [inner for branch in nodes.branches(node) for inner in nodes.walk(branch)]
+        if not location().is_rtx and refused_by_rtx([node, *inside], self._settings):
+            return "TensorRT-RTX, which stands in for standard TensorRT here, lacks it"
+        if self.is_weakly_typed and complaints.is_about_two_float_types(message):
+            return f"it mixes floating-point types; {complaints.WEAK_TYPING}"
+        return "its converter needs a GPU" if re.search("NVIDIA driver|CUDA GPU|with CUDA", message) else ""
+
+    def _stand_in(self, node: Node) -> Any:
+        def new_input(value: torch.Tensor) -> Any:
+            network, dtype = self._interpreter.ctx.net, upstream().dtype._from(_HELD_AS.get(value.dtype, value.dtype))
+            shape = [size if isinstance(size, int) else -1 for size in value.shape]
+            return network.add_input(
+                f"stand_in_{network.num_inputs}", dtype.to(sys.modules["tensorrt"].DataType), shape
+            )
+
+        leaves = tree_leaves(nodes.value(node))
+        if all(isinstance(each, torch.Tensor) and upstream().dtype.try_from(each.dtype) is not None for each in leaves):
+            return tree_map(new_input, nodes.value(node))
+        return _UNKNOWN
+
+
+def _valid(result: Any) -> Any:
+    """TensorRT checks a layer only when the shape of its output is asked for. A refused one has none."""
+    for each in tree_leaves(result):
+        if isinstance(each, sys.modules["tensorrt"].ITensor):
+            try:
+                len(each.shape)
+            except (RuntimeError, ValueError) as error:
+                raise Refused("TensorRT refuses one of its layers") from error
+    return result
+
+
+def _complaint(node: Node, message: str) -> Complaint:
+    named = node if nodes.is_operator(node) else next(iter(node.all_input_nodes or node.users), node)
+    return Complaint(named.name, nodes.op_name(named), message, nodes.source(named))

@@ -1,0 +1,73 @@
+"""Layers that combine values along whole axes."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from splitcheck.toolchain.networks.simulation.layer import EngineFails, Layer, NotSimulated, Rules, axes_of
+
+
+def _reduce(layer: Layer, x: Tensor) -> Tensor:
+    axes, operation = axes_of(layer.options.axes), layer.options.op.name
+    count = math.prod(x.shape[axis] for axis in axes)
+    for axis in axes:
+        if operation in ("MAX", "MIN"):
+            x = x.amax(axis, True) if operation == "MAX" else x.amin(axis, True)
+        else:
+            x = x.prod(axis, True) if operation == "PROD" else x.sum(axis, True)
+    if operation == "AVG":
+        x = x.div(count, rounding_mode=None if x.is_floating_point() else "trunc")
+    return x if layer.options.keep_dims else x.squeeze(axes)
+
+
+def _cumulative(layer: Layer, x: Tensor, axis: Tensor) -> Tensor:
+    along = int(axis)
+    sums = x.flip(along).cumsum(along).flip(along) if layer.options.reverse else x.cumsum(along)
+    return sums - x if layer.options.exclusive else sums
+
+
+def _matrix_multiply(layer: Layer, a: Tensor, b: Tensor) -> Tensor:
+    left, right = layer.options.op0.name, layer.options.op1.name
+    a = a.mT if left == "TRANSPOSE" else a.unsqueeze(-2) if left == "VECTOR" else a
+    b = b.mT if right == "TRANSPOSE" else b.unsqueeze(-1) if right == "VECTOR" else b
+    if a.shape[-1] != b.shape[-2]:
+        raise EngineFails(f"it multiplies matrices of the shapes {list(a.shape)} and {list(b.shape)}")
+    return (a @ b).squeeze([axis for axis, side in ((-2, left), (-1, right)) if side == "VECTOR"])
+
+
+def _normalization(layer: Layer, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    axes, groups, grouped = axes_of(layer.options.axes), layer.options.num_groups, x
+    if groups > 1:  # the channels of a group are one more axis to reduce, and may share a scale and a bias
+        grouped, axes = x.unflatten(1, (groups, -1)), [2, *(axis + 1 for axis in axes)]
+        scale, bias = (each.repeat_interleave(x.shape[1] // each.shape[1], 1) for each in (scale, bias))
+    centred = grouped - grouped.mean(axes, True)
+    normal = centred / (centred.square().mean(axes, True) + layer.options.epsilon).sqrt()
+    return torch.addcmul(bias, normal.reshape(x.shape), scale)
+
+
+def _attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
+    """It does not scale the scores: the converter scales the query."""
+    options = layer.options.attention
+    if options.norm_op.name != "SOFTMAX":
+        raise NotSimulated("attention with no softmax")
+    key, value = (each.repeat_interleave(query.shape[1] // each.shape[1], 1) for each in (key, value))
+    scores = query @ key.mT
+    if options.causal_kind.name != "NONE":
+        rows, columns = scores.shape[-2:]
+        diagonal = columns - rows if options.causal_kind.name == "LOWER_RIGHT" else 0
+        mask = torch.ones(rows, columns, dtype=torch.bool).tril(diagonal)
+    if mask is not None:
+        scores = scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+    return scores.softmax(-1) @ value
+
+
+LAYERS: Rules = {
+    "REDUCE": _reduce,
+    "CUMULATIVE": _cumulative,
+    "SOFTMAX": lambda layer, x: x.softmax(*axes_of(layer.options.axes)),
+    "MATRIX_MULTIPLY": _matrix_multiply,
+    "NORMALIZATION": _normalization,
+    "ATTENTION_INPUT": _attention,
+    "ATTENTION_OUTPUT": lambda _, x: x,
+}

@@ -1,0 +1,58 @@
+"""Convolution and pooling. Padding is spelt out here, and torch only slides the window."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from splitcheck.toolchain.networks.simulation.layer import Layer, NotSimulated, Rules
+
+
+def _convolution(layer: Layer, x: Tensor, kernel: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
+    options, transposed = layer.options, layer.kind == "DECONVOLUTION"
+    if options.padding_mode.name != "EXPLICIT_ROUND_DOWN":
+        raise NotSimulated(f"a convolution with the padding {options.padding_mode.name}")
+    window, none = tuple(options.kernel_size_nd), [0] * len(options.kernel_size_nd)
+    kernel = layer.weights("kernel") if kernel is None else kernel
+    kernel = kernel.reshape(x.shape[1] if transposed else options.num_output_maps, -1, *window).to(x.dtype)
+    margins = _margins(options.pre_padding, options.post_padding)
+    x = x if transposed else F.pad(x, margins)
+    y = torch.convolution(
+        x, kernel, None, list(options.stride_nd), none, list(options.dilation_nd), transposed, none, options.num_groups
+    )
+    y = F.pad(y, [-each for each in margins]) if transposed else y
+    bias = layer.weights("bias") if bias is None else bias
+    return y + bias.reshape(-1, *[1] * len(window)) if bias.numel() else y
+
+
+def _pooling(layer: Layer, x: Tensor) -> Tensor:
+    options = layer.options
+    window, strides, mode = list(options.window_size_nd), list(options.stride_nd), options.padding_mode.name
+    if not mode.startswith("EXPLICIT") or options.type.name == "MAX_AVERAGE_BLEND":
+        raise NotSimulated(f"{options.type.name} pooling with the padding {mode}")
+    lengths, margins = x.shape[-len(window) :], _margins(options.pre_padding, options.post_padding)
+    spans = zip(lengths, options.pre_padding, options.post_padding, window, strides, strict=True)
+    overhang = [-(length + before + after - size) % stride for length, before, after, size, stride in spans]
+    rounded_up = _margins([0] * len(window), overhang) if mode == "EXPLICIT_ROUND_UP" else []
+
+    def windows(image: Tensor, padding: float, beyond: float) -> Tensor:
+        image = F.pad(F.pad(image, margins, value=padding), rounded_up, value=beyond)
+        for size, stride in zip(window, strides, strict=True):
+            image = image.unfold(-len(window), size, stride)
+        return image
+
+    inside = list(range(-len(window), 0))
+    if options.type.name == "MAX":
+        return windows(x, -math.inf, -math.inf).amax(inside)
+    counts = windows(x.new_ones(lengths), 0 if options.average_count_excludes_padding else 1, 0).sum(inside)
+    return windows(x, 0, 0).sum(inside) / counts
+
+
+def _margins(before: Iterable[int], after: Iterable[int]) -> list[int]:
+    """In the order of `F.pad`: the last axis first."""
+    return [each for pair in reversed(list(zip(before, after, strict=True))) for each in pair]
+
+
+LAYERS: Rules = {"CONVOLUTION": _convolution, "DECONVOLUTION": _convolution, "POOLING": _pooling}

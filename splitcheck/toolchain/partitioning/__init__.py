@@ -1,0 +1,1 @@
+"""Lowering a program and partitioning it, with Torch-TensorRT's own code."""

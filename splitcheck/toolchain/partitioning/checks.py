@@ -1,0 +1,154 @@
+"""The partitioner's checks, each asked on its own."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from splitcheck.graph import nodes
+from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.upstream import (
+    converter_registry,
+    converter_utils,
+    converters_for,
+    has,
+    location,
+    upstream,
+)
+from splitcheck.toolchain.partitioning.lower import Settings
+from splitcheck.toolchain.partitioning.refusal import refusal
+from splitcheck.toolchain.patches import resize_rule
+from splitcheck.toolchain.patches.scoped import original
+
+_ATTENTION = nodes.packets("scaled_dot_product_attention _native_multi_head_attention _transformer_encoder_layer_fwd")
+
+
+@dataclass(frozen=True)
+class Converter:
+    """What one registered converter makes of a node."""
+
+    accepts: bool
+    takes_dynamic_shapes: bool
+
+
+def has_converter(operator: object) -> bool:
+    return bool(converters_for(operator))
+
+
+def is_known(operator: object) -> bool:
+    """Whether the operator has a converter, or lowering spells it out."""
+    return has_converter(operator) or operator in _decompositions()
+
+
+@functools.cache
+def _decompositions() -> frozenset[object]:
+    return frozenset(upstream("dynamo.lowering").get_decompositions())
+
+
+def has_dynamic_shapes(node: Node) -> bool:
+    return bool(converter_registry().node_has_dynamic_shapes(node))
+
+
+def has_policies() -> bool:
+    return location().has_policies
+
+
+def spells_out_reshapes() -> bool:
+    """Whether a reshape that stays in PyTorch is made a clone and a view after partitioning."""
+    return has(Hook.RESHAPE_RESTORED)
+
+
+def why_unreliable(program: GraphModule) -> str | None:
+    """What is known to make this release's answer here another than on a GPU host."""
+    picks_kernel = has(Hook.CAUSAL_MASKS) and not has(Hook.WHOLE_ATTENTION)
+    can_ask = torch.cuda.is_available() and nodes.cuda_device(program)
+    if picks_kernel and not can_ask and any(nodes.packet(node) in _ATTENTION for node in nodes.walk(program)):
+        return (
+            f"Torch-TensorRT {location().version} lets torch pick a kernel for attention, and only a GPU can say "
+            "which. Audit a CUDA export on a GPU host, or use another release"
+        )
+    return None
+
+
+class Checks:
+    """Valid inside the block of `Partitioner.checks` that gives it."""
+
+    def __init__(self, module: GraphModule, settings: Any) -> None:
+        self._all_settings = settings
+        self.settings: Settings = settings
+        self.target_device: torch.device = upstream("dynamo.utils").to_torch_device(settings.device)
+        self._off_target: dict[Node, bool] = {}
+        # In order: asked about a late node first, the check recurses too deep.
+        for node in nodes.walk(module) if has(Hook.DEVICE_CHECK) else ():
+            _ask("_is_explicit_non_target_region", node, self.target_device, self._off_target)
+
+    @property
+    def antialias_setting(self) -> bool | None:
+        """`convert_antialiased_resize`, as the toolchain reads it."""
+        if not has(Hook.ANTIALIAS):
+            return False
+        value = self._all_settings.convert_antialiased_resize
+        return None if value is None and resize_rule.toolchain_has_default_rule() else bool(value)
+
+    def other_device(self, node: Node) -> torch.device | None:
+        """Where the node works, if the model has moved it off the target GPU."""
+        return next(iter(_ask("_tensor_devices", node))) if has(Hook.DEVICE_CHECK) and self._off_target[node] else None
+
+    def exceeds_rank(self, node: Node) -> bool:
+        return has(Hook.RANK_CHECK) and bool(_ask("_exceeds_max_tensor_rank", node))
+
+    def is_complex(self, node: Node) -> bool:
+        if not has(Hook.COMPLEX_CHECK):
+            is_complex = any("complex" in each.dtype for each in nodes.tensors(node, *node.all_input_nodes))
+            return is_complex and node not in converter_registry().DYNAMO_CONVERTERS
+        return bool(_ask("_has_complex_dtype", node))
+
+    def is_bfloat16_on_turing(self, node: Node) -> bool:
+        return has(Hook.TURING_CHECK) and bool(_ask("_has_bf16_on_turing", node, self._all_settings))
+
+    def is_left_out_as_data_dependent(self, node: Node) -> bool:
+        is_on = has(Hook.DATA_DEPENDENT_CHECK) and self._all_settings.fallback_data_dependent_ops
+        return bool(is_on and _ask("_requires_output_allocator", node))
+
+    def is_excluded_operator(self, node: Node) -> bool:
+        name = converter_registry().ConverterRegistry.qualified_name_or_str(node.target)
+        return any(each in self._all_settings.torch_executed_ops for each in (node.target, name))
+
+    def is_in_excluded_module(self, node: Node) -> bool:
+        if not has(Hook.EXCLUDED_MODULES):
+            return False
+        excluded = self._all_settings.torch_executed_modules
+        return bool(upstream("dynamo.partitioning.common").node_in_torch_executed_module(node, excluded))
+
+    def makes_uint8(self, node: Node) -> bool:
+        """Older releases leave that to each converter. What they refuse gets the same reason."""
+        if not has(Hook.UINT8_CHECK):
+            return nodes.dtype(node) == torch.uint8 and node not in converter_registry().DYNAMO_CONVERTERS
+        return bool(converter_utils().makes_uint8_tensor(node))
+
+    def needs_dynamic_shapes(self, node: Node) -> bool:
+        return has_dynamic_shapes(node) and not self._all_settings.assume_dynamic_shape_support
+
+    def converters(self, node: Node) -> list[Converter]:
+        """Those that the settings allow."""
+        return [Converter(self._accepts(each, node), each.supports_dynamic_shapes) for each in self._allowed(node)]
+
+    def refusal(self, node: Node) -> str:
+        """What the validators have to say."""
+        return refusal(self._allowed(node), node, self._all_settings)
+
+    def _allowed(self, node: Node) -> list[Any]:
+        no_plugins = has(Hook.PYTORCH_PLUGINS) and self._all_settings.fallback_pytorch_plugin_ops
+        return [each for each in converters_for(node.target) if not (no_plugins and each.requires_pytorch_plugin)]
+
+    def _accepts(self, entry: Any, node: Node) -> bool:
+        try:
+            return bool(entry.capability_validator(node, self._all_settings))
+        except Exception:  # the partitioner stopped at an earlier check, or takes a KeyError as a refusal
+            return False
+
+
+def _ask(check: str, *arguments: Any) -> Any:
+    return original(upstream("dynamo.partitioning._global_partitioner").TorchTensorRTOperatorSupport, check)(*arguments)

@@ -1,0 +1,71 @@
+"""What makes `compile()` raise after it has partitioned, in steps that an audit stops short of."""
+
+import itertools
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from splitcheck.errors import brief
+from splitcheck.graph import nodes
+from splitcheck.toolchain.blame import require_upstreams
+from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.upstream import has, upstream
+from splitcheck.toolchain.partitioning.lower import Lowered
+
+_CACHE_WRITES = (nodes.aten.slice_scatter, nodes.aten.index_copy)
+
+
+def late_failure(lowered: Lowered, in_engines: list[Node]) -> str | None:
+    failures = _cache_writes(lowered, in_engines), _unbounded(in_engines), _inputs(lowered.module), _types(in_engines)
+    return next(itertools.chain(*failures), None)
+
+
+def _cache_writes(lowered: Lowered, in_engines: list[Node]) -> Iterator[str]:
+    """compile() looks each KV cache up by name among the inputs that engines update in place."""
+    inputs = {node.name for node in lowered.module.graph.find_nodes(op="placeholder")}
+    written = {node.all_input_nodes[0].name for node in in_engines if nodes.packet(node) in _CACHE_WRITES}
+    for name in lowered.kv_caches:
+        if name not in inputs:
+            yield (
+                f"lowering renames the KV cache {name}, as it does in a model with complex tensors; "
+                "use real arithmetic, or try use_complex_decomposition=False"
+            )
+        elif name not in written:
+            yield f"the write to the KV cache {name} runs in PyTorch, and must be inside an engine"
+
+
+def _inputs(module: GraphModule) -> Iterator[str]:
+    try:
+        upstream("dynamo.utils").parse_graph_io(module, SimpleNamespace())
+    except ValueError as error:
+        yield f"it takes only tensors and numbers as inputs ({error}); fix that argument in a wrapper module"
+    except Exception as error:
+        require_upstreams(error)
+        yield f"it cannot describe the model's inputs and outputs ({brief(error)}); give each dynamic size a bound"
+
+
+def _types(in_engines: list[Node]) -> Iterator[str]:
+    """The partitioner does not ask whether TensorRT has a type."""
+    read = {nodes.dtype(each): node for node in in_engines for each in node.all_input_nodes if each.op != "get_attr"}
+    for dtype, node in read.items():
+        if dtype is not None and upstream().dtype.try_from(dtype) is None:
+            yield (
+                f"{node.name} reads {nodes.dtype_name(dtype)} in an engine, "
+                "and TensorRT lacks that type; use int32 or float32"
+            )
+
+
+def _unbounded(in_engines: list[Node]) -> Iterator[str]:
+    """Before 2.11, no range is invented for a size that enters an engine."""
+    if has(Hook.INVENTED_RANGES):
+        return
+    inside = set(in_engines)
+    for node in (
+        each for reader in in_engines for each in reader.all_input_nodes if nodes.producer(each) not in inside
+    ):
+        sizes: list[Any] = list(getattr(nodes.value(node), "shape", [nodes.value(node)]))
+        symbolic = [size.node for size in sizes if hasattr(size, "node")]
+        if any(each.shape_env.bound_sympy(each.expr).upper > 2**62 for each in symbolic if each.is_int()):
+            yield f"a size of {node.name} has no upper bound; export with Dim(max=...), or use torch._check"

@@ -1,0 +1,153 @@
+"""Lowering a program with the toolchain's own `compile()`, stopped where partitioning begins."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+
+from splitcheck.errors import SplitcheckError
+from splitcheck.graph import nodes
+from splitcheck.graph.archive.names import overloads
+from splitcheck.graph.copying import copy_program
+from splitcheck.toolchain.blame import blame
+from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.settings import OPERATOR_LISTS
+from splitcheck.toolchain.install.upstream import has, upstream
+from splitcheck.toolchain.patches import complex_passes, host, narrowing, newer_torch, no_gpu, origins, stand_in_order
+from splitcheck.toolchain.patches.capture import Captured, stopping_at, unproven_masks, watching
+from splitcheck.toolchain.patches.scoped import moved
+from splitcheck.toolchain.patches.tensorrt_10 import is_weakly_typed
+from splitcheck.toolchain.patches.tuning import code_written_on_use, graphs_unwritten, operators_listed_once
+
+_EFFICIENT_ATTENTION = nodes.aten._scaled_dot_product_efficient_attention
+_KV_CACHES, _WRITTEN_BACK = "_predicted_kv_bindings", "_copyback_mutation_buffers"
+
+
+class Settings(Protocol):
+    """What the rest of splitcheck reads of Torch-TensorRT's `CompilationSettings`."""
+
+    min_block_size: int
+    truncate_double: bool
+    use_fast_partitioner: bool
+
+
+@dataclass(frozen=True)
+class Lowered:
+    module: GraphModule
+    settings: Settings
+    kv_caches: tuple[str, ...]
+    """Inputs whose write-back lowering has dropped, counting on an engine to update them in place."""
+    taken_as_causal: tuple[Node, ...]
+    """Attention whose mask lowering has replaced with `is_causal=True`, without proof."""
+    buffers: Mapping[str, torch.Tensor]
+    """Those that the model changes. They are the module's last inputs."""
+    written_back: tuple[str, ...]
+    """The buffers whose new values are the module's last outputs."""
+    autocast_type: torch.dtype | None
+    """What `enable_autocast` lets lowering round to."""
+    narrowed: Mapping[Node, str]
+    """The program's nodes whose lowering took sizes out of a dynamic dimension's range, each with what it did."""
+
+    @property
+    def picks_precision(self) -> bool:
+        """Whether `enabled_precisions` leaves it to TensorRT to run layers in less than float32."""
+        settings: Any = self.settings
+        return is_weakly_typed(settings) and set(settings.enabled_precisions) != {upstream().dtype.float32}
+
+
+@code_written_on_use()
+def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
+    compiler = upstream("dynamo._compiler")
+    keywords, copy = compile_keywords(program, settings), copy_program(program)
+    keywords["offload_module_to_cpu"] = False  # it would move the caller's weights, and changes no answer
+    newer_torch.restore_dropout_clones(copy.graph_module)
+    lifting: AbstractContextManager[list[Any]] = nullcontext([])
+    if has(Hook.LIFTED_BUFFERS):
+        lifting = watching(compiler, "lift_mutated_buffers")
+    else:
+        _give_own_buffers(copy)
+    try:
+        with (
+            host.any_host(),
+            graphs_unwritten(),
+            operators_listed_once(),
+            no_gpu.lowering(copy),
+            complex_passes.complex_pass_on_host(),
+            complex_passes.legacy_complex_pass_faked(),
+            newer_torch.metadata_updater_mended(),
+            origins.recorded(copy.graph_module),
+            stand_in_order.kept_in_place(),
+            stopping_at(compiler, "compile_module"),
+            narrowing.watched(copy) as narrowings,
+            lifting as lifted,
+            unproven_masks() as masked,
+        ):
+            compiler.compile(copy, arg_inputs=arg_inputs([]), **keywords)
+    except Captured as call:
+        module, _inputs, _keyword_inputs, compilation_settings, *_ = call.args
+        if has(Hook.CAUSAL_MASKS) and not has(Hook.CAUSAL_PROOF):  # these drop the mask without a look at it
+            masked = _once_masked(module, program)
+        unmasked = tuple(node for node in masked if nodes.packet(node) is _EFFICIENT_ATTENTION and node.args[3] is None)
+        unlowered, mutated = lifted[0] if lifted else (module, [])
+        caches, written_back = (_listed(unlowered, key) if mutated else () for key in (_KV_CACHES, _WRITTEN_BACK))
+        buffers = {name: tensor for _, name, tensor in mutated}
+        narrow = keywords.get("autocast_low_precision_type") if keywords.get("enable_autocast") else None
+        originals = list(nodes.walk(program.graph_module))
+        narrowed = {originals[-1 if position is None else position]: how for position, how in narrowings.items()}
+        return Lowered(module, compilation_settings, caches, unmasked, buffers, written_back, narrow, narrowed)
+    except Exception as error:
+        raise blame(error) from error
+    raise SplitcheckError("Torch-TensorRT's compile() returned without partitioning. Upgrade splitcheck.")
+
+
+def arg_inputs(ranges: list[Any]) -> list[Any]:
+    """What `compile()` is told of the inputs. Older releases take all from the export, but refuse an empty list."""
+    return ranges if has(Hook.USER_RANGES) else [None]
+
+
+def _give_own_buffers(program: ExportedProgram) -> None:
+    """Unless lowering makes inputs of the buffers, constant folding carries out a write like `self.steps += 1`."""
+    buffers = set(program.graph_signature.buffers)
+
+    def own(held: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value.detach().clone() if name in buffers else value for name, value in held.items()}
+
+    program._state_dict, program._constants = own(program.state_dict), own(program.constants)
+
+
+def _once_masked(lowered: GraphModule, program: ExportedProgram) -> list[Node]:
+    originals = enumerate(nodes.walk(program.graph_module))
+    masked = {at for at, node in originals if "attention" in str(nodes.packet(node)) and any(node.args[3:4])}
+    return [node for node in lowered.graph.nodes if nodes.origin(node) in masked]
+
+
+def _listed(module: GraphModule, key: str) -> tuple[str, ...]:
+    if key not in module.meta:
+        raise moved(f"the metadata key {key}")
+    return tuple(module.meta[key])
+
+
+def compile_keywords(program: ExportedProgram, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Plain settings as the objects that `compile()` takes, aimed at the GPU that the program names."""
+    keywords: dict[str, Any] = {
+        name: set(value) if isinstance(value, list) else value for name, value in settings.items()
+    }
+    if name := keywords.get("engine_capability"):
+        keywords["engine_capability"] = upstream().EngineCapability[name]
+    if name := keywords.get("autocast_low_precision_type"):
+        keywords["autocast_low_precision_type"] = getattr(torch, name)
+    if names := keywords.get("enabled_precisions"):
+        keywords["enabled_precisions"] = {getattr(torch, name) for name in names}
+    for setting in OPERATOR_LISTS:
+        if keywords.get(setting):
+            keywords[setting] = {overload for op in keywords[setting] for overload in overloads(op)}
+    return keywords | {"device": upstream().Device(gpu_id=gpu_index(program))}
+
+
+def gpu_index(program: ExportedProgram) -> int:
+    device = nodes.cuda_device(program.graph_module)
+    return device.index or 0 if device else 0

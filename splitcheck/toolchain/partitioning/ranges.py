@@ -1,0 +1,116 @@
+"""The sizes that engines are built for: the user's ranges, the exported ones, or those that Torch-TensorRT invents."""
+
+import copy
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+
+from splitcheck.core.jobs import Range
+from splitcheck.errors import UsageError
+from splitcheck.graph import dimensions, nodes
+from splitcheck.graph.dimensions import Dimension
+from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.upstream import has, upstream
+from splitcheck.toolchain.patches.scoped import original, replaced
+
+SymbolBounds = dict[object, tuple[int, int]]
+
+
+class Ranges:
+    """What `compile()` is told of a program's inputs."""
+
+    def __init__(self, program: ExportedProgram, given: Mapping[str, Range]) -> None:
+        self._dimensions = dimensions.dynamic_dimensions(program)
+        self._by_symbol: dict[Any, Range] = {}
+        self._signature = program.graph_signature
+        self.notes: list[str] = []
+        for name, sizes in given.items():
+            self._add(name, dimensions.named(name, self._dimensions), sizes)
+        if given and not has(Hook.USER_RANGES):
+            self._by_symbol = {}
+            self.notes = ["The ranges have no effect: before 2.14, Torch-TensorRT takes them from the export alone."]
+        self.inputs = [self._input(node) for node in nodes.user_inputs(program)] if self._by_symbol else []
+        """A `torch_tensorrt.Input` or None for each flat input."""
+
+    def signature(self, lowered: GraphModule) -> Any:
+        """With each input under the name that Torch-TensorRT looks for."""
+        signature = copy.deepcopy(self._signature)
+        for old, node in self.renamed(lowered).items():
+            signature.replace_all_uses(old, node.name)
+        return signature
+
+    def renamed(self, lowered: GraphModule) -> dict[str, Node]:
+        """Inputs with a range whose name Python reserves, such as `input`. `compile()` loses track of those."""
+        ranged = [each.name for each in self.inputs if each]
+        placeholders = lowered.graph.find_nodes(op="placeholder")
+        return {node.target: node for node in placeholders if node.target in ranged and node.name != node.target}
+
+    def symbol_bounds(self, lowered: GraphModule) -> SymbolBounds:
+        if not self.inputs:
+            return {}
+        build = original(upstream("dynamo._compiler"), "_build_user_symbol_bounds")
+        return dict(build(lowered, self.inputs, {}, self.signature(lowered)))
+
+    def _add(self, name: str, dimension: Dimension, sizes: Range) -> None:
+        least, _, most = sizes
+        if dimension.is_derived:
+            self.notes.append(
+                f"The range of {name} has no effect: Torch-TensorRT takes the range of a derived dimension from the "
+                f"export, which has {dimension}."
+            )
+        elif dimension.highest and (most > dimension.highest or max(least, 2) < dimension.lowest):  # export skips 1
+            raise UsageError(f"The range of {name}, {least} to {most}, is outside the exported one, {dimension}.")
+        elif not least <= dimension.exported <= most:
+            raise UsageError(
+                f"The range of {name}, {least} to {most}, must hold the exported size, {dimension.exported}: "
+                "Torch-TensorRT takes that as the optimum. Widen the range, or export at a size inside it."
+            )
+        elif self._by_symbol.setdefault(dimension.symbol, sizes) != sizes:
+            raise UsageError(f"{name} was exported as equal to another dimension, and has another range. Give one.")
+
+    def _input(self, node: Node) -> Any:
+        shape = {f"{node.name}:{index}": size for index, size in enumerate(getattr(nodes.value(node), "shape", ()))}
+        own = [self._dimensions[name] for name in shape if name in self._dimensions]
+        if not any(each.symbol in self._by_symbol and not each.is_derived for each in own):
+            return None
+        least, best, most = zip(*(self._range(name, size) for name, size in shape.items()), strict=True)
+        return upstream().Input(min_shape=least, opt_shape=best, max_shape=most, name=node.name, torch_tensor=None)
+
+    def _range(self, name: str, size: int | torch.SymInt) -> Range:
+        dimension = self._dimensions.get(name)
+        if dimension is None or dimension.is_derived:
+            exported = nodes.exported_size(size) or 0
+            return exported, exported, exported
+        if dimension.symbol in self._by_symbol:
+            return self._by_symbol[dimension.symbol]
+        if dimension.highest is None:
+            raise UsageError(f"{name} has no upper bound either. A torch_tensorrt.Input needs one, so give it a range.")
+        return max(dimension.lowest, 1), dimension.exported, dimension.highest
+
+
+def invented_maximum(size: torch.SymInt, symbol_bounds: SymbolBounds) -> int | None:
+    """The largest size that an engine takes, where Torch-TensorRT knows no bound and makes one up."""
+    if not has(Hook.INVENTED_RANGES):
+        return None
+    common = upstream("dynamo.partitioning.common")
+    bounds = {"user_symbol_bounds": symbol_bounds} if has(Hook.USER_RANGES) else {}
+    if common.extract_var_range_info(size, **bounds)["max"] is not None:
+        return None
+    with optimum_left_out():
+        return int(common.construct_dynamic_input([size], torch.bool, **bounds).shape["max_shape"][0])
+
+
+def optimum_left_out() -> AbstractContextManager[None]:
+    """Preparing an engine's inputs raises where the exported size is past an invented maximum, which hides the plan."""
+    common = upstream("dynamo.partitioning.common")
+    extract = original(common, "extract_var_range_info")
+
+    def without_optimum(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        found: dict[str, Any] = extract(*args, **kwargs)
+        return found if found["max"] else found | {"opt": found["min"]}
+
+    return replaced(common, "extract_var_range_info", without_optimum)
