@@ -209,8 +209,12 @@ def policy(name: str) -> Iterator[None]:
     chosen = parse_policies([name])
     if len(chosen) != 1:
         raise UsageError(f"'{name}' stands for {len(chosen)} policies, and a compile takes one.")
+    from splitcheck.toolchain.install.locate import locate
+    from splitcheck.toolchain.install.upstream import loaded
     from splitcheck.toolchain.partitioning.emulation import BLOCKS
+    from splitcheck.toolchain.patches.importing import load
 
+    load(loaded() or locate())
     with BLOCKS.opened(chosen[0]):
         yield
 
@@ -263,7 +267,7 @@ def _run(
     from splitcheck.runner.options import RunOptions
     from splitcheck.runner.request import make_requests
     from splitcheck.runner.run import run
-    from splitcheck.toolchain.patches.importing import can_answer_here
+    from splitcheck.toolchain.install.upstream import can_answer_here
 
     path, program = (source, None) if isinstance(source, str) else (IN_MEMORY, source)
     requests = make_requests(path, asked, attempt or Attempt(program))

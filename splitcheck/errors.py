@@ -26,7 +26,7 @@ class CompileRaises(SplitcheckError):
 
 
 class OutOfResources(BaseException):
-    """The machine ran out of memory or time. That says nothing about the model, so no `except Exception` may take it."""
+    """The machine ran out of memory or time. That is not the model's fault, so no `except Exception` takes it."""
 
 
 def raise_if_out_of_resources(error: BaseException | None) -> None:

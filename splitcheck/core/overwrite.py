@@ -42,7 +42,7 @@ def check_outputs(reports: Sequence[Path], models: Sequence[tuple[Path, str]], r
 
 
 def _was_written_by_fix(path: Path, model: Path) -> bool:
-    """splitcheck 0.1 left no mark. Its files have the root folder `archive`, and the model's own weights and samples."""
+    """splitcheck 0.1 left no mark. Its files had the root folder `archive`, and the model's weights and samples."""
     members = _checksums(path)
     if any(name.partition("/")[2] == FIX_MARK for name in members):
         return True

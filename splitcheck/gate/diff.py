@@ -22,7 +22,7 @@ def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Repor
     for name, shard in (("old", old.shard), ("new", new.shard)):
         if shard and shard.count > 1:
             raise SplitcheckError(
-                f"The {name} report is shard {shard.index} of {shard.count}, so the other shards' models are unchecked. "
+                f"The {name} report is shard {shard.index} of {shard.count}, so some models are unchecked. "
                 "Join them with `splitcheck merge` first."
             )
     olds, news = (

@@ -27,7 +27,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Rule:
+class Limit:
     name: str
     check: Callable[[Any, Case], Iterable[Finding]] | None = None
     """Given the limit's value. None for the baseline, builds and verdicts, which `judge` sees to."""
@@ -136,44 +136,44 @@ _Error = Annotated[float, Field(ge=0)]
 
 
 class Limits(Section):
-    max_engines: Annotated[_Count | None, Flag("N"), Rule("max-engines", _max_engines)] = None
+    max_engines: Annotated[_Count | None, Flag("N"), Limit("max-engines", _max_engines)] = None
     """Fail on more TensorRT engines."""
-    max_torch_segments: Annotated[_Count | None, Flag("N"), Rule("max-torch-segments", _max_torch_segments)] = None
+    max_torch_segments: Annotated[_Count | None, Flag("N"), Limit("max-torch-segments", _max_torch_segments)] = None
     """Fail on more PyTorch segments."""
-    min_engine_share: Annotated[Share | None, Flag("0..1"), Rule("min-engine-share", _min_engine_share)] = None
+    min_engine_share: Annotated[Share | None, Flag("0..1"), Limit("min-engine-share", _min_engine_share)] = None
     """Fail on a smaller share of operators in engines."""
-    max_crossing_bytes: Annotated[_Count | None, Flag("N"), Rule("max-crossing-bytes", _max_crossing_bytes)] = None
+    max_crossing_bytes: Annotated[_Count | None, Flag("N"), Limit("max-crossing-bytes", _max_crossing_bytes)] = None
     """Fail on more bytes crossing the cuts in one call, or on a size that depends on the data."""
-    deny: Annotated[Names[ReasonCode], Flag("REASON"), Rule("deny", _deny)] = []
+    deny: Annotated[Names[ReasonCode], Flag("REASON"), Limit("deny", _deny)] = []
     """Fail on a fallback with one of these reasons."""
-    deny_ops: Annotated[Names[Operator], Flag("OP", names=("--deny-op",)), Rule("deny-op", _deny_ops)] = []
+    deny_ops: Annotated[Names[Operator], Flag("OP", names=("--deny-op",)), Limit("deny-op", _deny_ops)] = []
     """Fail if one of these operators runs in PyTorch."""
     waivers: Annotated[Many[Waiver], Flag("WHAT=NOTE", COMPARING, ("--waive",))] = []
     """Excuse a reason or an operator, and say why."""
-    baseline: Annotated[File | None, Paths(), Flag("FILE"), Rule("baseline")] = None
+    baseline: Annotated[File | None, Paths(), Flag("FILE"), Limit("baseline")] = None
     """Fail on anything worse than this file records. --update-baseline writes it."""
-    require_conversion: Annotated[bool, Flag(), Rule("conversion", _require_conversion)] = False
+    require_conversion: Annotated[bool, Flag(), Limit("conversion", _require_conversion)] = False
     """Fail unless the conversion of every engine was checked, and passed."""
-    require_build: Annotated[bool, Flag(), Rule("build", needs="build")] = False
+    require_build: Annotated[bool, Flag(), Limit("build", needs="build")] = False
     """Build the engines, and fail if one does not build."""
-    require_verify: Annotated[bool, Flag(), Rule("verify", needs="verify")] = False
+    require_verify: Annotated[bool, Flag(), Limit("verify", needs="verify")] = False
     """Verify the model, and fail unless the verdict is `agrees`."""
-    max_ms: Annotated[_Positive | None, Flag("MS", ("time",)), Rule("max-ms", _max_ms, "time")] = None
+    max_ms: Annotated[_Positive | None, Flag("MS", ("time",)), Limit("max-ms", _max_ms, "time")] = None
     """Fail on a longer median time. Needs a GPU."""
-    min_speedup: Annotated[_Positive | None, Flag("X", ("time",)), Rule("min-speedup", _min_speedup, "time")] = None
+    min_speedup: Annotated[_Positive | None, Flag("X", ("time",)), Limit("min-speedup", _min_speedup, "time")] = None
     """Fail unless the whole interval of the speed-up is above this. Needs a GPU."""
-    max_error: Annotated[_Error | None, Flag("X", ("time",)), Rule("max-error", _max_error, "time")] = None
+    max_error: Annotated[_Error | None, Flag("X", ("time",)), Limit("max-error", _max_error, "time")] = None
     """Fail on a larger difference between an output and eager PyTorch's. Needs a GPU."""
     max_uint8_flips: Annotated[
-        Share | None, Flag("0..1", ("drift",)), Rule("max-uint8-flips", _max_uint8_flips, "drift")
+        Share | None, Flag("0..1", ("drift",)), Limit("max-uint8-flips", _max_uint8_flips, "drift")
     ] = None
     """Fail if fusing a resize moves a larger share of pixels by a level."""
 
     @property
-    def rules(self) -> list[tuple[Rule, Any]]:
+    def rules(self) -> list[tuple[Limit, Any]]:
         """The limits that are set, with their values."""
         changed = self.model_dump(exclude_defaults=True)
-        return [(rule, getattr(self, name)) for name, rule in self.marked(Rule).items() if name in changed]
+        return [(rule, getattr(self, name)) for name, rule in self.marked(Limit).items() if name in changed]
 
     @property
     def needs(self) -> set[str]:

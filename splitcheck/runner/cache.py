@@ -16,7 +16,6 @@ from pathlib import Path
 from blake3 import blake3
 from pydantic import TypeAdapter
 
-import splitcheck
 from splitcheck.core import files
 from splitcheck.core.attempts import Attempt
 from splitcheck.core.jobs import Job
@@ -32,7 +31,7 @@ _VARIABLES = ("TORCH", "PYTORCH", "TRT", "TENSORRT", "USE_TRT", "CUDA_VISIBLE_DE
 _NO_CODE = {"__pycache__", "include"}
 
 
-class Entry:
+class CachedResult:
     """The place of one job's result. A file that is damaged, or cannot be read or written, is a miss."""
 
     def __init__(self, job: Job) -> None:
@@ -85,12 +84,12 @@ class Entry:
         return [(each.st_size, each.st_ino, each.st_mtime_ns, each.st_ctime_ns) for each in map(os.stat, self._reads)]
 
 
-def entry_for(job: Job, attempt: Attempt) -> Entry | None:
+def entry_for(job: Job, attempt: Attempt) -> CachedResult | None:
     """None for a job that measures time, writes a file or runs the user's code."""
     if job.time or job.build or job.imports or job.allow_pickle or attempt.output or attempt.source or attempt.verbose:
         return None
     with contextlib.suppress(OSError):  # the audit then says what is wrong with the file
-        return Entry(job) if all(Path(each).is_file() for each in (job.path, *job.paths)) else None
+        return CachedResult(job) if all(Path(each).is_file() for each in (job.path, *job.paths)) else None
     return None
 
 
@@ -113,7 +112,7 @@ def _content(path: Path) -> str:
 def _places() -> list[Path]:
     """Where each of the packages is installed."""
     specs = (finder.find_spec(name, None) for name in _PACKAGES for finder in sys.meta_path)
-    origins = {Path(spec.origin) for spec in specs if spec and spec.origin} | {Path(splitcheck.__file__)}
+    origins = {Path(spec.origin) for spec in specs if spec and spec.origin} | {Path(__file__).parents[1]}
     return sorted(origin.parent if origin.name == "__init__.py" else origin for origin in origins)
 
 

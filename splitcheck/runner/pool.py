@@ -21,7 +21,7 @@ from splitcheck.report import ModelReport
 from splitcheck.runner.options import RunOptions
 from splitcheck.runner.worker import preload, serve
 from splitcheck.toolchain.install import machine
-from splitcheck.toolchain.patches.importing import can_load
+from splitcheck.toolchain.install.upstream import can_load
 from splitcheck.toolchain.patches.scoped import module_replaced
 
 Watcher = Callable[[int, str], None]

@@ -19,7 +19,7 @@ from splitcheck.runner.options import RunOptions
 from splitcheck.runner.pool import Watcher, run_in_workers
 from splitcheck.runner.request import Request
 from splitcheck.toolchain.install.locate import describe, locate
-from splitcheck.toolchain.patches.importing import can_answer_here
+from splitcheck.toolchain.install.upstream import can_answer_here
 
 
 def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambda *_: None) -> Report:

@@ -14,7 +14,6 @@ from splitcheck.core import files
 from splitcheck.core.attempts import EngineId
 from splitcheck.core.location import Location
 from splitcheck.errors import SplitcheckError
-from splitcheck.toolchain.module_lookup import modules_found_by_name
 from splitcheck.toolchain.patches.importing import load
 from splitcheck.toolchain.quiet import collector_paused, quiet
 
@@ -24,9 +23,9 @@ if TYPE_CHECKING:
 
 def preload(toolchain: Location | None, verbose: bool) -> None:
     """Import all that a job needs. The imports are exempted from garbage collection."""
-    with collector_paused(), quiet(verbose), modules_found_by_name():
+    with collector_paused(), quiet(verbose):
         if toolchain:
-            load(toolchain, in_own_process=True)
+            load(toolchain)
         else:  # what every release imports
             import torch._dynamo
             import torch._inductor.constant_folding  # noqa: F401
@@ -49,7 +48,6 @@ def serve(
     if not verbose:  # native code and `print` write past the logging system
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     os.dup2(2, 1)
-    gc.disable()  # once between jobs is enough, and the last job's garbage goes with the process
     try:
         preload(toolchain, verbose)
     except SplitcheckError as error:

@@ -45,7 +45,7 @@ def with_builds(
         scenario = Scenario(policy, {"require_full_compilation": False} if result.compile_error else {})
         with ExitStack() as stack:
             try:
-                engines = stack.enter_context(partitioner.engines(scenario))
+                engines = stack.enter_context(partitioner.engines(scenario, real_ranges=True))
             except Exception as error:  # compile() fails here too, before it reaches the builder
                 require_upstreams(error)
                 return [Build(False, error=brief(error), builder=builder.name)] * result.engines

@@ -1,108 +1,77 @@
-"""Whether each policy's engines convert, and which settings get round a converter that fails."""
+"""Running the converters on each engine of a partition."""
 
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 
-import torch
-from torch.export import ExportedProgram
+from torch.fx import Node
 
-from splitcheck.core.attempts import EngineId, Progress
-from splitcheck.core.jobs import Options
-from splitcheck.core.policies import Policy
-from splitcheck.errors import SplitcheckError, brief
+from splitcheck.core.attempts import EngineId, Progress, no_progress
+from splitcheck.errors import brief
 from splitcheck.graph import nodes
-from splitcheck.report import Complaint, Conversion, ModelReport, Result, WayOut
+from splitcheck.report import Complaint, Conversion
 from splitcheck.toolchain.blame import require_upstreams
-from splitcheck.toolchain.install.settings import as_keyword, excluding
 from splitcheck.toolchain.networks.network import Network, bindings_name, why_no_networks
-from splitcheck.toolchain.partitioning.lower import lower
 from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
-from splitcheck.toolchain.partitioning.ranges import optimum_left_out
 
 
-def with_conversions(
-    report: ModelReport,
-    program: ExportedProgram,
-    partitioner: Partitioner,
-    options: Options,
-    crashed: Mapping[EngineId, str],
-    progress: Progress,
-) -> ModelReport:
-    done: dict[Hashable, Conversion] = {}
-    results = []
-    for policy, result in zip(options.chosen_policies, report.results, strict=True):
-        if result.engines and not result.compile_error:
-            key = partitioner.engines_key(policy)
-            if key not in done:
-                found = _convert(partitioner, policy, crashed, progress)
-                done[key] = replace(found, ways_out=tuple(_ways_out(found, program, partitioner, policy, options)))
-            result = _with_conversion(result, done[key])
-        results.append(result)
-    return replace(report, results=tuple(results))
+@dataclass
+class ConversionFindings:
+    """A node either converts, fails or is unchecked. Where `why_not` is set, every node is unchecked."""
+
+    failed: dict[Node, str] = field(default_factory=dict)
+    unchecked: dict[Node, str] = field(default_factory=dict)
+    other_failures: list[Complaint] = field(default_factory=list)
+    """Failures that are no one node's."""
+    why_not: str | None = None
+
+    @property
+    def failures(self) -> tuple[Complaint, ...]:
+        return (*self.other_failures, *(_complaint(node, why) for node, why in self.failed.items()))
+
+    def report(self) -> Conversion:
+        if self.why_not:
+            return Conversion(None, why_not=self.why_not)
+        unchecked = tuple(_complaint(node, why) for node, why in self.unchecked.items() if nodes.is_operator(node))
+        return Conversion(bindings_name(), self.failures, unchecked)
+
+    @property
+    def compile_error(self) -> str | None:
+        if not self.failures:
+            return None
+        first, *others = self.failures
+        error = f"{first.op} does not convert: {first.message}"
+        if len(others) > 1:
+            return f"{error}; nor do {len(others)} more"
+        return f"{error}; nor does {others[0].op}" if others else error
 
 
-def _with_conversion(result: Result, conversion: Conversion) -> Result:
-    if not conversion.failures:
-        return replace(result, conversion=conversion)
-    first, *others = conversion.failures
-    error = f"{first.op} does not convert: {first.message}"
-    if others:
-        error += f"; nor do {len(others)} more" if len(others) > 1 else f"; nor does {others[0].op}"
-    return replace(result, conversion=conversion, compile_error=error, compile_error_source=first.source)
-
-
-def _convert(
-    partitioner: Partitioner, policy: Policy, crashed: Mapping[EngineId, str] = {}, progress: Progress | None = None
-) -> Conversion:
-    if obstacle := why_no_networks():
-        return Conversion(None, why_not=obstacle)
-    failures: list[Complaint] = []
-    unchecked: list[Complaint] = []
-    clean: set[Hashable] = set()
+def convert(
+    partitioner: Partitioner, scenario: Scenario, crashed: Mapping[EngineId, str] = {}, progress: Progress = no_progress
+) -> ConversionFindings:
+    """The engines in `crashed` have ended an earlier worker, and are not tried again."""
+    found, clean = ConversionFindings(why_not=why_no_networks()), set[Hashable]()
+    if found.why_not:
+        return found
     try:
-        # An unbounded dimension has its own caution, as the ranges that the user compiles with may be unknown here.
-        with optimum_left_out(), partitioner.engines(Scenario(policy)) as engines:
+        with partitioner.engines(scenario) as engines:
             for number, engine in enumerate(engines, 1):
-                name = EngineId(policy.name, number)
+                name = EngineId(scenario.policy.name, number)
                 if name in crashed:
-                    failures.append(Complaint("", f"engine {number}", crashed[name]))
+                    found.other_failures.append(Complaint("", f"engine {number}", crashed[name]))
                 elif (fingerprint := engine.fingerprint()) not in clean:
-                    if progress:
-                        progress(f"converting engine {number} of {len(engines)} under {policy.name}", name)
+                    progress(f"converting engine {number} of {len(engines)} under {scenario.policy.name}", name)
                     network = Network(engine)
-                    failures += network.failures
-                    unchecked += network.unchecked
-                    if not network.failures and not network.unchecked:
+                    found.failed |= network.failed
+                    found.unchecked |= network.unchecked
+                    if not network.failed and not network.unchecked:
                         clean.add(fingerprint)
     except Exception as error:  # compile() fails here too, on its way to the converters
         require_upstreams(error)
-        failures.append(Complaint("", "the partitioned model", brief(error).rstrip(".")))
-    if progress:
-        progress("trying remedies")
-    return Conversion(bindings_name(), tuple(failures), tuple(unchecked))
+        found.other_failures.append(Complaint("", "the partitioned model", brief(error).rstrip(".")))
+    return found
 
 
-def _ways_out(
-    found: Conversion, program: ExportedProgram, partitioner: Partitioner, policy: Policy, options: Options
-) -> Iterator[WayOut]:
-    """The first candidate with which nothing fails, once the model is lowered, partitioned and converted again."""
-    for name, value, cost in _candidates(found, partitioner, options):
-        try:
-            trial = Partitioner(lower(program, options.settings | {name: value}), partitioner.ranges)
-            plan = trial.plan(Scenario(policy))
-            works = not plan.compile_error and not _convert(trial, policy).failures
-        except SplitcheckError:
-            continue
-        if works:
-            yield WayOut(as_keyword(name, value), cost, plan.counts.engines, plan.counts.torch_segments)
-            return  # leaving float64 operators to PyTorch would hand float64 to the engines around them
-
-
-def _candidates(found: Conversion, partitioner: Partitioner, options: Options) -> Iterator[tuple[str, Any, str]]:
-    if not found.failures or not all(each.node for each in found.failures):
-        return
-    has_doubles = any(nodes.dtype(node) == torch.float64 for node in nodes.walk(partitioner.lowered.module))
-    if has_doubles and not partitioner.lowered.settings.truncate_double:
-        yield "truncate_double", True, "about 7 digits remain of 16"
-    yield "torch_executed_ops", excluding(options.settings, (each.op for each in found.failures)), "none"
+def _complaint(node: Node, message: str) -> Complaint:
+    """An input or an output is named by the operator next to it."""
+    named = node if nodes.is_operator(node) else next(iter(node.all_input_nodes or node.users), node)
+    return nodes.complaint(named, message)

@@ -27,21 +27,20 @@ from splitcheck.graph.dimensions import sizes_named
 from splitcheck.report import ModelReport
 from splitcheck.stages.advice import advise
 from splitcheck.stages.build import with_builds
-from splitcheck.stages.convert import with_conversions
+from splitcheck.stages.checking import checked
 from splitcheck.stages.diagnose.results import result_of
 from splitcheck.stages.drift.resizes import with_drift
 from splitcheck.stages.fix.fixing import fix
 from splitcheck.stages.fix.offers import fix_offers, with_offers
+from splitcheck.stages.remedies.search import Search
 from splitcheck.stages.timing.variants import with_timings
-from splitcheck.stages.verify.verdicts import with_verifications
 from splitcheck.toolchain.install.settings import OPERATOR_LISTS
 from splitcheck.toolchain.on_gpu import GpuBench
 from splitcheck.toolchain.partitioning.checks import why_unreliable
-from splitcheck.toolchain.partitioning.lower import lower
 from splitcheck.toolchain.partitioning.partition import Partitioner
 from splitcheck.toolchain.partitioning.ranges import Ranges
 from splitcheck.toolchain.patches.importing import load
-from splitcheck.toolchain.patches.tuning import tuned
+from splitcheck.toolchain.patches.tuning import registry_unvalidated
 from splitcheck.toolchain.quiet import quiet
 
 
@@ -54,7 +53,7 @@ def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelRe
             for name in job.imports:  # after the toolchain, so that they can register converters with it
                 _import(name)
             progress("reading")
-            with tuned(), _opened(job, attempt) as model, sizes_named(model.program):
+            with registry_unvalidated(), _opened(job, attempt) as model, sizes_named(model.program):
                 report = replace(report, unreliable=why_unreliable(model.program.graph_module))
                 return _examine(report, model, job, attempt, progress)
     except (Exception, OutOfResources) as error:
@@ -80,7 +79,8 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
     doubts, ranges = _check_operator_names(model, job), Ranges(model.program, job.ranges)
     bench = GpuBench(model, job, ranges) if job.time else None  # before the work, as it fails where there is no GPU
     progress("lowering")
-    partitioner = Partitioner(lower(model.program, job.settings), ranges)
+    search = Search(model, job, ranges)
+    partitioner = search.original.partitioner
     progress("partitioning")
     report = replace(
         report,
@@ -90,20 +90,18 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         narrowed=tuple(nodes.complaint(node, how) for node, how in partitioner.lowered.narrowed.items()),
     )
     report = _with_what_was_left_behind(report, model, partitioner, attempt)
-    report = with_conversions(report, model.program, partitioner, job, attempt.crashed, progress)
+    report = replace(report, results=tuple(checked(report.results, search, attempt, progress)))
     if job.build:
         report = with_builds(report, partitioner, job, attempt.crashed, progress)
-    if job.verify:
-        report = with_verifications(report, model, partitioner, job, progress)
     if bench:
         report = with_timings(report, partitioner, job, bench, progress)
     if job.compares_resizes:
         progress("comparing resizes")
         report = with_drift(report, model, job, attempt.output)
     if job.fix and attempt.output:
-        report = replace(report, fix=fix(model, partitioner, job, attempt.output, progress))
+        report = replace(report, fix=fix(search, attempt.output, progress))
     if job.advice != "none":
-        report = _with_advice(report, model, partitioner, job, attempt, progress)
+        report = _with_advice(report, search, attempt, progress)
     return report
 
 
@@ -122,24 +120,21 @@ def _with_what_was_left_behind(
     return report
 
 
-def _with_advice(
-    report: ModelReport, model: Model, partitioner: Partitioner, job: Job, attempt: Attempt, progress: Progress
-) -> ModelReport:
+def _with_advice(report: ModelReport, search: Search, attempt: Attempt, progress: Progress) -> ModelReport:
     """Trying a remedy runs converters. If one crashes the worker, the next attempt does without."""
     may_convert = not attempt.crashed
     progress("trying remedies", EngineId("advice", 0) if may_convert else None)
     has_trouble = any(each.compile_error or any(x.causes for x in each.fallbacks) for each in report.results)
     has_trouble = has_trouble or bool(report.narrowed)
     try:
-        offers = fix_offers(model, partitioner, job) if has_trouble and may_convert else []
+        offers = fix_offers(search) if has_trouble and may_convert else []
     except Exception as error:  # the audit stands without them
         raise_if_out_of_resources(error)
         offers, report = [], replace(report, notes=(*report.notes, f"`splitcheck fix` was not tried: {brief(error)}"))
     if has_trouble and not may_convert:
         note = "`splitcheck fix` was not tried, and no advice was converted: a converter crashed its process."
         report = replace(report, notes=(*report.notes, note))
-    compiles = not any(each.compile_error for each in report.results)
-    return replace(with_offers(report, offers), advice=advise(partitioner, job, offers, may_convert and compiles))
+    return replace(with_offers(report, offers), advice=advise(search, offers, may_convert))
 
 
 def _opened(job: Job, attempt: Attempt) -> AbstractContextManager[Model]:

@@ -17,7 +17,7 @@ from splitcheck.graph.execution.cpu_kernels import Call
 
 Visit = Callable[[Call], Any]
 """Stands in for each call, at any depth, and gives the result to go on with."""
-Hook = Callable[[Any, Any], Any]
+ResultHook = Callable[[Any, Any], Any]
 """Given a node's result and its first argument, returns the result to go on with."""
 
 
@@ -35,7 +35,9 @@ class Outcome:
     buffers: dict[str, Any]
 
 
-def run_on_host(program: ExportedProgram, inputs: list[Any], hooks: Mapping[Node, Hook] | None = None) -> list[Any]:
+def run_on_host(
+    program: ExportedProgram, inputs: list[Any], hooks: Mapping[Node, ResultHook] | None = None
+) -> list[Any]:
     """The flat outputs."""
 
     def visit(call: Call) -> Any:

@@ -35,5 +35,7 @@ def _rewrite(rewrite: Rewrite) -> Item:
     details = [*quoted(rewrite.source), Line(f"{human_text.sentence(rewrite.detail)}{error}")]
     if rewrite.trouble:
         details.insert(-1, Line(rewrite.trouble, "quiet"))
+    if checks := human_text.checks(rewrite.checked, rewrite.unchecked):
+        details.append(Line(checks, "quiet"))
     rule = f", by the rule {rewrite.rule}" if rewrite.applied and rewrite.rule else ""
     return Item(Line(titled(rewrite.op, rewrite.source) + rule, "good" if rewrite.applied else "warn"), tuple(details))

@@ -24,7 +24,7 @@ _OPERATORS = {
 }
 
 
-class Trial:
+class ResizeSample:
     """The reference is the simulated CUDA kernel for an antialiased resize, and PyTorch's CPU kernel for any other."""
 
     def __init__(self, call: nodes.ResizeCall, axes: tuple[Axis, Axis], pictures: Array, on_bytes: bool) -> None:
@@ -88,4 +88,4 @@ class Trial:
         self.methods[CPU_UINT8_KERNEL], self.against[CPU_UINT8_KERNEL] = method, figures
 
 
-Trials = dict[Node, Trial]
+ResizeSamples = dict[Node, ResizeSample]

@@ -14,7 +14,7 @@ from splitcheck.errors import SplitcheckError, brief
 from splitcheck.graph import nodes
 from splitcheck.graph.resize.libraries import Convention, causes
 from splitcheck.report import Caution, OnnxCheck
-from splitcheck.stages.drift.comparing import Trial, Trials
+from splitcheck.stages.drift.comparing import ResizeSample, ResizeSamples
 from splitcheck.stages.drift.onnx_graph import opset, resize_nodes
 from splitcheck.stages.drift.onnx_resizes import COORDINATES, COORDINATES_OPSET, MODES, OnnxResize, read_resizes
 
@@ -22,7 +22,7 @@ ANTIALIAS_OPSET = 18
 
 
 def check_onnx(
-    program: ExportedProgram, trials: Trials, path: Path, corrected: Path | None
+    program: ExportedProgram, samples: ResizeSamples, path: Path, corrected: Path | None
 ) -> tuple[OnnxCheck, dict[Node, Convention]]:
     """The verdict, and the convention that the file gives each paired resize."""
     try:
@@ -34,42 +34,42 @@ def check_onnx(
         raise SplitcheckError(
             f"Cannot read {path} as ONNX ({brief(error)}). Check the path, or export it again."
         ) from error
-    folded = _folded(program, trials)
-    pairs = _pair(trials, theirs, folded)
-    conventions = {node: made for node, resize in pairs.items() if (made := resize.convention(trials[node].axes))}
-    unpaired = [f"{node.name} in the model" for node in trials if node not in conventions and node not in folded]
+    folded = _folded(program, samples)
+    pairs = _pair(samples, theirs, folded)
+    conventions = {node: made for node, resize in pairs.items() if (made := resize.convention(samples[node].axes))}
+    unpaired = [f"{node.name} in the model" for node in samples if node not in conventions and node not in folded]
     for resize in theirs:
         if resize not in [pairs[node] for node in conventions]:
             unpaired.append(f"{resize.name} in {path.name}" + (f" ({resize.unread})" if resize.unread else ""))
     mismatches, changes = [], {}
     for node in conventions:
-        changes[pairs[node].number] = wrong = _wrong_attributes(trials[node], pairs[node])
+        changes[pairs[node].number] = wrong = _wrong_attributes(samples[node], pairs[node])
         mismatches += [
             Caution(code, text, node.name, nodes.source(node))
-            for code, text in _describe(trials[node], pairs[node], wrong)
+            for code, text in _describe(samples[node], pairs[node], wrong)
         ]
     if corrected:
         _write_corrected(model, changes, path, corrected)
     return OnnxCheck(str(path), tuple(mismatches), tuple(unpaired), str(corrected) if corrected else None), conventions
 
 
-def _folded(program: ExportedProgram, trials: Trials) -> list[Node]:
+def _folded(program: ExportedProgram, samples: ResizeSamples) -> list[Node]:
     """Resizes of weights alone, which an exporter may have turned into constants."""
     live = set(nodes.user_inputs(program))
     for node in program.graph.nodes:
         if not live.isdisjoint(node.all_input_nodes):
             live.add(node)
-    return [node for node in trials if node.graph is program.graph and node not in live]
+    return [node for node in samples if node.graph is program.graph and node not in live]
 
 
-def _pair(trials: Trials, theirs: list[OnnxResize], folded: list[Node]) -> dict[Node, OnnxResize]:
+def _pair(samples: ResizeSamples, theirs: list[OnnxResize], folded: list[Node]) -> dict[Node, OnnxResize]:
     """In order, where that pairs them all. Otherwise by size, and only where the sizes leave no doubt."""
-    for ours in (list(trials), [node for node in trials if node not in folded]):
+    for ours in (list(samples), [node for node in samples if node not in folded]):
         if len(ours) == len(theirs) and all(
-            resize.fits(trials[node].axes) for node, resize in zip(ours, theirs, strict=True)
+            resize.fits(samples[node].axes) for node, resize in zip(ours, theirs, strict=True)
         ):
             return dict(zip(ours, theirs, strict=True))
-    fitting = {node: [resize for resize in theirs if resize.fits(trial.axes)] for node, trial in trials.items()}
+    fitting = {node: [resize for resize in theirs if resize.fits(sample.axes)] for node, sample in samples.items()}
     return {
         node: found[0]
         for node, found in fitting.items()
@@ -77,18 +77,18 @@ def _pair(trials: Trials, theirs: list[OnnxResize], folded: list[Node]) -> dict[
     }
 
 
-def _wrong_attributes(trial: Trial, resize: OnnxResize) -> dict[str, Any]:
+def _wrong_attributes(sample: ResizeSample, resize: OnnxResize) -> dict[str, Any]:
     """The right value of each attribute that changes the result at these sizes."""
-    kernel = trial.convention.kernel
+    kernel = sample.convention.kernel
     right = {
         "mode": next(name for name, mode in MODES.items() if mode == kernel.mode),
         "cubic_coeff_a": kernel.coefficient,
         "exclude_outside": int(kernel.edges == "cut"),
-        "antialias": int(trial.call.antialias),
-        COORDINATES: "align_corners" if trial.axes[0].align_corners else "half_pixel",
+        "antialias": int(sample.call.antialias),
+        COORDINATES: "align_corners" if sample.axes[0].align_corners else "half_pixel",
     }
-    mended = _with(trial, resize, right)
-    alone = {name: _with(trial, resize, right | {name: resize.attributes[name]}) for name in right}
+    mended = _with(sample, resize, right)
+    alone = {name: _with(sample, resize, right | {name: resize.attributes[name]}) for name in right}
     return {
         name: right[name]
         for name, each in alone.items()
@@ -96,23 +96,23 @@ def _wrong_attributes(trial: Trial, resize: OnnxResize) -> dict[str, Any]:
     }
 
 
-def _describe(trial: Trial, resize: OnnxResize, wrong: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _describe(sample: ResizeSample, resize: OnnxResize, wrong: dict[str, Any]) -> Iterator[tuple[str, str]]:
     def error(attributes: dict[str, Any]) -> str:
-        figures = trial.compare(_with(trial, resize, attributes))
+        figures = sample.compare(_with(sample, resize, attributes))
         return f"an error of {figures.mean:.2g} on average and up to {figures.max:.2g}"
 
     for name, value in wrong.items():
         alone = error(wrong | {name: resize.attributes[name]})
         yield name, f"{resize.name} has {name}={resize.attributes[name]} and needs {value}; this alone gives {alone}"
-    if causes(trial.convention, _with(trial, resize, wrong)):
+    if causes(sample.convention, _with(sample, resize, wrong)):
         yield (
             "pixel-positions",
             f"{resize.name} samples other positions than PyTorch, which no attribute mends; this gives {error(wrong)}",
         )
 
 
-def _with(trial: Trial, resize: OnnxResize, attributes: dict[str, Any]) -> Convention:
-    convention = resize.convention(trial.axes, **attributes)
+def _with(sample: ResizeSample, resize: OnnxResize, attributes: dict[str, Any]) -> Convention:
+    convention = resize.convention(sample.axes, **attributes)
     assert convention is not None  # only nodes with a known coordinate mode get here
     return convention
 

@@ -19,16 +19,16 @@ from splitcheck.graph.execution.on_host import run_on_host
 from splitcheck.graph.execution.swap_resize import Method, as_on_cuda, swapped
 from splitcheck.graph.resize.weights import Axis, tap_count
 from splitcheck.report import Comparison, ModelReport, Resize
-from splitcheck.stages.drift.comparing import Trial, Trials
+from splitcheck.stages.drift.comparing import ResizeSample, ResizeSamples
 from splitcheck.stages.drift.pictures import MAX_PIXELS, pictures
 
 
 def with_drift(report: ModelReport, model: Model, options: Options, corrected_onnx: Path | None) -> ModelReport:
     @functools.cache
-    def trial_of(call: nodes.ResizeCall, axes: tuple[Axis, Axis], on_bytes: bool) -> Trial:
+    def trial_of(call: nodes.ResizeCall, axes: tuple[Axis, Axis], on_bytes: bool) -> ResizeSample:
         if math.prod(max(axis.size_in, axis.size_out) for axis in axes) > MAX_PIXELS:
             raise SplitcheckError(f"Cannot simulate a resize of over {MAX_PIXELS:,} pixels. Export a smaller size.")
-        return Trial(
+        return ResizeSample(
             call,
             axes,
             pictures(tuple(map(Path, options.images)), axes[0].size_in, axes[1].size_in, options.seed),
@@ -36,23 +36,25 @@ def with_drift(report: ModelReport, model: Model, options: Options, corrected_on
         )
 
     calls = {node: call for node in nodes.walk(model.program.graph_module) if (call := nodes.resize_call(node))}
-    trials = {
+    samples = {
         node: trial_of(call, call.axes, nodes.dtype(node) == torch.uint8) for node, call in calls.items() if call.axes
     }
     skipped = (
-        f"The resize {node.name} is not compared: its size depends on the data." for node in calls if node not in trials
+        f"The resize {node.name} is not compared: its size depends on the data."
+        for node in calls
+        if node not in samples
     )
     report = replace(report, notes=(*report.notes, *skipped))
-    methods = {node: dict(trial.methods) for node, trial in trials.items()}
-    against = {node: dict(trial.against) for node, trial in trials.items()}
+    methods = {node: dict(sample.methods) for node, sample in samples.items()}
+    against = {node: dict(sample.against) for node, sample in samples.items()}
     if options.onnx:
-        check, exported = _onnx_module().check_onnx(model.program, trials, Path(options.onnx), corrected_onnx)
+        check, exported = _onnx_module().check_onnx(model.program, samples, Path(options.onnx), corrected_onnx)
         report = replace(report, onnx=check)
         for node, convention in exported.items():
-            methods[node]["onnx"], against[node]["onnx"] = convention.apply, trials[node].compare(convention)
-    if options.model_outputs and trials:
-        _add_model_outputs(model, options, trials, methods, against)
-    return replace(report, resizes=tuple(_resize(node, trial, against[node]) for node, trial in trials.items()))
+            methods[node]["onnx"], against[node]["onnx"] = convention.apply, samples[node].compare(convention)
+    if options.model_outputs and samples:
+        _add_model_outputs(model, options, samples, methods, against)
+    return replace(report, resizes=tuple(_resize(node, sample, against[node]) for node, sample in samples.items()))
 
 
 def _onnx_module() -> Any:
@@ -63,9 +65,9 @@ def _onnx_module() -> Any:
     return onnx_check
 
 
-def _resize(node: Node, trial: Trial, against: dict[str, Comparison]) -> Resize:
-    call, kernel = trial.call, trial.convention.kernel
-    height, width = (tap_count(axis, call.mode, call.antialias) for axis in trial.axes)
+def _resize(node: Node, sample: ResizeSample, against: dict[str, Comparison]) -> Resize:
+    call, kernel = sample.call, sample.convention.kernel
+    height, width = (tap_count(axis, call.mode, call.antialias) for axis in sample.axes)
     return Resize(
         node=node.name,
         op=nodes.op_name(node),
@@ -73,7 +75,7 @@ def _resize(node: Node, trial: Trial, against: dict[str, Comparison]) -> Resize:
         output=nodes.tensors(node)[0],
         mode=call.mode,
         antialias=call.antialias,
-        align_corners=trial.axes[0].align_corners,
+        align_corners=sample.axes[0].align_corners,
         cubic_coefficient=kernel.coefficient if call.mode == "bicubic" else None,
         edges=kernel.edges,
         taps=(height, width),
@@ -86,13 +88,13 @@ def _resize(node: Node, trial: Trial, against: dict[str, Comparison]) -> Resize:
 def _add_model_outputs(
     model: Model,
     options: Options,
-    trials: Trials,
+    samples: ResizeSamples,
     methods: dict[Node, dict[str, Method]],
     against: dict[Node, dict[str, Comparison]],
 ) -> None:
     model.require_real_operators()
     inputs = model_inputs(model, options)
-    references = {node: functools.partial(as_on_cuda, node) for node, each in trials.items() if each.call.antialias}
+    references = {node: functools.partial(as_on_cuda, node) for node, each in samples.items() if each.call.antialias}
     try:
         expected = run_on_host(model.program, inputs, references)
         for node, named in methods.items():

@@ -1,36 +1,33 @@
 """What an unpatched Torch-TensorRT makes of one draft."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property
 
 from torch.fx import Node
 
-from splitcheck.core.jobs import Options
 from splitcheck.core.policies import STOCK
 from splitcheck.graph import nodes
-from splitcheck.graph.archive.load import Model
-from splitcheck.report import Reason
+from splitcheck.report import Reason, Step
 from splitcheck.stages.diagnose.explain import Explainer
-from splitcheck.stages.fix.editor import Draft, Step
-from splitcheck.stages.verify.verdicts import Verifier
-from splitcheck.toolchain.networks.converting import failing_nodes
-from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
-
-EVERY_BLOCK = Scenario(STOCK, {"min_block_size": 1})
-"""So that padding a small block with more operators does not count as a gain."""
+from splitcheck.stages.fix.editor import Draft, RuleAt
+from splitcheck.stages.remedies.remedy import SMALL_ENGINES, Effort, Remedy
+from splitcheck.stages.remedies.search import Search
+from splitcheck.stages.verify.findings import Findings
 
 
-class Trial:
-    """All that it gives is about the nodes of the draft, and not about their lowered forms."""
+class Assessment:
+    """It names the nodes of the draft, and not their lowered forms."""
 
-    def __init__(self, draft: Draft, partitioner: Partitioner) -> None:
-        self.draft, self.partitioner = draft, partitioner
+    def __init__(self, search: Search, draft: Draft) -> None:
+        self.draft = draft
+        self.remedy = Remedy(Step("rewrite the file", "", ""), Effort.FIX, program=draft.program)
+        self.as_set = search.apply([self.remedy])
+        """The draft under the user's own settings."""
+        # With every block kept, padding a small block with more operators does not count as a gain.
+        self._trial = search.apply([self.remedy, SMALL_ENGINES])
+        self._plan = self._trial.plan
         self._nodes = list(nodes.walk(draft.program.graph_module))
-        self._plan = partitioner.plan(EVERY_BLOCK)
-        self.differing: dict[Node, str] = {}
-        """Filled by `verify`."""
-        self._is_verified = False
+        self._verified: Findings | None = None
 
     @property
     def cost(self) -> tuple[int, ...]:
@@ -42,25 +39,41 @@ class Trial:
     def fallbacks(self) -> dict[Node, tuple[Reason, ...]]:
         """For a branch, the nodes inside that keep it in PyTorch."""
         refused = [node for node in self._plan.ops(engine=False) if node not in self._plan.supported]
-        with self.partitioner.checks(EVERY_BLOCK) as checks:
+        with self._trial.partitioner.checks(self._trial.scenario) as checks:
             explainer = Explainer(checks, STOCK)
-            return {self.own(node): reasons for each in refused for node, reasons in explainer.culprits(each)}
+            return {self.own(node): reasons for outer in refused for node, reasons in explainer.culprits(outer)}
 
     @cached_property
     def failing(self) -> dict[Node, str]:
-        return self.failing_in(EVERY_BLOCK)
+        """The nodes that do not convert, or whose lowering narrows a dimension, each with the complaint."""
+        conversion = self._trial.conversion
+        failed = {self.own(node): f"it does not convert: {why}" for node, why in conversion.failed.items()}
+        whole = {self._nodes[-1]: "the partitioned model does not convert"} if conversion.other_failures else {}
+        return {**self._trial.partitioner.lowered.narrowed, **failed, **whole}
 
-    def failing_in(self, scenario: Scenario) -> dict[Node, str]:
-        """The nodes that do not convert, with the converter's complaint."""
-        return {self.own(node): why for node, why in failing_nodes(self.partitioner, scenario).items()}
+    @property
+    def differing(self) -> dict[Node, str]:
+        """Empty until `verify` has run."""
+        found = self._verified.differing if self._verified else {}
+        return {self.own(node): mismatch.message for node, mismatch in found.items()}
 
-    def verify(self, model: Model, options: Options) -> None:
-        if not self._is_verified and not self._plan.compile_error:
-            verifier = Verifier(replace(model, program=self.draft.program), self.partitioner, options)
-            self.differing = {self.own(node): how.message for node, how in verifier.differing(EVERY_BLOCK).items()}
-        self._is_verified = True
+    def verify(self) -> None:
+        if self._verified is None and not self._plan.compile_error:
+            self._verified = self._trial.lowering.verifier.survey(self._trial.scenario)
 
-    def steps_behind(self, made: Iterable[Node]) -> set[Step]:
+    def checks_of(self, step: RuleAt) -> dict[str, str | None]:
+        """Whether a step's nodes were converted and simulated: None for each check that ran, and else why not."""
+        conversion, verified = self._trial.conversion, self._verified or Findings()
+        obstacle = conversion.why_not or (self._plan.compile_error and "compile() raises before it converts")
+        return {
+            check: obstacle or next((why for node, why in unchecked.items() if self._concerns(node, step)), None)
+            for check, unchecked in (("conversion", conversion.unchecked), ("engine values", verified.unchecked))
+        }
+
+    def _concerns(self, unchecked: Node, step: RuleAt) -> bool:
+        return step in self.steps_behind(nodes.with_inside(self.own(unchecked)))
+
+    def steps_behind(self, made: Iterable[Node]) -> set[RuleAt]:
         return {step for node in made for step in self.draft.made_by.get(node, ())}
 
     def islands(self) -> Iterator[Node]:

@@ -23,7 +23,7 @@ from splitcheck.graph.execution.difference import difference
 from splitcheck.graph.execution.inputs import at_other_sizes, model_inputs, seeded_inputs
 from splitcheck.graph.execution.on_host import CannotRun, Outcome, run_on_host, run_program
 from splitcheck.report import Difference
-from splitcheck.stages.fix.editor import Draft, Step
+from splitcheck.stages.fix.editor import Draft, RuleAt
 from splitcheck.stages.fix.rule import Declined, Expected
 from splitcheck.stages.fix.rules import RULES
 
@@ -32,7 +32,7 @@ _WIDE_RANGE = (-300.0, 600.0)  # reaches the wrap from both sides, which sample 
 
 @dataclass(frozen=True)
 class Checked:
-    errors: dict[Step, float]
+    errors: dict[RuleAt, float]
     """The largest at each rewritten node. Like `outputs`, it is from the model's own inputs."""
     outputs: Difference
     notes: tuple[str, ...]
@@ -75,9 +75,9 @@ class _Original:
     """One run of the original, with what each rewritten node gave each time that it ran."""
 
     def __init__(self, model: Model, draft: Draft, inputs: list[Any]) -> None:
-        self._inputs, self._expected = inputs, defaultdict[tuple[Step, int], deque[Expected]](deque)
+        self._inputs, self._expected = inputs, defaultdict[tuple[RuleAt, int], deque[Expected]](deque)
         originals = list(nodes.walk(model.program.graph_module))
-        results = defaultdict[Node, list[tuple[Step, int]]](list)
+        results = defaultdict[Node, list[tuple[RuleAt, int]]](list)
         for step, index in draft.results:
             if len(step.place) == 1:
                 results[originals[int(step.place[0])]].append((step, index))
@@ -95,9 +95,9 @@ class _Original:
 
         self.outcome = run_program(model.program, inputs, record)
 
-    def hold(self, draft: Draft) -> dict[Step, float]:
-        errors = defaultdict[Step, float](float)
-        held = defaultdict[Node, list[tuple[Step, int]]](list)
+    def hold(self, draft: Draft) -> dict[RuleAt, float]:
+        errors = defaultdict[RuleAt, float](float)
+        held = defaultdict[Node, list[tuple[RuleAt, int]]](list)
         for result in self._expected:
             if draft.results[result].users:
                 held[draft.results[result]].append(result)

@@ -1,23 +1,20 @@
 """Adding nodes and constants to a copy of a program, and keeping track of what made each node."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 from torch.fx import Graph, Node
-from torch.fx.experimental import _config as shape_config
 from torch.fx.node import map_arg
 
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
 from splitcheck.graph.copying import copy_program
+from splitcheck.toolchain.patches.sizes import symbolically
 
 _PREFIX = "splitcheck"
 _SOURCE_META = ("stack_trace", "nn_module_stack", "torch_fn", "custom")
@@ -27,7 +24,9 @@ Place = tuple[int | str, ...]
 """Names a node in every draft: its position in the original, and for a new node the way from there."""
 
 
-class Step(NamedTuple):
+class RuleAt(NamedTuple):
+    """One step of a draft: a rule, and the place of the node that it rewrites."""
+
     place: Place
     rule: str
 
@@ -36,22 +35,15 @@ class Step(NamedTuple):
 class Draft:
     program: ExportedProgram
     places: dict[Node, Place]
-    steps: dict[Step, Node] = field(default_factory=dict)
+    steps: dict[RuleAt, Node] = field(default_factory=dict)
     """In order, each with the node that it was applied to."""
-    made_by: dict[Node, tuple[Step, ...]] = field(default_factory=dict)
-    results: dict[tuple[Step, int], Node] = field(default_factory=dict)
+    made_by: dict[Node, tuple[RuleAt, ...]] = field(default_factory=dict)
+    results: dict[tuple[RuleAt, int], Node] = field(default_factory=dict)
     """The node that holds each result of a rewritten node."""
 
     @classmethod
     def of(cls, program: ExportedProgram) -> "Draft":
         return cls(program, {node: (position,) for position, node in enumerate(nodes.walk(program.graph_module))})
-
-
-@contextmanager
-def symbolically(mode: Any) -> Iterator[None]:
-    """Fake tensors keep their dynamic sizes. Some native kernels would freeze those, and others ask if one is 1."""
-    with mode, enable_python_dispatcher(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-        yield
 
 
 class Editor:
@@ -68,7 +60,7 @@ class Editor:
         node = self._at.get(place)
         return None if node is None or node._erased else node
 
-    def begin(self, step: Step) -> None:
+    def begin(self, step: RuleAt) -> None:
         """The edits that follow belong to this step."""
         self._step, self._draft.steps[step] = step, self._at[step.place]
 

@@ -1,6 +1,7 @@
 """`splitcheck fix`: choose the rewrites, check them, and write the program."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from torch.fx import Node
@@ -8,7 +9,6 @@ from torch.fx import Node
 from splitcheck.core import files
 from splitcheck.core.attempts import Progress
 from splitcheck.core.jobs import Job
-from splitcheck.core.policies import STOCK
 from splitcheck.core.reasons import MEANT
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
@@ -17,26 +17,27 @@ from splitcheck.graph.archive.save import save_with_graph
 from splitcheck.graph.dimensions import dynamic_dimensions
 from splitcheck.report import Fix, Rewrite
 from splitcheck.stages.fix.check import Checked, check
-from splitcheck.stages.fix.editor import Step
-from splitcheck.stages.fix.rewriter import Search
+from splitcheck.stages.fix.editor import RuleAt
+from splitcheck.stages.fix.rewriter import Rewriter
 from splitcheck.stages.fix.rule import EXACT, Declined
 from splitcheck.stages.fix.rules import RULES, parse_rule, resize
-from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
+from splitcheck.stages.remedies.search import Search
 
 
-def fix(model: Model, partitioner: Partitioner, job: Job, output: Path, progress: Progress) -> Fix:
+def fix(search: Search, output: Path, progress: Progress) -> Fix:
+    model, job = search.model, search.job
     progress("trying rewrites")
-    search = Search(model, partitioner, job, list(map(parse_rule, job.allow)))
-    search.run()
+    rewriter = Rewriter(search, list(map(parse_rule, job.allow)))
+    rewriter.run()
     progress("checking on the CPU")
-    checked = _checked(search, model, job)
+    checked = _checked(rewriter, model, job)
     progress("writing")
     with files.replacing(output) as scratch:
-        save_with_graph(model, search.best.draft.program if checked else None, scratch)
+        save_with_graph(model, rewriter.best.draft.program if checked else None, scratch)
         if checked:
             _check_dimensions(model, scratch, job.allow_pickle)
-    before, after = (each.partitioner.plan(Scenario(STOCK)).counts for each in (search.base, search.best))
-    rewrites = (*_applied(search, checked), *_left(search))
+    before, after = (side.as_set.plan.counts for side in (rewriter.base, rewriter.best))
+    rewrites = (*_applied(rewriter, checked), *_left(rewriter))
     if checked is None:
         return Fix(str(output), before, after, rewrites)
     has_resize = any(each.applied and each.rule == resize.RULE.name for each in rewrites)
@@ -44,49 +45,54 @@ def fix(model: Model, partitioner: Partitioner, job: Job, output: Path, progress
     return Fix(str(output), before, after, rewrites, checked.outputs, notes)
 
 
-def _checked(search: Search, model: Model, job: Job) -> Checked | None:
+def _checked(rewriter: Rewriter, model: Model, job: Job) -> Checked | None:
     """Drops steps until the rest check. None where none is left."""
     while True:
-        search.run(verifying=True)
-        if not (steps := list(search.best.draft.steps)):
+        rewriter.run(verifying=True)
+        if not (steps := list(rewriter.best.draft.steps)):
             return None
         try:
-            return check(model, search.best.draft, job)
+            return check(model, rewriter.best.draft, job)
         except Declined as refusal:
             right, wrong, why = 0, len(steps), str(refusal)
         while wrong - right > 1:  # the first so many steps check, and the first so many do not
             middle = (right + wrong) // 2
             try:
-                check(model, search.draft(steps[:middle]), job)
+                check(model, rewriter.draft(steps[:middle]), job)
                 right = middle
             except Declined as refusal:
                 wrong, why = middle, str(refusal)
-        search.drop([steps[right]], why)
+        rewriter.drop([steps[right]], why)
 
 
-def _applied(search: Search, checked: Checked | None) -> Iterator[Rewrite]:
-    for step, node in search.best.draft.steps.items():
+def _applied(rewriter: Rewriter, checked: Checked | None) -> Iterator[Rewrite]:
+    for step, node in rewriter.best.draft.steps.items():
         rule, is_original = RULES[step.rule], len(step.place) == 1
         detail = rule.becomes if rule.cost == EXACT else f"{rule.becomes}. Numerical cost: {rule.cost}"
         error = checked.errors.get(step, 0.0) if checked and is_original else None
-        yield Rewrite(node.name, nodes.op_name(node), True, detail, nodes.source(node), error, rule.name)
+        checks = rewriter.checks_of(step)
+        yield replace(
+            Rewrite(node.name, nodes.op_name(node), True, detail, nodes.source(node), error, rule.name),
+            checked=tuple(name for name, why_not in checks.items() if why_not is None),
+            unchecked={name: why_not for name, why_not in checks.items() if why_not},
+        )
 
 
-def _left(search: Search) -> Iterator[Rewrite]:
+def _left(rewriter: Rewriter) -> Iterator[Rewrite]:
     """Every node that still falls back, fails or differs."""
-    trial = search.best
+    trial = rewriter.best
 
     def entry(node: Node, trouble: str, usual: str = "no rule has another form for it") -> Rewrite:
-        steps = (Step(trial.draft.places.get(node, ()), name) for name in RULES)
-        step = next(filter(search.tried.__contains__, steps), None)
-        why, rule = (search.tried[step], step.rule) if step else (usual, None)
+        steps = (RuleAt(trial.draft.places.get(node, ()), name) for name in RULES)
+        step = next(filter(rewriter.tried.__contains__, steps), None)
+        why, rule = (rewriter.tried[step], step.rule) if step else (usual, None)
         return Rewrite(node.name, nodes.op_name(node), False, why, nodes.source(node), None, rule, trouble)
 
     for node, reasons in trial.fallbacks.items():
         trouble = ", ".join(dict.fromkeys(each.code for each in reasons))
         meant = [each.message for each in reasons if each.code in MEANT]
         yield entry(node, trouble, *meant[:1])
-    yield from (entry(node, f"it does not convert: {why}") for node, why in trial.failing.items())
+    yield from (entry(node, why) for node, why in trial.failing.items())
     yield from (entry(node, f"it computes something else: {why}") for node, why in trial.differing.items())
 
 

@@ -2,9 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,8 +15,9 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from splitcheck.graph import nodes
 from splitcheck.graph.nodes import aten
-from splitcheck.stages.fix.editor import Editor, symbolically
+from splitcheck.stages.fix.editor import Editor
 from splitcheck.stages.fix.rule import Declined, Form
+from splitcheck.toolchain.patches.sizes import sizes_left_free, symbolically
 
 MOST_OPERATORS = 250
 MOST_MEMORY, MOST_WORK = 8, 150
@@ -46,7 +45,8 @@ class Traced:
             return [_laid_out(new, old, node, values) for new, old in zip(results, wanted, strict=True)]
 
         mode: Any = detect_fake_mode(wanted)
-        with torch.no_grad(), symbolically(mode), _sizes_left_free(mode.shape_env):
+        refusal = Declined("its rewrite holds only for some values of a dynamic size")
+        with torch.no_grad(), symbolically(mode), sizes_left_free(mode.shape_env, refusal):
             self.module: GraphModule = make_fx(call)(*(_on_host(nodes.value(each)) for each in self.inputs))
         self.module.graph.eliminate_dead_code()
         operators = list(filter(nodes.is_operator, self.module.graph.nodes))
@@ -84,23 +84,6 @@ def _on_host(value: Any) -> Any:
     return torch.device("cpu") if isinstance(value, torch.device) else value
 
 
-@contextmanager
-def _sizes_left_free(shapes: Any) -> Iterator[None]:
-    """A branch on a dynamic size would narrow its range, in the user's program too. torch calls this hook first."""
-
-    def refuse(condition: Any, *_: Any) -> NoReturn:
-        raise Declined("its rewrite holds only for some values of a dynamic size")
-
-    if shapes is None:
-        yield
-        return
-    shapes._check_frozen = refuse
-    try:
-        yield
-    finally:
-        del shapes._check_frozen
-
-
 def _laid_out(new: Tensor, old: Tensor, node: Node, inputs: tuple[Any, ...]) -> Tensor:
     """With the old result's type, and sharing memory only where that did."""
     with disable_proxy_modes_tracing():  # the old sizes are no part of the trace
@@ -116,7 +99,7 @@ def _laid_out(new: Tensor, old: Tensor, node: Node, inputs: tuple[Any, ...]) -> 
 
 
 def _in_exported_layout(editor: Editor, node: Node, new: Node, old: Node) -> Node:
-    """Later views count on the old result's strides. The new result's may follow those of whatever the model is given."""
+    """Later views count on the old result's strides. The new result's may follow those of the model's input."""
     recorded = nodes.value(old)
     if recorded.ndim < 2 or nodes.writes_in_place(node):
         return new

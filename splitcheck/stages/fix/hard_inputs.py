@@ -58,7 +58,9 @@ def _kinds(node: Node, most_elements: int) -> Iterator[tuple[str, Sizes]]:
 
 def _largest_sizes(node: Node, most_elements: int) -> Sizes:
     """Each dynamic size at its upper bound, and then the largest halved until every tensor fits."""
-    tensors = [x for x in tree_leaves(list(map(nodes.value, (node, *node.all_input_nodes)))) if isinstance(x, Tensor)]
+    tensors: list[Any] = [
+        x for x in tree_leaves(list(map(nodes.value, (node, *node.all_input_nodes)))) if isinstance(x, Tensor)
+    ]
     ranges = {
         symbol: size.node.shape_env.var_to_range[symbol]
         for tensor in tensors

@@ -7,46 +7,54 @@ from pathlib import PurePath
 
 from splitcheck.core.attempts import IN_MEMORY
 from splitcheck.core.jobs import Job
-from splitcheck.core.policies import STOCK
 from splitcheck.graph import nodes
-from splitcheck.graph.archive.load import Model
 from splitcheck.report import ModelReport, Result, Step, WayOut
-from splitcheck.stages.fix.rewriter import Search
+from splitcheck.stages.fix.rewriter import Rewriter
 from splitcheck.stages.fix.rule import EXACT
 from splitcheck.stages.fix.rules import RULES
-from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
+from splitcheck.stages.remedies.remedy import Remedy
+from splitcheck.stages.remedies.search import Search, Trial
 
 
 @dataclass(frozen=True)
 class Offer:
-    step: Step
-    fixed: Partitioner
+    remedy: Remedy
+    trial: Trial
     allow: tuple[str, ...]
     cured: frozenset[str]
     """The names of the lowered nodes that no longer fall back."""
-    cures_conversion: bool
 
 
-def fix_offers(model: Model, partitioner: Partitioner, job: Job) -> list[Offer]:
+def fix_offers(search: Search) -> list[Offer]:
     """Without `--allow`, and with it where that adds a rewrite. `fix` refuses a model that it cannot run."""
-    search, offers = Search(model, partitioner, job, ()), []
-    while not model.stand_in_ops:
-        before = search.best
-        search.run()
-        if search.best.draft.steps.keys() != before.draft.steps.keys() and search.best.draft.steps:
-            offers.append(_offer(search, job))
-        if not search.allow_all():
+    rewriter, offers = Rewriter(search, ()), []
+    while not search.model.stand_in_ops:
+        before = rewriter.best
+        rewriter.run()
+        if rewriter.best.draft.steps.keys() != before.draft.steps.keys() and rewriter.best.draft.steps:
+            offers.append(_offer(rewriter, search.job))
+        if not rewriter.allow_all():
             break
     return offers
 
 
 def with_offers(report: ModelReport, offers: list[Offer]) -> ModelReport:
-    """Marks the fallbacks that `fix` cures, and lists it among the ways out of a converter's failure."""
+    """Marks the fallbacks that `fix` cures, and names it where it cures a converter's failure or a narrowed size."""
     for offer in reversed(offers):
         report = replace(report, results=tuple(_with_cures(result, offer) for result in report.results))
-    if offer_found := next((offer for offer in offers if offer.cures_conversion), None):
-        report = replace(report, results=tuple(_with_way_out(result, offer_found) for result in report.results))
+    fails = any(result.conversion and result.conversion.failures for result in report.results)
+    if fails and (converting := next(filter(_converts, offers), None)):
+        report = replace(report, results=tuple(_with_way_out(result, converting) for result in report.results))
+    keeping = next((offer for offer in offers if not offer.trial.partitioner.lowered.narrowed), None)
+    if report.narrowed and keeping:
+        note = f"This keeps every dimension dynamic: `{keeping.remedy.step.type_this}`"
+        report = replace(report, notes=(*report.notes, note))
     return report
+
+
+def _converts(offer: Offer) -> bool:
+    conversion = offer.trial.conversion
+    return not (offer.trial.compile_error or conversion.why_not or conversion.unchecked)
 
 
 def _with_cures(result: Result, offer: Offer) -> Result:
@@ -58,27 +66,27 @@ def _with_cures(result: Result, offer: Offer) -> Result:
 def _with_way_out(result: Result, offer: Offer) -> Result:
     if not result.conversion or not result.conversion.failures:
         return result
-    counts = offer.fixed.plan(Scenario(STOCK)).counts
-    way = WayOut(offer.step.type_this, offer.step.cost, counts.engines, counts.torch_segments)
+    step, counts = offer.remedy.step, offer.trial.plan.counts
+    way = WayOut(step.type_this, step.cost, counts.engines, counts.torch_segments)
     return replace(result, conversion=replace(result.conversion, ways_out=(*result.conversion.ways_out, way)))
 
 
-def _offer(search: Search, job: Job) -> Offer:
-    base, best = search.base, search.best
+def _offer(rewriter: Rewriter, job: Job) -> Offer:
+    base, best = rewriter.base, rewriter.best
     used = [RULES[name] for name in dict.fromkeys(step.rule for step in best.draft.steps)]
     allow = tuple(rule.name for rule in used if rule.needs_allow)
     costs = [f"{rule.cost} ({rule.name})" for rule in used if rule.cost != EXACT]
     command = _call(job, allow) if job.path == IN_MEMORY else shlex.join(_command(job, allow))
     remaining = {best.draft.places[node][0] for node in best.fallbacks}
-    plan = base.partitioner.plan(Scenario(STOCK))
+    plan = base.as_set.plan
     cured = frozenset(
         node.name
         for node in plan.ops(engine=False)
         if node not in plan.supported
         and remaining.isdisjoint(base.draft.places[base.own(each)][0] for each in nodes.with_inside(node))
     )
-    step = Step("rewrite the file", command, "; ".join(costs) or EXACT)
-    return Offer(step, best.partitioner, allow, cured, bool(base.failing) and not best.failing)
+    remedy = replace(best.remedy, step=Step("rewrite the file", command, "; ".join(costs) or EXACT))
+    return Offer(remedy, best.as_set, allow, cured)
 
 
 def _call(job: Job, allow: tuple[str, ...]) -> str:

@@ -6,20 +6,16 @@ from contextlib import suppress
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from splitcheck.core.jobs import Job
-from splitcheck.core.policies import STOCK
 from splitcheck.core.reasons import MEANT
 from splitcheck.errors import brief, raise_if_out_of_resources
 from splitcheck.graph import nodes
-from splitcheck.graph.archive.load import Model
-from splitcheck.stages.fix.assessment import Trial
-from splitcheck.stages.fix.editor import Draft, Editor, Step
+from splitcheck.stages.fix.assessment import Assessment
+from splitcheck.stages.fix.editor import Draft, Editor, RuleAt
 from splitcheck.stages.fix.forms import Traced
 from splitcheck.stages.fix.hard_inputs import check_on_hard_inputs
 from splitcheck.stages.fix.rule import Declined, Edit, Form, Rule
 from splitcheck.stages.fix.rules import RULES
-from splitcheck.toolchain.partitioning.lower import lower
-from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
+from splitcheck.stages.remedies.search import Search
 
 _DEEPEST = 6
 _LARGEST_IN_AN_AUDIT = 2**26
@@ -27,27 +23,30 @@ _LARGEST_IN_AN_AUDIT = 2**26
 _NO_GAIN = "rewriting it does not improve the partition"
 
 
-class Search:
-    def __init__(self, model: Model, partitioner: Partitioner, job: Job, allow: Collection[str]) -> None:
-        self._model, self._job, self._allow = model, job, set(allow)
-        self.base = self.best = Trial(Draft.of(model.program), partitioner)
-        self.tried: dict[Step, str] = {}
+class Rewriter:
+    def __init__(self, search: Search, allow: Collection[str]) -> None:
+        self._search, self._allow = search, set(allow)
+        self.base = self.best = Assessment(search, Draft.of(search.model.program))
+        self.tried: dict[RuleAt, str] = {}
         """With why the step is left out, if it is."""
         self._not_allowed: set[str] = set()
-        self._checked: set[Hashable] = set()
-        self._pruned: Trial | None = None
+        self._took_hard_inputs: dict[Hashable, bool] = {}
+        self._keys: dict[RuleAt, Hashable] = {}
+        self._pruned: Assessment | None = None
 
     def run(self, verifying: bool = False) -> None:
         """When `verifying`, a node that computes something else is in trouble too."""
         while True:
             if verifying:
-                self.best.verify(self._model, self._job)
+                self.best.verify()
             if proposed := list(self._proposals()):
                 self._add(proposed)
             elif not self._drop_broken() and not self._drop_useless():
                 break
-        usual = Scenario(STOCK)  # a cure can bring a node that fails into an engine that is now large enough
-        is_newly_failing = self.best.failing and self.best.failing_in(usual) and not self.base.failing_in(usual)
+        # A cure can bring a node that fails into an engine that is now large enough.
+        is_newly_failing = (
+            self.best.failing and self.best.as_set.conversion.failures and not self.base.as_set.conversion.failures
+        )
         if self.best.cost > self.base.cost or is_newly_failing:
             self.drop(self.best.draft.steps, "the model would not convert with it" if is_newly_failing else _NO_GAIN)
 
@@ -58,13 +57,13 @@ class Search:
         self.tried = {step: why for step, why in self.tried.items() if step in self.best.draft.steps}
         return is_wanted
 
-    def drop(self, steps: Collection[Step], why: str) -> None:
+    def drop(self, steps: Collection[RuleAt], why: str) -> None:
         self.tried |= dict.fromkeys(steps, why)
         self.best = self._without(steps)
 
-    def draft(self, steps: Iterable[Step]) -> Draft:
+    def draft(self, steps: Iterable[RuleAt]) -> Draft:
         """A step is skipped where an earlier one has taken its node away."""
-        editor = Editor(self._model.program)
+        editor = Editor(self._search.model.program)
         for step in steps:
             with suppress(Declined):
                 if (node := editor.node_at(step.place)) and (edit := self._edit(RULES[step.rule], node)):
@@ -72,30 +71,27 @@ class Search:
                     edit(editor, node)
         return editor.finish()
 
-    def _trial(self, steps: list[Step]) -> Trial:
-        if not steps:
-            return self.base
-        draft = self.draft(steps)
-        return Trial(draft, Partitioner(lower(draft.program, self._job.settings), self.base.partitioner.ranges))
+    def _trial(self, steps: list[RuleAt]) -> Assessment:
+        return Assessment(self._search, self.draft(steps)) if steps else self.base
 
-    def _without(self, steps: Collection[Step]) -> Trial:
+    def _without(self, steps: Collection[RuleAt]) -> Assessment:
         return self._trial([step for step in self.best.draft.steps if step not in steps])
 
-    def _proposals(self) -> Iterator[Step]:
+    def _proposals(self) -> Iterator[RuleAt]:
         """For each node in trouble, the first rule that has not been tried there and has an offer."""
         trial = self.best
         refused = [node for node, reasons in trial.fallbacks.items() if all(each.code not in MEANT for each in reasons)]
         for node in dict.fromkeys([*refused, *trial.failing, *trial.differing]):
             if not nodes.is_operator(node) or len(trial.draft.made_by.get(node, ())) >= _DEEPEST:
                 continue
-            steps = (Step(trial.draft.places[node], name) for name in RULES)
+            steps = (RuleAt(trial.draft.places[node], name) for name in RULES)
             if step := next((step for step in steps if step not in self.tried and self._is_offered(step, node)), None):
                 yield step
 
-    def _is_offered(self, step: Step, node: Node) -> bool:
+    def _is_offered(self, step: RuleAt, node: Node) -> bool:
         try:
             if self._edit(RULES[step.rule], node):
-                self.tried[step] = _NO_GAIN
+                self.tried[step], self._keys[step] = _NO_GAIN, _call_key(RULES[step.rule], node)
                 return True
         except Declined as why:
             self.tried[step] = str(why)
@@ -112,14 +108,20 @@ class Search:
         if not isinstance(offer, Form):
             return offer
         traced, tensors = Traced(node, offer), nodes.tensors(node, *node.all_input_nodes)
-        call = rule, node.target, repr(map_arg((node.args, node.kwargs), nodes.value))
-        is_affordable = self._job.fix or all((each.bytes or 0) <= _LARGEST_IN_AN_AUDIT for each in tensors)
-        if rule.expected and is_affordable and call not in self._checked:
-            check_on_hard_inputs(node, traced, rule.expected)
-            self._checked.add(call)
+        is_fixing, key = self._search.job.fix, _call_key(rule, node)
+        is_affordable = is_fixing or all((tensor.bytes or 0) <= _LARGEST_IN_AN_AUDIT for tensor in tensors)
+        if rule.expected and is_affordable and key not in self._took_hard_inputs:
+            most_elements = 2**24 if is_fixing else 2**16
+            self._took_hard_inputs[key] = check_on_hard_inputs(node, traced, rule.expected, most_elements)
         return traced.splice
 
-    def _add(self, steps: list[Step]) -> None:
+    def checks_of(self, step: RuleAt) -> dict[str, str | None]:
+        """For an applied step: None for each check that it passed, and for any other the reason that it did not run."""
+        took = self._took_hard_inputs.get(self._keys.get(step))
+        why = "the rule has no one result to compare" if took is None else "the operator refuses made-up inputs"
+        return {"hard inputs": None if took else why, "the whole model": None, **self.best.checks_of(step)}
+
+    def _add(self, steps: list[RuleAt]) -> None:
         """Where Torch-TensorRT fails on them together, in halves, until the step at fault stands alone."""
         try:
             self.best = self._trial([*self.best.draft.steps, *steps])
@@ -143,7 +145,7 @@ class Search:
         if self.best is self._pruned:
             return False
         doubtful = self.best.steps_behind([*self.best.fallbacks, *self.best.islands()])
-        groups: dict[Hashable, set[Step]] = {}  # a loop makes many steps of one line, and each trial is a lowering
+        groups: dict[Hashable, set[RuleAt]] = {}  # a loop makes many steps of one line, and each trial is a lowering
         for step, node in self.best.draft.steps.items():
             if step in doubtful:
                 groups.setdefault((step.rule, nodes.source(node) or step), set()).add(step)
@@ -153,3 +155,8 @@ class Search:
                 return True
         self._pruned = self.best
         return False
+
+
+def _call_key(rule: Rule, node: Node) -> Hashable:
+    """Equal for two nodes that the rule rewrites in the same way."""
+    return rule, node.target, repr(map_arg((node.args, node.kwargs), nodes.value))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from splitcheck.graph.execution.bench import Call, Variant
+from splitcheck.graph.execution.bench import Run, Variant
 from splitcheck.report import Speedup
 
 ROUND_MS = 20.0
@@ -15,7 +15,7 @@ _RESAMPLES = 4000
 
 
 def interleaved(
-    variants: Mapping[Any, Variant], clock: Callable[[Call, int], float], rounds: int, warmup: int
+    variants: Mapping[Any, Variant], clock: Callable[[Run, int], float], rounds: int, warmup: int
 ) -> dict[Any, list[float]]:
     """One sample of each variant per round. The order rotates, so that heat and clock drift fall on all alike."""
     repeats = {}

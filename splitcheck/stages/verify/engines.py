@@ -26,7 +26,6 @@ from splitcheck.toolchain.networks.network import Network
 from splitcheck.toolchain.networks.simulation.evaluate import Evaluator
 from splitcheck.toolchain.networks.simulation.layer import HELD_AS, EngineFails, NotSimulated, Wire
 from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
-from splitcheck.toolchain.partitioning.ranges import optimum_left_out
 
 
 def check_engines(partitioner: Partitioner, scenario: Scenario, inputs: list[Any]) -> Findings:
@@ -38,7 +37,7 @@ def check_engines(partitioner: Partitioner, scenario: Scenario, inputs: list[Any
         )
 
     given = lowered_inputs(partitioner.lowered, inputs)
-    with optimum_left_out(), partitioner.compiled(scenario) as compiled:
+    with partitioner.compiled(scenario) as compiled:
         try:
             if isinstance(compiled, Engine):
                 outputs = _EngineCheck(compiled, found, reshaped).run(tuple(given))
@@ -63,7 +62,7 @@ class _EngineCheck:
         self._engine, self._found, self._reshaped = engine, found, reshaped
         self._network = Network(engine)
         self._converted = self._network.converted
-        self._unconverted = {each.node: each.message for each in (*self._network.unchecked, *self._network.failures)}
+        self._unconverted = self._network.unchecked | self._network.failed
         self._evaluator = Evaluator(layer for each in self._converted.values() for layer in each.layers)
         self._known: dict[Wire, Tensor] = {}
         self._last_reader = {
@@ -154,8 +153,8 @@ class _EngineCheck:
     def _simulated(self, node: Node, result: Any) -> Tensor | None:
         """None where there is no value, with the reason put on record."""
         named = node if nodes.is_operator(node) else next(iter(node.all_input_nodes), node)
-        if node.name in self._unconverted:
-            self._found.unchecked[node] = self._unconverted[node.name]
+        if node in self._unconverted:
+            self._found.unchecked[named] = self._unconverted[node]
             return None
         try:
             for layer in self._converted[node].layers:

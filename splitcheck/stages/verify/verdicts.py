@@ -1,50 +1,33 @@
 """A verdict for each policy, and the settings that get round a difference."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from torch.fx import Node
 
-from splitcheck.core.attempts import Progress
 from splitcheck.core.jobs import Options
-from splitcheck.core.policies import Policy
-from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
 from splitcheck.graph.archive import packages
 from splitcheck.graph.archive.load import Model
 from splitcheck.graph.dimensions import dynamic_dimensions
 from splitcheck.graph.execution.inputs import at_other_sizes, model_inputs
 from splitcheck.graph.execution.on_host import CannotRun
-from splitcheck.report import Complaint, ModelReport, Verification, WayOut
+from splitcheck.report import Complaint, Verification
 from splitcheck.stages.verify.engines import check_engines
 from splitcheck.stages.verify.findings import Findings, Mismatch
 from splitcheck.stages.verify.lowering import check_lowering
-from splitcheck.toolchain.install.settings import as_keyword, excluding
 from splitcheck.toolchain.networks.network import why_no_networks
-from splitcheck.toolchain.partitioning.lower import lower
 from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
 
 Stage = Literal["lowering", "engine"]
-_ROUNDS = 4
-"""Keeping an operator in PyTorch can bring a second difference to light."""
 
 
-def with_verifications(
-    report: ModelReport, model: Model, partitioner: Partitioner, options: Options, progress: Progress
-) -> ModelReport:
-    progress("verifying the lowered graph")
-    verifier = Verifier(model, partitioner, options)
-    done: dict[Hashable, Verification] = {}
-    results = []
-    for policy, result in zip(options.chosen_policies, report.results, strict=True):
-        key = partitioner.engines_key(policy), result.compile_error
-        if key not in done:
-            progress(f"verifying the engines under {policy.name}")
-            found, remedies = verifier.verify(policy, result.compile_error)
-            done[key] = replace(found, ways_out=tuple(_ways_out(remedies, model, partitioner, policy, options)))
-        results.append(replace(result, verification=done[key]))
-    return replace(report, results=tuple(results))
+@dataclass(frozen=True)
+class Verdict:
+    report: Verification
+    differing: dict[Node, Mismatch] = field(default_factory=dict)
+    """The nodes that differ in the first stage that has any, of the program or of an engine."""
 
 
 class Verifier:
@@ -74,30 +57,35 @@ class Verifier:
         self._lowering[sizes] = check_lowering(model.program, self._partitioner.lowered, inputs)
         self._inputs[sizes] = inputs
 
-    def verify(self, policy: Policy, compile_error: str | None = None) -> tuple[Verification, dict[str, Any]]:
-        """With the settings that might cure a difference."""
+    def verify(self, scenario: Scenario, compile_error: str | None) -> Verdict:
         unchecked: dict[tuple[str, str], tuple[Stage, Complaint]] = {}
         max_error = 0.0
-        for stage, sizes, found in self._findings(Scenario(policy), compile_error):
+        for stage, sizes, found in self._findings(scenario, compile_error):
             for node, why in found.unchecked.items():
                 unchecked[node.name, why] = stage, nodes.complaint(node, why)
             max_error = max(max_error, found.max_error)
             if found.differing:
-                return _differs(stage, sizes, found), self._remedies(stage, list(found.differing))
+                return Verdict(_differs(stage, sizes, found), found.differing)
         if unchecked:
             stage, first = next(iter(unchecked.values()))
             named = tuple(complaint for _, complaint in unchecked.values())
-            return Verification("unchecked", stage, first.op, first.source, None, first.message, unchecked=named), {}
-        if obstacle := self._why_no_engines(Scenario(policy), compile_error):
-            return Verification("unchecked", "engine", message=obstacle), {}
-        if self._partitioner.plan(Scenario(policy)).counts.engines and self._partitioner.lowered.picks_precision:
+            return Verdict(
+                Verification("unchecked", stage, first.op, first.source, None, first.message, unchecked=named)
+            )
+        if obstacle := self._why_no_engines(scenario, compile_error):
+            return Verdict(Verification("unchecked", "engine", message=obstacle))
+        if self._partitioner.plan(scenario).counts.engines and self._partitioner.lowered.picks_precision:
             message = "with enabled_precisions, TensorRT picks which layers run in a lower precision as it builds"
-            return Verification("unchecked", "engine", message=message), {}
-        return Verification("agrees", max_error=max_error, notes=self._notes), {}
+            return Verdict(Verification("unchecked", "engine", message=message))
+        return Verdict(Verification("agrees", max_error=max_error, notes=self._notes))
 
-    def differing(self, scenario: Scenario) -> dict[Node, Mismatch]:
-        """Every node that does, of the program or of an engine."""
-        return {node: how for *_, found in self._findings(scenario, None) for node, how in found.differing.items()}
+    def survey(self, scenario: Scenario) -> Findings:
+        """Every node that differs or is unchecked, in any stage. A verdict stops at the first that differs."""
+        every = Findings()
+        for *_, found in self._findings(scenario, None):
+            every.differing |= found.differing
+            every.unchecked |= found.unchecked
+        return every
 
     def _findings(self, scenario: Scenario, compile_error: str | None) -> Iterator[tuple[Stage, str, Findings]]:
         yield (
@@ -116,11 +104,6 @@ class Verifier:
             return "compile() raises, so there is no compiled model"
         return why_no_networks() if self._partitioner.plan(scenario).counts.engines else None
 
-    def _remedies(self, stage: Stage, culprits: list[Node]) -> dict[str, Any]:
-        if stage == "lowering" and self._partitioner.lowered.taken_as_causal:
-            return {"attn_bias_is_causal": "proven"}
-        return {"torch_executed_ops": excluding(self._options.settings, map(nodes.op_name, culprits))}
-
 
 def _differs(stage: Stage, sizes: str, found: Findings) -> Verification:
     node, how = next(iter(found.differing.items()))
@@ -134,24 +117,3 @@ def _why_not_run(error: CannotRun, model: Model) -> str:
     if (op := nodes.op_name(error.node)) in model.stand_in_ops:
         return f"it is not registered here, so the model cannot run. {packages.source_of(op).rstrip('.')}"
     return f"the model stops there on the CPU ({error}). If the inputs are at fault, give others with --inputs"
-
-
-def _ways_out(
-    remedies: dict[str, Any], model: Model, partitioner: Partitioner, policy: Policy, options: Options
-) -> Iterator[WayOut]:
-    """Nothing, or settings with which the model was lowered, converted and verified again, and agreed."""
-    changes: dict[str, Any] = {}
-    for _ in range(_ROUNDS):
-        if not remedies or remedies.items() <= changes.items():
-            return
-        changes |= remedies
-        changed = options.model_copy(update={"settings": options.settings | changes})
-        try:
-            trial = Partitioner(lower(model.program, changed.settings), partitioner.ranges)
-            plan = trial.plan(Scenario(policy))
-            found, remedies = Verifier(model, trial, changed).verify(policy, plan.compile_error)
-        except SplitcheckError:
-            return
-        if found.verdict == "agrees":
-            typed = ", ".join(as_keyword(name, value) for name, value in changes.items())
-            yield WayOut(typed, "none", plan.counts.engines, plan.counts.torch_segments)

@@ -5,9 +5,10 @@ Code asks `upstream.has(Hook.X)`, and never looks for a name with a default: a r
 
 import enum
 import importlib
+from typing import Any
 
 from splitcheck.core.releases import minor
-from splitcheck.toolchain.patches.scoped import moved, original
+from splitcheck.errors import SplitcheckError
 
 _COMPILER, _SETTINGS = "dynamo._compiler:", "dynamo._settings:CompilationSettings."
 _SUPPORT = "dynamo.partitioning._global_partitioner:TorchTensorRTOperatorSupport."
@@ -27,7 +28,7 @@ class Hook(enum.Enum):
     REGISTRY = 9, "dynamo.conversion._ConverterRegistry:DYNAMO_CONVERTERS"
     FEATURES = 9, "_features:ENABLED_FEATURES"
 
-    IMPORTS_INDUCTOR = RESOURCE_PARTITIONING = 10, _SETTINGS + "enable_resource_partitioning"
+    RESOURCE_PARTITIONING = 10, _SETTINGS + "enable_resource_partitioning"
 
     UNBACKED_VALUES_RENAMED = INVENTED_RANGES = CAUSAL_MASKS = 11, _SETTINGS + "attn_bias_is_causal"
 
@@ -55,6 +56,20 @@ class Hook(enum.Enum):
 
     def is_in(self, version: str) -> bool:
         return minor(version) >= (2, self.value[0])
+
+
+def moved(name: str) -> SplitcheckError:
+    return SplitcheckError(
+        f"splitcheck relies on {name}, which this torch or Torch-TensorRT does not have. "
+        "Upgrade splitcheck, or name a release that it knows with --release."
+    )
+
+
+def original(owner: Any, name: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        raise moved(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}") from None
 
 
 def check(version: str) -> None:

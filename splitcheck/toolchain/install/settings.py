@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from splitcheck.core.location import Location
 from splitcheck.errors import UsageError, suggestion
-from splitcheck.toolchain.patches.scoped import moved
+from splitcheck.toolchain.install.hooks import moved
 
 OPERATOR_LISTS = ("torch_executed_ops", "autocast_excluded_ops")
 _NOT_SETTINGS = {
@@ -47,7 +47,7 @@ def _dtype_name(typed: Any) -> Any:
 
 _SPECIAL_TYPES: dict[str, Any] = {
     "convert_antialiased_resize": bool | None,
-    "enabled_precisions": list[Annotated[Literal[*_DTYPES], BeforeValidator(_dtype_name)]],  # type: ignore[misc,valid-type]
+    "enabled_precisions": list[Annotated[Literal[*_DTYPES], BeforeValidator(_dtype_name)]],  # type: ignore[valid-type]
     "autocast_low_precision_type": Annotated[Literal["float16", "bfloat16"], BeforeValidator(_dtype_name)] | None,
 }
 _TYPES: dict[str, Any] = {
@@ -164,11 +164,6 @@ def _type(annotation: ast.expr) -> Any:
 
 def _any_of(kinds: list[Any]) -> Any:
     return functools.reduce(lambda a, b: a | b, [type(None) if kind is None else kind for kind in kinds])
-
-
-def excluding(settings: Mapping[str, Any], operators: Iterable[str]) -> list[str]:
-    """The value of `torch_executed_ops` that keeps these operators in PyTorch too."""
-    return sorted({*(settings.get("torch_executed_ops") or ()), *map(qualified, operators)})
 
 
 def as_keyword(name: str, value: Any) -> str:

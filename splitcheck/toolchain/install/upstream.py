@@ -1,25 +1,46 @@
 """The imported Torch-TensorRT. Code reaches it through `upstream(...)`, as it may be a copy that is not on sys.path."""
 
 import functools
-import importlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+import importlib.util
+import sys
 from typing import Any
 
 from splitcheck.core.location import Location
-from splitcheck.toolchain.install.hooks import Hook
-from splitcheck.toolchain.install.locate import locate
-from splitcheck.toolchain.patches.importing import load, loaded
-from splitcheck.toolchain.patches.scoped import moved
+from splitcheck.toolchain.install import machine
+from splitcheck.toolchain.install.hooks import Hook, moved
+from splitcheck.toolchain.install.locate import installed, locate
+
+IMPORTED: list[Location] = []
+"""What splitcheck itself has imported into this process."""
+
+
+def loaded() -> Location | None:
+    """The Torch-TensorRT in this process, which the caller of the Python API may have imported."""
+    if "torch_tensorrt" not in sys.modules:
+        return None
+    return IMPORTED[0] if IMPORTED else installed()
+
+
+def can_load(location: Location) -> bool:
+    """Whether a fork of this process could hold the toolchain: it holds no other, and no other bindings."""
+    return location in IMPORTED or sys.modules.keys().isdisjoint(("torch_tensorrt", "tensorrt"))
+
+
+def can_answer_here(location: Location) -> bool:
+    """Whether the caller's own process can run the converters, and keep its TensorRT as it is."""
+    if "torch_tensorrt" in sys.modules:
+        has_builder = bool(IMPORTED) or location.is_rtx or machine.uses_standard_tensorrt(location)
+        return loaded() == location and has_builder
+    return location == locate() and (
+        importlib.util.find_spec("tensorrt") is None or machine.uses_standard_tensorrt(location)
+    )
 
 
 @functools.cache
 def location() -> Location:
-    """Of the Torch-TensorRT in this process."""
-    if loaded() is None:  # outside a job, which loads its own
-        load(locate())
+    """Where the Torch-TensorRT in this process is."""
     found = loaded()
-    assert found
+    assert found, "no toolchain is loaded"
     return found
 
 
@@ -49,18 +70,3 @@ def converter_utils() -> Any:
 def converters_for(target: Any) -> list[Any]:
     """The registered `ConverterSupport` entries of an operator, in the order that they are tried."""
     return list(converter_registry().DYNAMO_ATEN_CONVERTERS.get(target, ()))
-
-
-@contextmanager
-def converters_replaced(target: Any, entries: list[Any]) -> Iterator[None]:
-    """Converters that someone else registers during the block are kept."""
-    table = converter_registry().DYNAMO_ATEN_CONVERTERS
-    before = table.get(target, [])
-    table[target] = list(entries)
-    try:
-        yield
-    finally:
-        added = [entry for entry in table.pop(target) if entry not in entries]
-        if before or added:
-            before.extend(added)
-            table[target] = before

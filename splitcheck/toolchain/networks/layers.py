@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from splitcheck.toolchain.networks.simulation.layer import Layer, NotSimulated, Wire
+from splitcheck.toolchain.install.hooks import moved
+from splitcheck.toolchain.networks.simulation.layer import Layer, Wire
 from splitcheck.toolchain.networks.simulation.quantization import FP4_LEVELS
 
 _CLASSES = {
@@ -65,10 +66,22 @@ class _Weights(ctypes.Structure):
 
 
 def _bytes_of(weights: Any) -> torch.Tensor:
-    """The bindings give no way to read a type that NumPy lacks. A pybind11 object begins with its C++ address."""
-    if type(type(weights)).__name__ == "pybind11_type":
-        held = _Weights.from_address(ctypes.c_void_p.from_address(id(weights) + object.__basicsize__).value or 0)
-        if (held.type, held.count) == (int(weights.dtype), weights.size):
-            size = (weights.size + 1) // 2 if weights.dtype.name in ("INT4", "FP4") else weights.nbytes
-            return torch.frombuffer((ctypes.c_uint8 * size).from_address(held.values), dtype=torch.uint8)
-    raise NotSimulated(f"{weights.dtype.name} weights, which these bindings do not show")
+    """The bindings have no way to read a type that NumPy lacks, so this reads the C++ object behind them."""
+    _check_layout()
+    size = (weights.size + 1) // 2 if weights.dtype.name in ("INT4", "FP4") else weights.nbytes
+    return torch.frombuffer((ctypes.c_uint8 * size).from_address(_behind(weights).values), dtype=torch.uint8)
+
+
+def _behind(weights: Any) -> _Weights:
+    """A pybind11 object begins with the address of its C++ object."""
+    return _Weights.from_address(ctypes.c_void_p.from_address(id(weights) + object.__basicsize__).value or 0)
+
+
+@functools.cache
+def _check_layout() -> None:
+    """Raises unless weights whose address is known read back as they were made."""
+    tensorrt, known = sys.modules["tensorrt"], torch.zeros(3, dtype=torch.bfloat16)
+    probe = tensorrt.Weights(tensorrt.DataType.BF16, known.data_ptr(), 3)
+    held = _behind(probe) if type(type(probe)).__name__ == "pybind11_type" else None
+    if held is None or (held.type, held.values, held.count) != (int(probe.dtype), known.data_ptr(), 3):
+        raise moved("the memory layout of tensorrt.Weights")

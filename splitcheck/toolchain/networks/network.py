@@ -12,7 +12,6 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from splitcheck.graph import nodes
-from splitcheck.report import Complaint
 from splitcheck.toolchain.blame import Refused, require_upstreams
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.install import machine
@@ -22,7 +21,7 @@ from splitcheck.toolchain.networks.builder import is_collective, network_of, ref
 from splitcheck.toolchain.networks.layers import Reader
 from splitcheck.toolchain.networks.simulation.evaluate import Evaluator
 from splitcheck.toolchain.networks.simulation.layer import HELD_AS, Layer
-from splitcheck.toolchain.patches.capture import errors_logged, watching
+from splitcheck.toolchain.patches.capture import errors_logged, intercepted, watching
 from splitcheck.toolchain.patches.tensorrt_10 import interpreter_on_rtx, is_weakly_typed
 
 _HELD_AS = {torch.uint8: torch.int32, torch.float64: torch.float32}
@@ -52,27 +51,23 @@ class Network:
 
     def __init__(self, engine: Engine) -> None:
         self.failed: dict[Node, str] = {}
-        self.unchecked: list[Complaint] = []
-        self._unconverted: set[Node] = set()
+        self.unchecked: dict[Node, str] = {}
         self._settings = engine.settings
         self._results: dict[Node, tuple[Any, int]] = {}  # with the number of layers that there were by then
         self.is_weakly_typed = is_weakly_typed(engine.settings)
         with interpreter_on_rtx(self.is_weakly_typed):
             self._interpreter = network_of(engine, engine.settings)
-            self._interpreter.run_node = functools.partial(self._record, self._interpreter.run_node)
-            self._interpreter._construct_trt_network_def()
-        del self._interpreter.run_node  # a cycle, which would keep the weights until a collection
-
-    @property
-    def failures(self) -> list[Complaint]:
-        return [_complaint(node, message) for node, message in self.failed.items()]
+            with intercepted(self._interpreter, "run_node", self._record):
+                self._interpreter._construct_trt_network_def()
 
     @functools.cached_property
     def converted(self) -> dict[Node, Converted]:
         """Each node in order, with what it became. Valid while this network lives."""
         reader, network, found, start = Reader(), self._interpreter.ctx.net, {}, 0
         for node, (result, stop) in self._results.items():
-            own = () if node in self._unconverted else range(start, stop)  # their layers may have no shapes
+            own = (
+                () if node in self.failed or node in self.unchecked else range(start, stop)
+            )  # their layers may have no shapes
             layers = [reader.layer(network.get_layer(index)) for index in own]
             found[node] = Converted(tree_map_only(sys.modules["tensorrt"].ITensor, reader.wire, result), layers)
             start = stop
@@ -109,9 +104,8 @@ class Network:
                     message = complaints.plain(said, error)
             if not (why := self._excuse(node, message, bool(plugin_lookups))):
                 self.failed[node] = message
-        if why and nodes.is_operator(node):
-            self.unchecked.append(_complaint(node, why))
-        self._unconverted.add(node)
+        if why:
+            self.unchecked[node] = why
         return self._stand_in(node)
 
     def _excuse(self, node: Node, message: str, wants_plugin: bool) -> str:
@@ -150,8 +144,3 @@ def _valid(result: Any) -> Any:
             except (RuntimeError, ValueError) as error:
                 raise Refused("TensorRT refuses one of its layers") from error
     return result
-
-
-def _complaint(node: Node, message: str) -> Complaint:
-    named = node if nodes.is_operator(node) else next(iter(node.all_input_nodes or node.users), node)
-    return Complaint(named.name, nodes.op_name(named), message, nodes.source(named))

@@ -43,4 +43,4 @@ def emitted_resize(call: nodes.ResizeCall, axes: tuple[Axis, Axis], policy: Poli
         resize(np.zeros(plane))
     except NotSimulated:
         return None
-    return None if network.failures else resize
+    return None if network.failed else resize

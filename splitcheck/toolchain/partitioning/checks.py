@@ -8,7 +8,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from splitcheck.graph import nodes
-from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.hooks import Hook, original
 from splitcheck.toolchain.install.upstream import (
     converter_registry,
     converter_utils,
@@ -20,7 +20,6 @@ from splitcheck.toolchain.install.upstream import (
 from splitcheck.toolchain.partitioning.lower import Settings
 from splitcheck.toolchain.partitioning.refusal import refusal
 from splitcheck.toolchain.patches import resize_rule
-from splitcheck.toolchain.patches.scoped import original
 
 _ATTENTION = nodes.packets("scaled_dot_product_attention _native_multi_head_attention _transformer_encoder_layer_fwd")
 

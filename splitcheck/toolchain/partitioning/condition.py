@@ -51,7 +51,7 @@ def is_validator_code(file: str) -> bool:
     return not (
         is_standard
         or path.is_relative_to(Path(torch.__file__).parent)
-        or path.is_relative_to(Path(nodes.__file__).parent)
+        or path.is_relative_to(Path(__file__).parents[2])
     )
 
 

@@ -8,20 +8,21 @@ from typing import Any, Protocol
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
 from splitcheck.graph.archive.names import overloads
 from splitcheck.graph.copying import copy_program
 from splitcheck.toolchain.blame import blame
-from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.hooks import Hook, moved
 from splitcheck.toolchain.install.settings import OPERATOR_LISTS
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.patches import complex_passes, host, narrowing, newer_torch, no_gpu, origins, stand_in_order
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, unproven_masks, watching
-from splitcheck.toolchain.patches.scoped import moved
 from splitcheck.toolchain.patches.tensorrt_10 import is_weakly_typed
-from splitcheck.toolchain.patches.tuning import code_written_on_use, graphs_unwritten, operators_listed_once
+from splitcheck.toolchain.patches.tuning import operators_listed_once
+from splitcheck.toolchain.quiet import collector_paused
 
 _EFFICIENT_ATTENTION = nodes.aten._scaled_dot_product_efficient_attention
 _KV_CACHES, _WRITTEN_BACK = "_predicted_kv_bindings", "_copyback_mutation_buffers"
@@ -59,7 +60,7 @@ class Lowered:
         return is_weakly_typed(settings) and set(settings.enabled_precisions) != {upstream().dtype.float32}
 
 
-@code_written_on_use()
+@collector_paused()
 def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     compiler = upstream("dynamo._compiler")
     keywords, copy = compile_keywords(program, settings), copy_program(program)
@@ -73,7 +74,7 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     try:
         with (
             host.any_host(),
-            graphs_unwritten(),
+            _use_lazy_graph_module(True),  # torch's own switch: no Python is generated for a graph that never runs
             operators_listed_once(),
             no_gpu.lowering(copy),
             complex_passes.complex_pass_on_host(),

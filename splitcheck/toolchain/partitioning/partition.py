@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.fx._lazy_graph_module import _LazyGraphModule
+from torch.fx._lazy_graph_module import _LazyGraphModule, _use_lazy_graph_module
 from torch.utils._pytree import tree_leaves
 
 from splitcheck.core.policies import Policy
@@ -18,14 +18,15 @@ from splitcheck.report import Counts
 from splitcheck.toolchain.blame import require_upstreams
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.install.hooks import Hook
-from splitcheck.toolchain.install.upstream import converter_registry, converters_for, converters_replaced, has, upstream
+from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.partitioning.checks import Checks
 from splitcheck.toolchain.partitioning.late_failures import late_failure
 from splitcheck.toolchain.partitioning.lower import Lowered
-from splitcheck.toolchain.partitioning.ranges import Ranges, optimum_left_out
+from splitcheck.toolchain.partitioning.ranges import Ranges
 from splitcheck.toolchain.patches import capture, host, modelopt, no_gpu
+from splitcheck.toolchain.patches.converters import converters_assumed
 from splitcheck.toolchain.patches.policy import applied
-from splitcheck.toolchain.patches.tuning import graphs_unwritten
+from splitcheck.toolchain.patches.sizes import optimum_left_out
 
 _POSITION = "splitcheck_position"  # in a node's meta: it survives copying and splitting, and names do not
 _PARTITIONING_SETTINGS = ("min_block_size", "use_fast_partitioner", "require_full_compilation")
@@ -87,11 +88,7 @@ class Partitioner:
             stack.enter_context(applied(scenario.policy))
             stack.enter_context(modelopt.converter_registered())
             stack.enter_context(capture.registry_settings(settings))
-            takes_all = converter_registry().ConverterSupport(None, supports_dynamic_shapes=True)
-            for target in scenario.assumed:
-                stack.enter_context(converters_replaced(target, [*converters_for(target), takes_all]))
-            relay = replace(takes_all, capability_validator=lambda node, _: node.args[0].target in scenario.assumed)
-            stack.enter_context(converters_replaced(nodes.after_call, [relay]))
+            stack.enter_context(converters_assumed(scenario.assumed))
             yield settings
 
     @contextmanager
@@ -119,15 +116,19 @@ class Partitioner:
             return self._plans[key]
 
     @contextmanager
-    def engines(self, scenario: Scenario) -> Iterator[list[Engine]]:
+    def engines(self, scenario: Scenario, real_ranges: bool = False) -> Iterator[list[Engine]]:
         """What each engine would be built from, in the order that they run. Convert them within the block."""
-        with self.compiled(scenario) as compiled:
+        with self.compiled(scenario, real_ranges) as compiled:
             yield _engines(compiled)
 
     @contextmanager
-    def compiled(self, scenario: Scenario) -> Iterator[torch.nn.Module]:
-        """The compiled model, with an `Engine` for each engine. Convert them within the block."""
-        with self._judging(scenario) as settings:
+    def compiled(self, scenario: Scenario, real_ranges: bool = False) -> Iterator[torch.nn.Module]:
+        """The compiled model, with an `Engine` for each engine. Convert them within the block.
+
+        Only a build needs `real_ranges`. Elsewhere an unbounded dimension gets a caution and fails nothing, since the
+        ranges that the user compiles with may be unknown here.
+        """
+        with self._judging(scenario) as settings, nullcontext() if real_ranges else optimum_left_out():
             yield self._compile(settings)
 
     def engines_key(self, policy: Policy) -> Hashable:
@@ -202,7 +203,7 @@ class Partitioner:
         inputs, ranged = [], {}
         if self.ranges and has(Hook.USER_RANGES):
             inputs, ranged = self.ranges.inputs, {"graph_signature": self.ranges.signature(module)}
-        with no_gpu.host_weights_as_recorded(module), capture.engines_unbuilt(), graphs_unwritten():
+        with no_gpu.host_weights_as_recorded(module), capture.engines_unbuilt(), _use_lazy_graph_module(True):
             compiled: torch.nn.Module = upstream("dynamo._compiler").compile_module(
                 clone, inputs, {}, settings, **ranged
             )

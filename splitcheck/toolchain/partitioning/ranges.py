@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -13,9 +12,9 @@ from splitcheck.core.jobs import Range
 from splitcheck.errors import UsageError
 from splitcheck.graph import dimensions, nodes
 from splitcheck.graph.dimensions import Dimension
-from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.hooks import Hook, original
 from splitcheck.toolchain.install.upstream import has, upstream
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.patches.sizes import optimum_left_out
 
 SymbolBounds = dict[object, tuple[int, int]]
 
@@ -102,15 +101,3 @@ def invented_maximum(size: torch.SymInt, symbol_bounds: SymbolBounds) -> int | N
         return None
     with optimum_left_out():
         return int(common.construct_dynamic_input([size], torch.bool, **bounds).shape["max_shape"][0])
-
-
-def optimum_left_out() -> AbstractContextManager[None]:
-    """Preparing an engine's inputs raises where the exported size is past an invented maximum, which hides the plan."""
-    common = upstream("dynamo.partitioning.common")
-    extract = original(common, "extract_var_range_info")
-
-    def without_optimum(*args: Any, **kwargs: Any) -> dict[str, Any]:
-        found: dict[str, Any] = extract(*args, **kwargs)
-        return found if found["max"] else found | {"opt": found["min"]}
-
-    return replaced(common, "extract_var_range_info", without_optimum)

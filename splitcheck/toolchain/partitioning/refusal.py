@@ -2,15 +2,13 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from torch.fx import Node
 
 from splitcheck.errors import brief
 from splitcheck.toolchain.partitioning.condition import failed_condition, is_validator_code
-from splitcheck.toolchain.patches.scoped import replaced
+from splitcheck.toolchain.patches.capture import logs_caught
 
 # Plain words for conditions that do not explain themselves, by a pattern in the condition. They decide nothing, and
 # a condition that matches none is shown alone.
@@ -43,11 +41,11 @@ def refusal(entries: list[Any], node: Node, settings: Any) -> str:
     said = ""
     for entry in reversed(entries):
         try:
-            with _logs() as messages:
+            with logs_caught() as records:
                 condition = failed_condition(entry.capability_validator, node, settings)
         except Exception as error:
             return f"its validator raised {brief(error)}"
-        if messages:
+        if messages := [record.getMessage() for record in records if _is_from_a_validator(record)]:
             said = re.sub(rf"\b(the )?node {node.name}\b", "the node", " ".join(messages[-1].split()))
             break
         said = said or condition
@@ -55,14 +53,5 @@ def refusal(entries: list[Any], node: Node, settings: Any) -> str:
     return f"{plain} ({said})" if plain else said or "its validator refused it, and gave no reason"
 
 
-@contextmanager
-def _logs() -> Iterator[list[str]]:
-    """Catches the records of every logger, at every level, and lets none reach a handler."""
-    messages: list[str] = []
-
-    def handle(logger: logging.Logger, record: logging.LogRecord) -> None:
-        if is_validator_code(record.pathname) and not record.name.endswith("_ConverterRegistry"):
-            messages.append(record.getMessage())
-
-    with replaced(logging.Logger, "handle", handle), replaced(logging.Logger, "isEnabledFor", lambda *_: True):
-        yield messages
+def _is_from_a_validator(record: logging.LogRecord) -> bool:
+    return is_validator_code(record.pathname) and not record.name.endswith("_ConverterRegistry")

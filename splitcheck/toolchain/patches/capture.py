@@ -1,15 +1,17 @@
 """Running Torch-TensorRT's own compile up to a point, and taking what it has there."""
 
-from collections.abc import Iterator
+import functools
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 from torch.fx import Node
 
 from splitcheck.toolchain.engine import Engine
-from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.hooks import Hook, original
 from splitcheck.toolchain.install.upstream import converter_registry, has, upstream
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.patches.scoped import replaced
 
 
 class Captured(BaseException):
@@ -42,6 +44,22 @@ def errors_logged() -> Iterator[list[str]]:
     said: list[str] = []
     with replaced(original(upstream("logging"), "_LOGGER"), "error", said.append):
         yield said
+
+
+@contextmanager
+def logs_caught() -> Iterator[list[logging.LogRecord]]:
+    """Yields a list that gets the records of every logger, at every level. None reaches a handler."""
+    records: list[logging.LogRecord] = []
+    with (
+        replaced(logging.Logger, "handle", lambda _, record: records.append(record)),
+        replaced(logging.Logger, "isEnabledFor", lambda *_: True),
+    ):
+        yield records
+
+
+def intercepted(owner: Any, name: str, around: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Each call goes to `around`, with the original function as its first argument."""
+    return replaced(owner, name, functools.partial(around, original(owner, name)))
 
 
 @contextmanager

@@ -16,10 +16,10 @@ from torch.overrides import TorchFunctionMode
 
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.graph import nodes
-from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.hooks import Hook, original
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.patches.no_gpu import ATTENTION, host_weights_as_recorded, storage
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.patches.scoped import replaced
 
 
 @contextmanager

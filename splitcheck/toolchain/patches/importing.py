@@ -24,53 +24,30 @@ from splitcheck.core.location import Location
 from splitcheck.core.releases import minor
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.toolchain.install import hooks, machine
-from splitcheck.toolchain.install.hooks import Hook
-from splitcheck.toolchain.install.locate import INSTALL_APART, installed, is_installed, locate, torch_version
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.install.hooks import Hook, original
+from splitcheck.toolchain.install.locate import INSTALL_APART, is_installed, torch_version
+from splitcheck.toolchain.install.upstream import IMPORTED, loaded
+from splitcheck.toolchain.patches.scoped import replaced
 from splitcheck.toolchain.quiet import collector_paused
 
 _NOT_IN_RTX = ("IAlgorithmSelector", "IInt8Calibrator", "CalibrationAlgoType", "QuantizationFlag")
 """Releases up to 2.11 name these as they are imported."""
-_IMPORTED: list[Location] = []
-"""What `load` has imported into this process."""
 
 
 class LacksHere(SplitcheckError):
     """A converter needs something that the user's install has, and this one does not."""
 
 
-def loaded() -> Location | None:
-    """The Torch-TensorRT in this process, which the caller of the Python API may have imported."""
-    if "torch_tensorrt" not in sys.modules:
-        return None
-    return _IMPORTED[0] if _IMPORTED else installed()
-
-
-def can_load(location: Location) -> bool:
-    """Whether a fork of this process could hold the toolchain: it holds no other, and no other bindings."""
-    return location in _IMPORTED or sys.modules.keys().isdisjoint(("torch_tensorrt", "tensorrt"))
-
-
-def can_answer_here(location: Location) -> bool:
-    """Whether the caller's own process can run the converters, and keep its TensorRT as it is."""
-    if "torch_tensorrt" in sys.modules:
-        has_builder = bool(_IMPORTED) or location.is_rtx or machine.uses_standard_tensorrt(location)
-        return loaded() == location and has_builder
-    return location == locate() and (
-        importlib.util.find_spec("tensorrt") is None or machine.uses_standard_tensorrt(location)
-    )
-
-
-def load(location: Location, in_own_process: bool = False) -> None:
-    """A process can hold only one. In the process of a caller of the Python API, nothing is put off."""
+def load(location: Location) -> None:
+    """A process can hold only one."""
     if "torch_tensorrt" not in sys.modules:
         try:
-            _import(location, in_own_process)
+            _import(location)
         except Exception as error:
             raise SplitcheckError(
                 f"Torch-TensorRT {location.version} does not import ({brief(error)}). {_way_out(location)}"
             ) from error
-        _IMPORTED.append(location)
+        IMPORTED.append(location)
     if loaded() != location:
         raise SplitcheckError(f"Another Torch-TensorRT than {location.package} is already imported in this process.")
     hooks.check(location.version)
@@ -83,11 +60,10 @@ def _way_out(location: Location) -> str:
     return INSTALL_APART
 
 
-def _import(location: Location, in_own_process: bool) -> None:
+def _import(location: Location) -> None:
     with collector_paused(), ExitStack() as stack:
         import torch  # noqa: F401  # it loads the CUDA libraries that TensorRT links to
 
-        from splitcheck.toolchain import inductor
         from splitcheck.toolchain.patches import absent_gpu
 
         is_native = is_installed(location) and not machine.missing_to_run_engines(location)
@@ -106,8 +82,6 @@ def _import(location: Location, in_own_process: bool) -> None:
             stack.enter_context(replaced(pwd, "getpwuid", functools.partial(_user, pwd.getpwuid)))
         absent_gpu.complete_cpu_build()
         stack.enter_context(absent_gpu.answered_for(location))
-        if in_own_process and Hook.IMPORTS_INDUCTOR.is_in(location.version):
-            inductor.put_off()
         _import_from(location, not is_native)
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from splitcheck.graph.archive.packages import MODELOPT_QUANTIZER
 from splitcheck.graph.archive.stand_ins import REGISTERED
-from splitcheck.toolchain.install.upstream import converter_registry, converters_replaced, upstream
-from splitcheck.toolchain.patches.scoped import original
+from splitcheck.toolchain.install.hooks import original
+from splitcheck.toolchain.install.upstream import converter_registry, upstream
+from splitcheck.toolchain.patches.converters import converters_replaced
 
 
 def is_quantizer(operator: Any) -> bool:

@@ -17,7 +17,8 @@ from splitcheck.graph import nodes
 from splitcheck.graph.copying import shape_environment
 from splitcheck.graph.dimensions import Dimension, dynamic_dimensions
 from splitcheck.toolchain.blame import node_at_work
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.install.hooks import original
+from splitcheck.toolchain.patches.scoped import replaced
 
 _AMPLE = 4096
 """A dimension with no upper bound may be given one this large. Torch-TensorRT invents one of about that size."""
@@ -45,7 +46,7 @@ def watched(program: ExportedProgram) -> Iterator[dict[int | None, str]]:
         last = node_at_work([frame for frame, _ in traceback.walk_stack(sys._getframe())][::-1])
         check(*args)
 
-    check = original(shapes, "_check_frozen") if dimensions else None
+    check: Any = original(shapes, "_check_frozen") if dimensions else None
     with replaced(shapes, "_check_frozen", before_guard) if dimensions else nullcontext():
         try:
             yield narrowed

@@ -15,8 +15,9 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_map_only
 
 from splitcheck.graph import nodes
+from splitcheck.toolchain.install.hooks import original
 from splitcheck.toolchain.install.upstream import upstream
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.patches.scoped import replaced
 
 ATTENTION = nodes.aten.scaled_dot_product_attention.default
 _HOST = torch.device("cpu")

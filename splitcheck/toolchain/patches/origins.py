@@ -8,7 +8,8 @@ from typing import Any
 from torch.fx import GraphModule, Interpreter, Node, traceback
 
 from splitcheck.graph import nodes
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.install.hooks import original
+from splitcheck.toolchain.patches.scoped import replaced
 
 
 @contextmanager

@@ -11,9 +11,10 @@ from torch.fx import Node
 from splitcheck.core.policies import ANTIALIAS_SETTING
 from splitcheck.graph import nodes
 from splitcheck.graph.policy_rules import RESIZES, default_rule_objections
-from splitcheck.toolchain.install.upstream import converters_for, converters_replaced, upstream
+from splitcheck.toolchain.install.hooks import moved
+from splitcheck.toolchain.install.upstream import converters_for, upstream
 from splitcheck.toolchain.patches import probe, resize_converter
-from splitcheck.toolchain.patches.scoped import moved
+from splitcheck.toolchain.patches.converters import converters_replaced
 
 
 def toolchain_has_default_rule() -> bool:

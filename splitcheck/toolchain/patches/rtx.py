@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.hooks import Hook, original
 from splitcheck.toolchain.install.upstream import has, upstream
-from splitcheck.toolchain.patches.scoped import original, replaced, replaced_everywhere
+from splitcheck.toolchain.patches.scoped import replaced, replaced_everywhere
 
 
 @contextmanager

@@ -6,23 +6,9 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from splitcheck.errors import SplitcheckError
+from splitcheck.toolchain.install.hooks import original
 
 _INHERITED = object()
-
-
-def moved(name: str) -> SplitcheckError:
-    return SplitcheckError(
-        f"splitcheck relies on {name}, which this torch or Torch-TensorRT does not have. "
-        "Upgrade splitcheck, or name a release that it knows with --release."
-    )
-
-
-def original(owner: Any, name: str) -> Any:
-    try:
-        return getattr(owner, name)
-    except AttributeError:
-        raise moved(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}") from None
 
 
 @contextmanager

@@ -14,10 +14,10 @@ from torch.fx import GraphModule, Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.archive.stand_ins import REGISTERED
-from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.hooks import Hook, original
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.patches import modelopt
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.patches.scoped import replaced
 
 _VIEWS_IN_THE_MODEL = (nodes.aten._reshape_copy.default, operator.getitem)  # lowering writes a view as the first
 

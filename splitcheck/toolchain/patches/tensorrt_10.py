@@ -7,9 +7,9 @@ from typing import Any
 
 from splitcheck.toolchain.blame import Refused
 from splitcheck.toolchain.install import machine
-from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.hooks import Hook, original
 from splitcheck.toolchain.install.upstream import has, location, upstream
-from splitcheck.toolchain.patches.scoped import original, replaced
+from splitcheck.toolchain.patches.scoped import replaced
 
 
 def is_weakly_typed(settings: Any) -> bool:

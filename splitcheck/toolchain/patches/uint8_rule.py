@@ -14,14 +14,11 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.policy_rules import CAST, SELECT, is_cast, is_select
-from splitcheck.toolchain.install.upstream import (
-    converter_registry,
-    converter_utils,
-    converters_for,
-    converters_replaced,
-)
+from splitcheck.toolchain.install.hooks import original
+from splitcheck.toolchain.install.upstream import converter_registry, converter_utils, converters_for
 from splitcheck.toolchain.patches import probe
-from splitcheck.toolchain.patches.scoped import original, replaced_everywhere
+from splitcheck.toolchain.patches.converters import converters_replaced
+from splitcheck.toolchain.patches.scoped import replaced_everywhere
 
 _COPY = nodes.aten.copy.default
 

@@ -34,7 +34,7 @@ def _by_sums(x: Tensor, kind: Any, dims: list[int], correction: float, keepdim: 
 RULE = Rule(
     "variance",
     "a mean, a sum of squares and a division",
-    "Lowering fixes the size of a dynamic dimension that `var` or `std` reduces. The rewrite reads the size as it runs.",
+    "Lowering fixes the size of a dynamic dimension that `var` or `std` reduces. The rewrite reads it as it runs.",
     ROUNDING,
     _offer,
 )

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, MutableMapping
 import torch
 from torch import Tensor
 
-from splitcheck.errors import brief, raise_if_out_of_resources
+from splitcheck.errors import SplitcheckError, brief, raise_if_out_of_resources
 from splitcheck.toolchain.networks.simulation import (
     indexing,
     pointwise,
@@ -62,7 +62,7 @@ class Evaluator:
     def _outputs(self, layer: Layer, known: Values) -> dict[Wire, Tensor]:
         try:
             results = self._run(layer, known)
-        except (NotSimulated, EngineFails):
+        except (NotSimulated, EngineFails, SplitcheckError):
             raise
         except Exception as error:
             raise_if_out_of_resources(error)

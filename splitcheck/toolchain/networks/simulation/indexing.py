@@ -3,7 +3,13 @@
 import torch
 from torch import Tensor
 
-from splitcheck.toolchain.networks.simulation.layer import Layer, NotSimulated, Rules, axes_of, require_broadcast
+from splitcheck.toolchain.networks.simulation.layer import (
+    Layer,
+    LayerFunctions,
+    NotSimulated,
+    axes_of,
+    require_broadcast,
+)
 
 
 def _gather(layer: Layer, data: Tensor, indices: Tensor) -> Tensor:
@@ -63,7 +69,7 @@ def _cache_update(layer: Layer, cache: Tensor, update: Tensor, starts: Tensor) -
     return cache
 
 
-LAYERS: Rules = {
+LAYERS: LayerFunctions = {
     "GATHER": _gather,
     "SCATTER": _scatter,
     "TOPK": _top_k,

@@ -47,7 +47,7 @@ class Layer:
     """Gives the flat values of an option such as "kernel"."""
 
 
-Rules = dict[str, Callable[..., Any]]
+LayerFunctions = dict[str, Callable[..., Any]]
 
 
 def axes_of(mask: int) -> list[int]:

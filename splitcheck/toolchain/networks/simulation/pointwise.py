@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from splitcheck.toolchain.networks.simulation.layer import Layer, Rules, require_broadcast
+from splitcheck.toolchain.networks.simulation.layer import Layer, LayerFunctions, require_broadcast
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "EXP": torch.exp, "LOG": torch.log, "SQRT": torch.sqrt, "RECIP": torch.reciprocal, "ERF": torch.erf,
@@ -61,7 +61,7 @@ def _scale(layer: Layer, x: Tensor) -> Tensor:
     return (x * coefficient("scale", 1) + coefficient("shift", 0)) ** coefficient("power", 1)
 
 
-LAYERS: Rules = {
+LAYERS: LayerFunctions = {
     "UNARY": lambda layer, x: _UNARY[layer.options.op.name](x),
     "ELEMENTWISE": _elementwise,
     "ACTIVATION": _activation,

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from splitcheck.toolchain.networks.simulation.layer import Layer, NotSimulated, Rules
+from splitcheck.toolchain.networks.simulation.layer import Layer, LayerFunctions, NotSimulated
 
 FP4_LEVELS = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
@@ -48,7 +48,7 @@ def _dynamic_quantize(layer: Layer, x: Tensor, global_scale: Tensor) -> tuple[Te
     return _rounded((x / _spread(scale * global_scale, x, axis)).nan_to_num(0), data), scale
 
 
-LAYERS: Rules = {
+LAYERS: LayerFunctions = {
     "QUANTIZE": _quantize,
     "DEQUANTIZE": lambda layer, x, scale: x * _spread(scale, x, layer.options.axis),
     "DYNAMIC_QUANTIZE": _dynamic_quantize,

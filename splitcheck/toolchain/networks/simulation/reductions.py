@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from splitcheck.toolchain.networks.simulation.layer import EngineFails, Layer, NotSimulated, Rules, axes_of
+from splitcheck.toolchain.networks.simulation.layer import EngineFails, Layer, LayerFunctions, NotSimulated, axes_of
 
 
 def _reduce(layer: Layer, x: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ def _attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Te
     return scores.softmax(-1) @ value
 
 
-LAYERS: Rules = {
+LAYERS: LayerFunctions = {
     "REDUCE": _reduce,
     "CUMULATIVE": _cumulative,
     "SOFTMAX": lambda layer, x: x.softmax(*axes_of(layer.options.axes)),

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from splitcheck.toolchain.networks.simulation.layer import Layer, NotSimulated, Rules, sizes
+from splitcheck.toolchain.networks.simulation.layer import Layer, LayerFunctions, NotSimulated, sizes
 
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "FLOOR": torch.floor,
@@ -70,4 +70,4 @@ def _grid_sample(layer: Layer, x: Tensor, grid: Tensor) -> Tensor:
     return F.grid_sample(x, grid, mode, edges, layer.options.align_corners)
 
 
-LAYERS: Rules = {"RESIZE": _resize, "GRID_SAMPLE": _grid_sample}
+LAYERS: LayerFunctions = {"RESIZE": _resize, "GRID_SAMPLE": _grid_sample}

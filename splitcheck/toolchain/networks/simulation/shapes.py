@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from splitcheck.toolchain.networks.simulation.layer import EngineFails, Layer, NotSimulated, Rules, sizes
+from splitcheck.toolchain.networks.simulation.layer import EngineFails, Layer, LayerFunctions, NotSimulated, sizes
 
 
 def _shuffle(layer: Layer, x: Tensor, shape: Tensor | None = None) -> Tensor:
@@ -107,7 +107,7 @@ def _assertion(layer: Layer, condition: Tensor) -> Tensor:
     return condition
 
 
-LAYERS: Rules = {
+LAYERS: LayerFunctions = {
     "CONSTANT": _constant,
     "IDENTITY": lambda _, x: x,
     "CAST": lambda _, x: x,  # every result is cast to the type of its wire

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from splitcheck.toolchain.networks.simulation.layer import Layer, NotSimulated, Rules
+from splitcheck.toolchain.networks.simulation.layer import Layer, LayerFunctions, NotSimulated
 
 
 def _convolution(layer: Layer, x: Tensor, kernel: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
@@ -55,4 +55,4 @@ def _margins(before: Iterable[int], after: Iterable[int]) -> list[int]:
     return [each for pair in reversed(list(zip(before, after, strict=True))) for each in pair]
 
 
-LAYERS: Rules = {"CONVOLUTION": _convolution, "DECONVOLUTION": _convolution, "POOLING": _pooling}
+LAYERS: LayerFunctions = {"CONVOLUTION": _convolution, "DECONVOLUTION": _convolution, "POOLING": _pooling}

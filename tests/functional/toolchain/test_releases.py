@@ -19,12 +19,12 @@ from splitcheck.errors import UsageError
 from splitcheck.runner.request import make_requests
 from splitcheck.toolchain.install import fetch, hooks, locate
 from splitcheck.toolchain.install.upstream import upstream
+from tests.support import ROOT
 from tests.support.archives import labelled_cuda
 from tests.support.models import export, module
 from tests.support.settings import every_setting
 
 ONE = ("--min-block-size", 1)
-ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.xdist_group("releases")
 
 

@@ -1,4 +1,4 @@
-"""What users stored with the first release, commit 262d598, opens whole. released/ was written by that commit."""
+"""What users stored with a release opens whole. Each folder of released/ was written by the commit that names it."""
 
 import json
 import shutil
@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.support import ROOT
 
 
 @pytest.fixture
 def stored(pt2, cli):
-    shutil.copytree(ROOT / "tests/released", ".", dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tests/released/262d598", ".", dirs_exist_ok=True)
     for name in ("camera_encoder", "resize_small"):
         shutil.copy(ROOT / f"examples/{name}.pt2", ".")
     shutil.copy(pt2("cast_in_branch"), "branch.pt2")
@@ -46,3 +46,11 @@ def test_a_report_loses_no_value(names, stored, cli):
     old = [model for name in names for model in json.loads(Path(name).read_text())["models"]]
     assert (run.code, holds(run.json["models"], old)) == (0 if len(names) > 1 else 1, True)
     assert not holds(run.json["models"], [old[0] | {"path": "another.pt2"}, *old[1:]])
+
+
+def test_the_second_releases_files(stored, cli):
+    shutil.copytree(ROOT / "tests/released/7140c57", ".", dirs_exist_ok=True)
+    run = cli("batch", "audits.yaml", "--format", "json")
+    assert (run.code, [model["gate"]["policies"] for model in run.json["models"]]) == (0, [["stock", "default"]] * 2)
+    for name in ("checked.json", "report.json"):
+        assert holds(cli("merge", name, "--format", "json").json, json.loads(Path(name).read_text()))

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
+
 INSTALLS = os.environ.get("SPLITCHECK_TEST_INSTALLS")
-EXAMPLE = Path(__file__).parents[1] / "examples/camera_encoder.pt2"
+EXAMPLE = ROOT / "examples/camera_encoder.pt2"
 pytestmark = pytest.mark.skipif(not INSTALLS, reason="SPLITCHECK_TEST_INSTALLS is not set")
 
 

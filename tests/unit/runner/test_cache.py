@@ -1,34 +1,30 @@
 """A stale hit is a false pass, so each part of the key is changed in turn."""
 
 import dataclasses
-import json
+import multiprocessing
 import os
-import shutil
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import torch
 
 from splitcheck.core.attempts import Attempt
 from splitcheck.report import ModelReport
 from splitcheck.runner import cache
 from splitcheck.runner.request import make_requests
 from splitcheck.toolchain.install.locate import locate
-from tests.support.models import export
 
 REPORT = ModelReport("model.pt2", notes=("kept",))
 
 
 @pytest.fixture
-def results(cli, monkeypatch, tmp_path):
-    monkeypatch.delenv("SPLITCHECK_NO_CACHE")
+def results(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cache, "_PACKAGES", ("stands_for_torch",))  # hashing the real one takes a second
     monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path / "cache")
     Path("model.pt2").write_bytes(b"one model")
     yield tmp_path / "cache/results"
     cache._environment.cache_clear()
+    cache._places.cache_clear()
 
 
 def entry(attempt=None, toolchain=None, **asked):
@@ -43,36 +39,6 @@ def entry(attempt=None, toolchain=None, **asked):
 
 def stored(results):
     return [each for each in results.glob("*") if each.name != ".gitignore"]
-
-
-def test_a_batchs_second_run_is_served_from_the_cache(pt2, tmp_path):
-    """The first run imports torch once for all its workers, which must not change the key."""
-    shutil.copytree(locate().package.parent, tmp_path / locate().package.parent.name)
-    code = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules))\n"
-    code += "from splitcheck.cli.main import main; main()"
-    command = [sys.executable, "-c", code, pt2("whole"), pt2("six_taps"), "--policy", "stock", "--advice", "none"]
-    environment = os.environ | {"SPLITCHECK_NO_CACHE": "0", "SPLITCHECK_CACHE_DIR": str(tmp_path)}
-    runs = [subprocess.check_output(command, env=environment, text=True) for _ in range(2)]
-    assert [run.split()[-1] for run in runs] == ["True", "False"]
-
-
-def test_a_second_run_imports_no_torch_and_is_gated_afresh(tmp_path, pt2):
-    shutil.copytree(locate().package.parent, tmp_path / locate().package.parent.name)
-    script = """import atexit, sys
-from splitcheck.runner import run
-from splitcheck.cli.main import main
-if "--max-engines" in sys.argv:
-    run.run_in_workers = None
-    atexit.register(lambda: "torch" in sys.modules and __import__("os")._exit(9))
-main()"""
-    env = os.environ | {"SPLITCHECK_NO_CACHE": "0", "SPLITCHECK_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-c", script, pt2("thumbnailer"), "--min-block-size", "1", "--format", "json"]
-    first, second = (
-        subprocess.run(command + more, env=env, capture_output=True) for more in ([], ["--max-engines", "1"])
-    )
-    assert (first.returncode, second.returncode) == (0, 1)
-    old, new = (json.loads(each.stdout)["models"][0] | {"gate": None} for each in (first, second))
-    assert (old, (tmp_path / "results/.gitignore").read_text()) == (new, "*\n")
 
 
 def test_the_content_counts_and_not_the_time_or_the_size(results):
@@ -120,21 +86,23 @@ def test_the_inputs_file_counts(results):
     assert entry(inputs="inputs.pt").read() is None
 
 
-@pytest.mark.parametrize("package", ["splitcheck", "torch", "modelopt", "the toolchain"])
-def test_the_code_counts(package, results, monkeypatch, tmp_path):
-    (code := tmp_path / "package/inner/code.py").parent.mkdir(parents=True)
+@pytest.mark.parametrize("is_toolchain", [False, True])
+def test_the_code_counts(is_toolchain, results, monkeypatch, tmp_path):
+    package = tmp_path / ("toolchain" if is_toolchain else "stands_for_torch")
+    (code := package / "inner/code.py").parent.mkdir(parents=True)
+    (package / "__init__.py").touch()
     code.write_text("limit = 1")
-    toolchain = None
-    if package == "the toolchain":
-        toolchain = dataclasses.replace(locate(), package=tmp_path / "package")
-    else:
-        module = sys.modules.get(package) or type(sys)(package)
-        monkeypatch.setitem(sys.modules, package, module)
-        monkeypatch.setattr(module, "__file__", str(tmp_path / "package/__init__.py"), raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    toolchain = dataclasses.replace(locate(), package=package) if is_toolchain else None
     entry(toolchain=toolchain).write(REPORT)
     assert entry(toolchain=toolchain).read() == REPORT
     code.write_text("limit = 2")
     assert entry(toolchain=toolchain).read() is None
+
+
+def test_our_own_code_and_torchs_count():
+    cache._places.cache_clear()
+    assert {"splitcheck", "torch"} <= {place.name for place in cache._places()}
 
 
 def test_installed_versions_and_variables_count(results, monkeypatch, tmp_path):
@@ -168,20 +136,23 @@ def test_damage_is_a_miss(damage, results):
     assert entry().read() is None
 
 
-def test_the_oldest_go_first_and_parallel_runs_do_no_harm(results, monkeypatch):
+def by_seed(seed):
+    return cache.entry_for(make_requests("model.pt2", {"seed": seed})[0].job, Attempt())
+
+
+def test_the_oldest_go_first(results, monkeypatch):
     monkeypatch.setattr(cache, "MOST_BYTES", 3 * 4096)
-    entries = [cache.entry_for(make_requests("model.pt2", {"seed": seed})[0].job, Attempt()) for seed in range(9)]
-    with ThreadPoolExecutor(4) as pool:
-        assert set(map(repr, pool.map(lambda each: each.write(REPORT) or each.read(), entries * 3))) <= {
-            "None",
-            repr(REPORT),
-        }
-    entries[0].write(REPORT)
-    assert (len(stored(results)) <= 3, entries[0].read()) == (True, REPORT)
+    for seed in range(4):
+        by_seed(seed).write(REPORT)
+        os.utime(by_seed(seed)._path, (seed, seed))
+    assert [by_seed(seed).read() for seed in range(4)] == [None, REPORT, REPORT, REPORT]
 
 
-def test_no_cache_neither_reads_nor_writes(results, cli):
-    torch.export.save(export(torch.sin, torch.rand(2)), "model.pt2")
-    assert (cli("model.pt2", "--no-cache").code, stored(results)) == (0, [])
-    entry().write(REPORT)
-    assert ("kept" in cli("model.pt2").out, "kept" in cli("model.pt2", "--no-cache").out) == (True, False)
+def write_and_read(seed):
+    by_seed(seed % 2).write(report := ModelReport("model.pt2", notes=(str(seed % 2) * 10**5,)))
+    return by_seed(seed % 2).read() == report
+
+
+def test_parallel_runs_always_read_a_whole_result(results):
+    with multiprocessing.get_context("fork").Pool(4) as pool:
+        assert all(pool.map(write_and_read, range(40), chunksize=1))

@@ -13,7 +13,8 @@ from torch.export import Dim
 import splitcheck
 from splitcheck.render.formats import SUFFIXES, renderer
 from splitcheck.toolchain.install import machine
-from splitcheck.toolchain.install.upstream import converters_for, converters_replaced, upstream
+from splitcheck.toolchain.install.upstream import converters_for, upstream
+from splitcheck.toolchain.patches.converters import converters_replaced
 from tests.support.archives import labelled_cuda
 from tests.support.models import export, module
 

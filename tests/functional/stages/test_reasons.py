@@ -8,7 +8,8 @@ import torch
 import splitcheck
 from splitcheck import api
 from splitcheck.core.reasons import CATALOGUE
-from splitcheck.toolchain.install.upstream import converters_for, converters_replaced, upstream
+from splitcheck.toolchain.install.upstream import converters_for, upstream
+from splitcheck.toolchain.patches.converters import converters_replaced
 from tests.support.archives import labelled_cuda
 from tests.support.models import MODELS, Thumbnailer, export
 from tests.support.refusals import REFUSALS

@@ -6,7 +6,6 @@ import re
 import runpy
 import shlex
 import shutil
-from pathlib import Path
 
 import jsonschema
 import pytest
@@ -18,8 +17,8 @@ from splitcheck.core.jobs import Options, Toolchains
 from splitcheck.gate.limits import Limits
 from splitcheck.runner.config.file import read_config
 from splitcheck.toolchain.install import machine
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")
 COMMANDS = re.findall(
     r"^(?:pip install \S+ && )?splitcheck ([^#\n]*)",

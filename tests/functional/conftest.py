@@ -11,7 +11,9 @@ import torch
 from splitcheck import api
 from splitcheck.cli.main import main
 from splitcheck.toolchain.install import machine
-from splitcheck.toolchain.install.upstream import location, upstream
+from splitcheck.toolchain.install.locate import locate
+from splitcheck.toolchain.install.upstream import location
+from splitcheck.toolchain.patches.importing import load
 from splitcheck.toolchain.quiet import quiet
 from tests.support.models import MODELS
 
@@ -27,7 +29,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 with quiet():
-    upstream()
+    load(locate())
 
 
 def pytest_runtest_setup(item):

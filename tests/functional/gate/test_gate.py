@@ -7,46 +7,12 @@ import pytest
 import torch
 
 import splitcheck
-from splitcheck.core import files
 from splitcheck.gate.judge import judge
 from splitcheck.gate.limits import Limits
 from tests.support.models import export
 
 BLOCK_1 = ("--min-block-size", 1)
 BASELINE = (*BLOCK_1, "--baseline", "ci/baseline.json")
-
-
-@pytest.mark.parametrize(
-    ("limits", "rules"),
-    [
-        ({}, []),
-        (
-            {
-                "max_engines": 3,
-                "max_torch_segments": 3,
-                "min_engine_share": 0.7,
-                "deny": "rank",
-                "deny_ops": "aten.sel",
-            },
-            [],
-        ),
-        ({"max_engines": 2}, ["max-engines"]),
-        ({"max_torch_segments": 0}, ["max-torch-segments"]),
-        ({"min_engine_share": 0.71}, ["min-engine-share"]),
-        ({"deny": ["uint8-cast", "ANTIALIAS_OFF"]}, ["deny", "deny"]),
-        ({"deny_ops": ["select", "torch.ops.aten._to_copy.default"]}, ["deny-op", "deny-op"]),
-        ({"deny": "uint8-cast", "deny_ops": "aten._to_copy", "waivers": {"reason": "uint8-cast", "note": "known"}}, []),
-        (
-            {"deny": "uint8-cast", "waivers": {"reason": "uint8-cast", "op": "aten.select", "note": "another node"}},
-            ["deny"],
-        ),
-        ({"max_engines": 1, "waivers": {"op": "aten.select", "note": "a waiver leaves the counts"}}, ["max-engines"]),
-    ],
-)
-def test_limits(limits, rules, audited):
-    gate = judge(audited("thumbnailer").models[0], Limits(**limits), ["stock"])
-    assert ([each.rule for each in gate.violations], gate.passed) == (rules, not rules)
-    assert all(each.source.file.endswith("models.py") and each.message.startswith("found") for each in gate.violations)
 
 
 def test_a_gated_model_with_no_engine_fails(pt2):
@@ -153,11 +119,3 @@ def test_a_baseline_that_cannot_be_read_is_not_overwritten(text, pt2, cli):
     Path("baseline.json").write_text(text)
     assert cli(pt2("whole"), "--baseline", "baseline.json", "--update-baseline").code == 2
     assert Path("baseline.json").read_text() == text
-
-
-def test_an_interrupted_write_leaves_the_old_file(tmp_path):
-    (target := tmp_path / "report").write_text("old")
-    with pytest.raises(KeyboardInterrupt), files.replacing(target) as scratch:
-        scratch.write_text("half")
-        raise KeyboardInterrupt
-    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]

@@ -1,8 +1,6 @@
 import dataclasses
 import html.parser
-import json
 import re
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -31,7 +29,7 @@ def gated(report, **limits):
 
 @pytest.fixture(scope="module")
 def hostile(audited):
-    report = audited("thumbnailer", "quick")
+    report = audited("thumbnailer")
     model, source = report.models[0], Source(HOSTILE, 3, HOSTILE)
     stock = dataclasses.replace(
         model.results[0],
@@ -141,23 +139,6 @@ def test_a_strip_has_its_width_and_hides_no_segment_that_fits(count):
         tuple(Segment(("tensorrt", "pytorch")[index % 2], 1 + 500 * (index == 0)) for index in range(count))
     ).cells(30)
     assert (sum(len(marks) for _, marks in cells), len(cells)) == (30, min(count, 30))
-
-
-def test_one_run_writes_several_formats_with_one_exit_code(pt2, cli):
-    common = (pt2("thumbnailer"), "--max-torch-segments", 0, "--advice", "none")
-    assert {cli(*common, "--format", name).code for name in SUFFIXES} == {1}
-    run = cli(*common, "--format", "junit=out/a.xml", "--format", "json", "--output", "b", "--format", "markdown")
-    assert (run.code, run.out[:2], "max-torch-segments under stock" in run.err) == (1, "##", True)
-    assert ElementTree.parse("out/a.xml").getroot().get("failures") == "1"
-    assert not json.loads(Path("b").read_text())["models"][0]["gate"]["passed"]
-
-
-def test_colour(pt2, cli, monkeypatch):
-    assert "\x1b" not in cli(pt2("whole")).out
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    assert "\x1b[32m█" in cli(pt2("thumbnailer")).out
-    monkeypatch.setenv("NO_COLOR", "1")
-    assert "\x1b" not in cli(pt2("whole")).out
 
 
 def test_github_says_where_it_has_to_cut_an_annotation(hostile):

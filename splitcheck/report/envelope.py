@@ -1,0 +1,152 @@
+"""A result, a model's report, and the whole report."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from splitcheck.report.checks import Build, Complaint, Conversion, Verification
+from splitcheck.report.fixes import Fix
+from splitcheck.report.measures import (
+    OnnxCheck,
+    Resize,
+    Timing,
+)
+from splitcheck.report.partition import (
+    Advice,
+    Caution,
+    Counts,
+    Diff,
+    Fallback,
+    Segment,
+    Source,
+)
+from splitcheck.report.verdict import Gate
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    """One model under one policy."""
+
+    policy: str
+    emulated: bool
+    engines: int
+    torch_segments: int
+    segments: tuple[Segment, ...]
+    fallbacks: tuple[Fallback, ...]
+    engine_share: float = 0.0
+    crossing_bytes: int | None = 0
+    """None where the size of a tensor that crosses depends on the data."""
+    today: Counts | None = None
+    """For an emulated result, what the unpatched toolchain makes of the model."""
+    compile_error: str | None = None
+    """Why `compile()` raises on this partition, where it does."""
+    cautions: tuple[Caution, ...] = ()
+    builds: tuple[Build, ...] | None = None
+    timing: Timing | None = None
+    compile_error_source: Source | None = None
+    conversion: Conversion | None = None
+    """None where there is no engine, or `compile()` raises before it converts."""
+    verification: Verification | None = None
+    as_today: bool = False
+    """The result is emulated, and the unpatched toolchain gives the very same partition."""
+    diff: Diff | None = None
+
+    @property
+    def rests_on_emulation(self) -> bool:
+        return self.emulated and not self.as_today
+
+    @property
+    def converts(self) -> bool:
+        """Whether the conversion of every engine was checked, and passed."""
+        found = self.conversion
+        return bool(found and found.checked_by and not found.failures and not found.unchecked)
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(self.engines, self.torch_segments)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    torch: str
+    torch_tensorrt: str
+    origin: Literal["installed", "fetched"] = "installed"
+    target: str = "standard"
+    tensorrt_version: str | None = None
+    """Where one was named in place of the release's own."""
+    why: str = ""
+    """Why this release, where none was named."""
+    named: bool = False
+    """The user named the release, the target or the TensorRT version."""
+    untested: bool = False
+    """splitcheck has not been tested with this release."""
+
+    @property
+    def name(self) -> str:
+        """Short, and enough to tell two toolchains of one run apart."""
+        target = "" if self.target == "standard" else f" {self.target}"
+        return self.torch_tensorrt + target + (f" TensorRT {self.tensorrt_version}" if self.tensorrt_version else "")
+
+    def __str__(self) -> str:
+        origin = " (a fetched copy, not an installed one)" if self.origin == "fetched" else ""
+        why = f", because {self.why}" if self.why else ""
+        untested = ". This release is untested with splitcheck" if self.untested else ""
+        return f"torch {self.torch}, Torch-TensorRT {self.name}{origin}{why}{untested}"
+
+
+@dataclass(frozen=True)
+class ModelReport:
+    path: str
+    error: str | None = None
+    results: tuple[Result, ...] = ()
+    gate: Gate = field(default_factory=Gate)
+    settings: dict[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    advice: tuple[Advice, ...] = ()
+    eager: Timing | None = None
+    resizes: tuple[Resize, ...] | None = None
+    onnx: OnnxCheck | None = None
+    fix: Fix | None = None
+    exported_on: str | None = None
+    """The device in the file, such as "cpu" or "cuda:0"."""
+    wrong_usage: bool = False
+    """The error is in what was asked for this model, not in the model."""
+    toolchain: Toolchain | None = None
+    """What gave this answer."""
+    compile_raises: bool = False
+    """The error is one that `compile()` gives too, before there is a partition."""
+    unreliable: str | None = None
+    """Why a GPU host may well get another partition."""
+    upgrade_from: str | None = None
+    """The user's own release, which lacks these policies, so that a newer one answered."""
+    narrowed: tuple[Complaint, ...] = ()
+    """The operators whose lowering fixes a dynamic dimension of an input, or takes sizes out of its range."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    count: int
+    fleet: str
+    """A digest of the whole model list, so that shards of different fleets are not merged."""
+    asked: str | None = None
+    """A digest of the gates and settings of the whole list."""
+    paths: tuple[str, ...] | None = None
+    """The models that this shard was given."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    schema_version: int = SCHEMA_VERSION
+    toolchain: Toolchain
+    models: tuple[ModelReport, ...]
+    shard: Shard | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if unaudited := [model for model in self.models if model.error is not None]:
+            return 2 if all(model.wrong_usage for model in unaudited) else 3
+        if all(model.gate.passed for model in self.models):
+            return 0
+        return 3 if all(model.gate.passed or model.gate.is_unanswered for model in self.models) else 1

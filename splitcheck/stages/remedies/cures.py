@@ -1,0 +1,72 @@
+"""The settings that may cure a model that does not compile, or that computes something else."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from splitcheck.graph import nodes
+from splitcheck.report import WayOut
+from splitcheck.stages.remedies.remedy import TRUNCATE_DOUBLE, Remedy, as_keywords, setting, total_cost
+from splitcheck.stages.remedies.search import Search, Trial, Trouble
+from splitcheck.toolchain.install.settings import qualified
+
+LOWERING, CONVERSION, VALUES = range(3)
+
+
+def compile_trouble(trial: Trial) -> Trouble | None:
+    if trial.refusal:
+        return Trouble(LOWERING, frozenset([str(trial.refusal)]))
+    if trial.compile_error:
+        failing = [failure.op for failure in trial.conversion.failures]
+        return Trouble(CONVERSION, frozenset(failing or [trial.compile_error]))
+    return None
+
+
+def value_trouble(trial: Trial) -> Trouble | None:
+    if trouble := compile_trouble(trial):
+        return trouble
+    differing = trial.verdict.differing
+    return Trouble(VALUES, frozenset(map(nodes.op_name, differing))) if differing else None
+
+
+def cures(trial: Trial) -> Iterator[Remedy]:
+    """For the first stage that fails. Those that add no cut come first."""
+    if not trial.refusal:
+        yield from _for_conversion(trial) if trial.compile_error else _for_values(trial)
+
+
+def _for_conversion(trial: Trial) -> Iterator[Remedy]:
+    if any(nodes.dtype(node) == torch.float64 for node in nodes.walk(trial.partitioner.lowered.module)):
+        yield TRUNCATE_DOUBLE
+    if trial.conversion.failed:
+        yield _in_pytorch(failure.op for failure in trial.conversion.failures if failure.node)
+
+
+def _for_values(trial: Trial) -> Iterator[Remedy]:
+    if trial.verdict.report.stage == "lowering" and trial.partitioner.lowered.taken_as_causal:
+        yield setting("keep attention masks", attn_bias_is_causal="proven")
+    yield _in_pytorch(map(nodes.op_name, trial.verdict.differing))
+
+
+def _in_pytorch(operators: Iterable[str]) -> Remedy:
+    return setting("leave operators to PyTorch", torch_executed_ops=sorted(set(map(qualified, operators))))
+
+
+def conversion_way_out(search: Search, trial: Trial) -> tuple[WayOut, ...]:
+    """Settings with which nothing fails, and nothing more is unchecked than before."""
+    cured = search.pursue(trial, compile_trouble, cures)
+    if cured.compile_error or len(cured.conversion.unchecked) > len(trial.conversion.unchecked):
+        return ()
+    return (way_out(cured),)
+
+
+def values_way_out(search: Search, trial: Trial) -> tuple[WayOut, ...]:
+    """Settings with which the model was lowered, converted and verified again, and agreed."""
+    cured = search.pursue(trial, value_trouble, cures)
+    return (way_out(cured),) if not cured.compile_error and cured.verdict.report.verdict == "agrees" else ()
+
+
+def way_out(trial: Trial) -> WayOut:
+    changed = {name: trial.settings[name] for remedy in trial.remedies for name in remedy.settings}
+    counts = trial.plan.counts
+    return WayOut(as_keywords(changed), total_cost(trial.remedies), counts.engines, counts.torch_segments)

@@ -1,0 +1,61 @@
+"""One change that a user can make."""
+
+import enum
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from splitcheck.core.policies import Policy
+from splitcheck.report import Step
+from splitcheck.toolchain.install.settings import as_keyword
+
+NO_COST = "none"
+
+
+class Effort(enum.IntEnum):
+    """How much work a remedy is for the user."""
+
+    SETTING = enum.auto()
+    FIX = enum.auto()
+    POLICY = enum.auto()
+    CONVERTER = enum.auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Remedy:
+    step: Step
+    """What the report says of it."""
+    effort: Effort = Effort.SETTING
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    policy: Policy | None = None
+    program: ExportedProgram | None = None
+    """A rewritten program, which takes the original's place."""
+    assumed: frozenset[Any] = frozenset()
+    """Operators for which the user would write a converter."""
+
+
+def setting(action: str, cost: str = NO_COST, **settings: Any) -> Remedy:
+    return Remedy(Step(action, as_keywords(settings), cost), settings=settings)
+
+
+def as_keywords(settings: Mapping[str, Any]) -> str:
+    return ", ".join(as_keyword(name, value) for name, value in settings.items())
+
+
+def with_remedies(settings: Mapping[str, Any], remedies: Iterable[Remedy]) -> dict[str, Any]:
+    """The settings once the remedies are applied. A remedy adds to a list, and replaces any other value."""
+    merged = dict(settings)
+    for remedy in remedies:
+        for name, value in remedy.settings.items():
+            merged[name] = sorted({*(merged.get(name) or ()), *value}) if isinstance(value, list) else value
+    return merged
+
+
+def total_cost(remedies: Iterable[Remedy]) -> str:
+    return "; ".join(dict.fromkeys(remedy.step.cost for remedy in remedies if remedy.step.cost != NO_COST)) or NO_COST
+
+
+SMALL_ENGINES = setting("keep small engines", min_block_size=1)
+TRUNCATE_DOUBLE = setting("run float64 as float32", "about 7 digits remain of 16", truncate_double=True)

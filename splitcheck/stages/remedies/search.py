@@ -1,0 +1,149 @@
+"""Applying remedies to a model, and asking each stage what it makes of the result."""
+
+import json
+import math
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from splitcheck.core.jobs import Job
+from splitcheck.core.policies import STOCK, Policy
+from splitcheck.errors import CompileRaises, SplitcheckError, UsageError
+from splitcheck.graph.archive.load import Model
+from splitcheck.stages.convert import ConversionFindings, convert
+from splitcheck.stages.remedies.remedy import Remedy, with_remedies
+from splitcheck.stages.verify.verdicts import Verdict, Verifier
+from splitcheck.toolchain.partitioning.lower import lower
+from splitcheck.toolchain.partitioning.partition import Partitioner, Plan, Scenario
+from splitcheck.toolchain.partitioning.ranges import Ranges
+
+Remedies = tuple[Remedy, ...]
+_AFTER_LOWERING = ("min_block_size", "use_fast_partitioner", "convert_antialiased_resize")
+"""A change to one of these settings needs no new lowering."""
+_ROUNDS = 8
+"""Curing one fault can bring another to light."""
+
+
+class Lowering:
+    """One program under one set of settings. It is lowered once, for every trial that shares it."""
+
+    def __init__(self, model: Model, job: Job, ranges: Ranges) -> None:
+        self.model, self.job, self._ranges = model, job, ranges
+
+    @cached_property
+    def partitioner(self) -> Partitioner:
+        return Partitioner(lower(self.model.program, self.job.settings), self._ranges)
+
+    @cached_property
+    def verifier(self) -> Verifier:
+        return Verifier(self.model, self.partitioner, self.job)
+
+
+class Trial:
+    """The model with some remedies applied. Each stage runs when it is first asked."""
+
+    def __init__(self, remedies: Remedies, lowering: Lowering, scenario: Scenario) -> None:
+        self.remedies, self.lowering, self.scenario = remedies, lowering, scenario
+
+    @property
+    def partitioner(self) -> Partitioner:
+        return self.lowering.partitioner
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {**self.lowering.job.settings, **self.scenario.settings}
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.partitioner.plan(self.scenario)
+
+    @cached_property
+    def refusal(self) -> SplitcheckError | None:
+        """Why there is no partition. Ask this before any other stage."""
+        try:
+            _ = self.plan
+        except (CompileRaises, UsageError) as error:
+            return error
+        return None
+
+    @cached_property
+    def conversion(self) -> ConversionFindings:
+        has_engines = self.plan.counts.engines and not self.plan.compile_error
+        return convert(self.partitioner, self.scenario) if has_engines else ConversionFindings()
+
+    @property
+    def compile_error(self) -> str | None:
+        return str(self.refusal) if self.refusal else self.plan.compile_error or self.conversion.compile_error
+
+    @property
+    def cuts(self) -> float:
+        """A model with no engine counts as having more than any other."""
+        return self.plan.counts.cuts if not self.refusal and self.plan.counts.engines else math.inf
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return self.lowering.verifier.verify(self.scenario, self.compile_error)
+
+
+class Trouble(NamedTuple):
+    stage: int
+    """How far the model gets. A later stage is better."""
+    culprits: frozenset[Hashable]
+
+    def is_eased_by(self, other: "Trouble") -> bool:
+        return other.stage > self.stage or (other.stage == self.stage and not self.culprits <= other.culprits)
+
+
+class Search:
+    def __init__(self, model: Model, job: Job, ranges: Ranges) -> None:
+        self.model, self.job, self._ranges = model, job, ranges
+        self._lowerings: WeakValueDictionary[Hashable, Lowering] = WeakValueDictionary()
+        self.original = self.apply(())
+        """The model as it was given, under `stock`."""
+
+    def apply(self, remedies: Iterable[Remedy], policy: Policy = STOCK) -> Trial:
+        remedies = tuple(remedies)
+        program = next((remedy.program for remedy in reversed(remedies) if remedy.program), self.model.program)
+        policy = next((remedy.policy for remedy in reversed(remedies) if remedy.policy), policy)
+        settings, changed = with_remedies(self.job.settings, remedies), with_remedies({}, remedies)
+        late = {name: settings.pop(name) for name in _AFTER_LOWERING if name in changed}
+        job = self.job.model_copy(update={"settings": self.job.settings | settings})
+        key = id(program), json.dumps(job.settings, sort_keys=True)
+        lowering = self._lowerings.setdefault(key, Lowering(replace(self.model, program=program), job, self._ranges))
+        assumed = frozenset[Any]().union(*(remedy.assumed for remedy in remedies))
+        return Trial(remedies, lowering, Scenario(policy, late, assumed))
+
+    def pursue(
+        self, trial: Trial, trouble: Callable[[Trial], Trouble | None], propose: Callable[[Trial], Iterable[Remedy]]
+    ) -> Trial:
+        """Adds remedies one by one, each of which eases the trouble, until there is none or nothing helps.
+
+        In each round it takes the first that adds no cut, or else the one that adds the fewest.
+        """
+        for _ in range(_ROUNDS):
+            if (before := trouble(trial)) is None:
+                break
+            helpful = []
+            for remedy in propose(trial):
+                if with_remedies(trial.settings, [remedy]) == trial.settings:
+                    continue
+                changed = self.apply((*trial.remedies, remedy), trial.scenario.policy)
+                if (after := trouble(changed)) is None or before.is_eased_by(after):
+                    helpful.append(changed)
+                    if changed.cuts <= trial.cuts:
+                        break
+            if not helpful:
+                break
+            trial = min(helpful, key=lambda candidate: candidate.cuts)
+        return trial
+
+
+def fewest(remedies: Remedies, serves: Callable[[Remedies], bool]) -> Remedies:
+    """Drops each remedy that the rest serve without, the last first."""
+    for remedy in reversed(remedies):
+        rest = tuple(other for other in remedies if other is not remedy)
+        if rest and serves(rest):
+            remedies = rest
+    return remedies

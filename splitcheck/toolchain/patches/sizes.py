@@ -1,0 +1,40 @@
+"""Changes to how dynamic sizes are treated."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NoReturn
+
+from torch._dispatch.python import enable_python_dispatcher
+from torch.fx.experimental import _config as shape_config
+
+from splitcheck.toolchain.install.hooks import original
+from splitcheck.toolchain.install.upstream import upstream
+from splitcheck.toolchain.patches.scoped import replaced
+
+
+@contextmanager
+def symbolically(mode: Any) -> Iterator[None]:
+    """Fake tensors keep their dynamic sizes. Some native kernels would freeze those, and others ask if one is 1."""
+    with mode, enable_python_dispatcher(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        yield
+
+
+def sizes_left_free(shapes: Any, refusal: Exception) -> AbstractContextManager[None]:
+    """Raises `refusal` where code branches on a dynamic size, which would narrow its range."""
+
+    def refuse(*_: Any) -> NoReturn:
+        raise refusal
+
+    return replaced(shapes, "_check_frozen", refuse) if shapes else nullcontext()
+
+
+def optimum_left_out() -> AbstractContextManager[None]:
+    """Preparing an engine's inputs raises where the exported size is past an invented maximum, which hides the plan."""
+    common = upstream("dynamo.partitioning.common")
+    extract = original(common, "extract_var_range_info")
+
+    def without_optimum(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        found: dict[str, Any] = extract(*args, **kwargs)
+        return found if found["max"] else found | {"opt": found["min"]}
+
+    return replaced(common, "extract_var_range_info", without_optimum)
