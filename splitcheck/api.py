@@ -18,6 +18,7 @@ from splitcheck.errors import SplitcheckError, UsageError, brief
 from splitcheck.render.formats import renderer
 
 if TYPE_CHECKING:
+    import torch
     from torch import nn
     from torch.export import ExportedProgram
 
@@ -58,6 +59,15 @@ class Fixed:
         mend_derived(program)
         return program
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The keywords for `torch_tensorrt.dynamo.compile`, with real dtypes and operators."""
+        from splitcheck.toolchain.install.keywords import as_objects, with_real_operators
+
+        (model,) = self.report.models
+        assert model.fix and model.toolchain
+        return with_real_operators(as_objects(model.fix.settings), model.toolchain.torch_tensorrt)
+
 
 def audit(
     model: "Model",
@@ -70,6 +80,7 @@ def audit(
     update_baseline: bool = False,
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    precision: "str | torch.dtype | None" = None,
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
     releases: str | Iterable[str] = (),
@@ -82,7 +93,7 @@ def audit(
     A failed gate is in the report. Raises `UsageError` for a wrong argument, and `SplitcheckError` where the model
     cannot be audited.
     """
-    asked = _asked(policies, min_block_size, settings, allow_pickle) | {"gate": gate, "ranges": ranges}
+    asked = _asked(policies, min_block_size, settings, precision, allow_pickle) | {"gate": gate, "ranges": ranges}
     asked |= {"releases": releases, "targets": targets, "tensorrt_version": tensorrt_version}
     return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
 
@@ -98,6 +109,7 @@ def build(
     update_baseline: bool = False,
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    precision: "str | torch.dtype | None" = None,
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
     compute_capability: str | None = None,
@@ -106,7 +118,7 @@ def build(
     tensorrt_version: str | None = None,
 ) -> Report:
     """As `audit`, and build every engine. One that does not build fails the gate."""
-    asked = _asked(policies, min_block_size, settings, allow_pickle) | command_options("build")
+    asked = _asked(policies, min_block_size, settings, precision, allow_pickle) | command_options("build")
     asked |= {"gate": gate, "ranges": ranges, "compute_capability": compute_capability}
     asked |= {"releases": releases, "targets": targets, "tensorrt_version": tensorrt_version}
     return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
@@ -123,6 +135,7 @@ def verify(
     update_baseline: bool = False,
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    precision: "str | torch.dtype | None" = None,
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
     inputs: str | os.PathLike[str] | None = None,
@@ -134,7 +147,7 @@ def verify(
 
     It runs on the tensors in the file `inputs`, or else on those that the model was exported with.
     """
-    asked = _asked(policies, min_block_size, settings, allow_pickle) | command_options("verify")
+    asked = _asked(policies, min_block_size, settings, precision, allow_pickle) | command_options("verify")
     asked |= {"gate": gate, "ranges": ranges, "inputs": inputs}
     asked |= {"releases": releases, "targets": targets, "tensorrt_version": tensorrt_version}
     return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
@@ -150,15 +163,17 @@ def fix(
     allow: str | Iterable[str] = (),
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    precision: "str | torch.dtype | None" = None,
     allow_pickle: bool = False,
     release: str | None = None,
     target: str | None = None,
 ) -> Fixed:
-    """Rewrite a copy of the model so that an unpatched Torch-TensorRT fuses it. It is saved to `output`, if given."""
+    """A rewritten copy of the model, and the settings with which it compiles best. `output` saves the copy."""
     from splitcheck.core.overwrite import check_outputs
+    from splitcheck.stages.fix.calls import loading
 
     source = _exported(model, args, kwargs, dynamic_shapes)
-    asked = _asked((), min_block_size, settings, allow_pickle) | command_options("fix") | {"allow": allow}
+    asked = _asked((), min_block_size, settings, precision, allow_pickle) | command_options("fix") | {"allow": allow}
     asked |= {"releases": release, "targets": target}
     with tempfile.TemporaryDirectory() as scratch:
         original = Path(source) if isinstance(source, str) else _saved(source, Path(scratch, "model.pt2"))
@@ -169,7 +184,8 @@ def fix(
             return Fixed(found, written.absolute())
         (only,) = found.models
         assert only.fix
-        unsaved = replace(only, fix=replace(only.fix, output="<fixed program>"))
+        call = only.fix.compile_call.replace(loading(written), "program = fixed.program")
+        unsaved = replace(only, fix=replace(only.fix, output="<fixed program>", compile_call=call))
         return Fixed(replace(found, models=(unsaved,)), io.BytesIO(written.read_bytes()))
 
 
@@ -180,6 +196,7 @@ def diff(
     *,
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    precision: "str | torch.dtype | None" = None,
     allow_pickle: bool = False,
 ) -> Report:
     """The report of `new`, with the cuts that were added, removed and moved. Its gate fails where `new` is worse.
@@ -189,7 +206,7 @@ def diff(
     from splitcheck.runner.sides import compare_sides
 
     sides = (os.fspath(each) if isinstance(each, os.PathLike) else each for each in (old, new))
-    asked = _asked(policies, min_block_size, settings, allow_pickle)
+    asked = _asked(policies, min_block_size, settings, precision, allow_pickle)
     found = compare_sides(next(sides), next(sides), asked, _audit_side)
     return Report(**vars(found))
 
@@ -220,12 +237,17 @@ def policy(name: str) -> Iterator[None]:
 
 
 def _asked(
-    policies: str | Iterable[str], min_block_size: int | None, settings: Mapping[str, Any] | None, allow_pickle: bool
+    policies: str | Iterable[str],
+    min_block_size: int | None,
+    settings: Mapping[str, Any] | None,
+    precision: Any,
+    allow_pickle: bool,
 ) -> dict[str, Any]:
     block_size = {} if min_block_size is None else {"min_block_size": min_block_size}
     return {
         "policies": [policies] if isinstance(policies, str) else list(policies),
         "settings": {**(settings or {}), **block_size},
+        "precision": precision,
         "allow_pickle": allow_pickle,
     }
 

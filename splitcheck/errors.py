@@ -24,6 +24,9 @@ class UsageError(SplitcheckError):
 class CompileRaises(SplitcheckError):
     """Torch-TensorRT's own `compile()` fails on the model, before there is a partition."""
 
+    op: str | None = None
+    """The operator in the file that lowering was working on, where that is known."""
+
 
 class OutOfResources(BaseException):
     """The machine ran out of memory or time. That is not the model's fault, so no `except Exception` takes it."""

@@ -114,7 +114,7 @@ def fix(
     output: Annotated[Path, Option(metavar="OUT.pt2", help="Where to write the rewritten program.")],
     flags: "Flags",
 ) -> None:
-    """Rewrite the model so that today's Torch-TensorRT fuses it."""
+    """Rewrite the model, and find the compile() call with which it fuses and agrees."""
     from splitcheck.cli import submit
 
     submit.models([model], flags, command_options("fix"), output)

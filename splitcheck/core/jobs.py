@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
+from splitcheck.core.dtypes import dtype_name
 from splitcheck.core.fields import (
     COMPARING,
     EVERY_COMMAND,
@@ -25,6 +26,7 @@ from splitcheck.core.releases import LAST_PATCH, TARGETS, parse_releases, parse_
 Range = tuple[int, int, int]
 """The least, the usual and the largest size of a dynamic dimension."""
 _RUNNING = ("audit", "verify", "time", "drift", "fix")
+_PRECISION = Flag("float16|bfloat16", EVERY_COMMAND)
 
 
 def _policy_names(typed: list[str]) -> list[str]:
@@ -82,6 +84,8 @@ class Options(Section):
     With none, the first four run and the gate covers stock."""
     settings: Annotated[ByName[Any], Flag("KEY=VALUE", EVERY_COMMAND, ("--set",))] = {}
     """Keywords of torch_tensorrt.dynamo.compile."""
+    precision: Annotated[Literal["float16", "bfloat16"] | None, BeforeValidator(dtype_name), _PRECISION] = None
+    """Compile a float32 model in this type. It is short for the settings that the release has for that."""
     imports: Annotated[Many[Text], Flag("MODULE", EVERY_COMMAND, ("--import",))] = []
     """Modules or .py files that register operators and converters. They are run."""
     ranges: Annotated[ByName[_Range], Flag("INPUT:DIM=MIN,OPT,MAX", EVERY_COMMAND, ("--range",))] = {}
@@ -138,3 +142,5 @@ class Job(Options):
     """Switch on a rule that changes the numbers by more than rounding: stft, fft or uint8-resize."""
     denied_ops: list[str] = []
     """The gate's names for operators. A misspelt one would deny nothing, so each is looked up."""
+    max_relative_error: float | None = None
+    """The gate's limit on each output, which decides the verdict."""

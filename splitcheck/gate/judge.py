@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from splitcheck.gate.findings import first_cause
 from splitcheck.gate.limits import Case, Limits
 from splitcheck.gate.scope import with_scope
-from splitcheck.report import UNBUILT, UNVERIFIED, Gate, ModelReport, Result, Violation, WaiverUse, human_text
+from splitcheck.report import UNBUILT, UNVERIFIED, Fix, Gate, ModelReport, Result, Violation, WaiverUse, human_text
 
 
 def judge(
@@ -19,7 +19,7 @@ def judge(
     if model.error is not None:
         return Gate(False, (Violation("audit", "the model could not be audited"),))
     results, is_gated = [result for result in model.results if result.policy in covered], bool(limits.rules)
-    violations = [*_failures(model, limits), *_verdicts(model, limits), *regressions]
+    violations = [*_failures(model, limits), *_verdicts(model, limits), *_recipe(model.fix), *regressions]
     must_compile = is_gated or model.settings.get("require_full_compilation")
     for result in results:
         if result.compile_error and (must_compile or result.builds is not None or result.verification):
@@ -42,7 +42,7 @@ def judge(
         waivers=tuple(waiver_uses(limits, results)),
         notes=(*notes, *_weights_notes(model, limits, covered)),
     )
-    was_judged = is_gated or violations or any(result.verification or result.builds for result in results)
+    was_judged = is_gated or any(result.verification or result.builds for result in results)
     return with_scope(gate, results) if was_judged else gate
 
 
@@ -93,6 +93,17 @@ def _verdicts(model: ModelReport, limits: Limits) -> Iterator[Violation]:
         if (found := result.verification) and found.verdict != "agrees":
             rule = "verify" if found.verdict == "differs" or limits.require_verify else UNVERIFIED
             yield Violation(rule, human_text.verdict(found), result.policy, found.source)
+
+
+def _recipe(fix: Fix | None) -> Iterator[Violation]:
+    """Only `fix --precision` promises a recipe that works."""
+    if fix and fix.precision and fix.compile_error:
+        yield Violation("compile", f"no recipe was found with which compile() works: {fix.compile_error}")
+    elif fix and fix.precision and fix.verification and fix.verification.verdict != "agrees":
+        rule = "verify" if fix.verification.verdict == "differs" else UNVERIFIED
+        yield Violation(
+            rule, f"with the best recipe, {human_text.verdict(fix.verification)}", None, fix.verification.source
+        )
 
 
 def _weights_notes(model: ModelReport, limits: Limits, covered: Collection[str]) -> Iterator[str]:

@@ -158,6 +158,8 @@ class Limits(Section):
     """Build the engines, and fail if one does not build."""
     require_verify: Annotated[bool, Flag(), Limit("verify", needs="verify")] = False
     """Verify the model, and fail unless the verdict is `agrees`."""
+    max_relative_error: Annotated[_Error | None, Flag("X"), Limit("verify", needs="verify")] = None
+    """Verify the model, and fail if an output is further than this from the original's, in the L2 norm."""
     max_ms: Annotated[_Positive | None, Flag("MS", ("time",)), Limit("max-ms", _max_ms, "time")] = None
     """Fail on a longer median time. Needs a GPU."""
     min_speedup: Annotated[_Positive | None, Flag("X", ("time",)), Limit("min-speedup", _min_speedup, "time")] = None

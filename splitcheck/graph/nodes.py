@@ -72,6 +72,10 @@ def origin(node: Node) -> int | None:
     return position
 
 
+def is_attention(node: Node) -> bool:
+    return "scaled_dot_product" in str(packet(node))
+
+
 def writes_in_place(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
@@ -97,6 +101,7 @@ def packets(names: str) -> set[Any]:
 
 
 CASTS = packets("to _to_copy type_as")
+CACHE_WRITES = packets("slice_scatter index_copy")
 
 
 def wrapped_operators(node: Node) -> list[torch._ops.OpOverload]:
@@ -116,6 +121,10 @@ def value(node: Any) -> Any:
 
 def dtype(node: Any) -> torch.dtype | None:
     return getattr(value(node), "dtype", None)
+
+
+def is_float(node: Any) -> bool:
+    return getattr(dtype(node), "is_floating_point", False)
 
 
 def dtype_name(of: torch.dtype | None) -> str:

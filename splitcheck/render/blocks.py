@@ -112,7 +112,14 @@ class HeatMaps:
     maps: dict[str, tuple[str, ...]]
 
 
-Block = Heading | Line | Items | Table | Flow | HeatMaps
+@dataclass(frozen=True)
+class Listing:
+    """Several lines of code, which every format shows so that they can be pasted."""
+
+    text: str
+
+
+Block = Listing | Heading | Line | Items | Table | Flow | HeatMaps
 
 
 def titled(title: str, source: Source | None) -> str:

@@ -118,6 +118,7 @@ def model_blocks(model: ModelReport, with_key: bool = True) -> Iterator[Block]:
         yield from partition_blocks.blocks(model, with_key)
     yield from _measurements(model)
     yield from (Line(note, "quiet") for note in partition_blocks.notes(model))
+    yield from fix_blocks.recipe(model.fix) if model.fix else ()
     yield from gate_blocks.blocks(model)
 
 

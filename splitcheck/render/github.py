@@ -72,6 +72,7 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
         lines.append(f"{human_text.labelled(result)}: {human_text.partition(result.counts)}")
         if result.verification:
             lines.append(f"verify: {result.verification.verdict}")
+            lines += [f"{x.name}: relative error {x.relative_error}" for x in result.verification.outputs[:12]]
         if result.timing:
             lines += [
                 f"{result.timing.median_ms:.3f} ms on {platform(result.timing)}",

@@ -2,7 +2,7 @@ import itertools
 import re
 from collections.abc import Iterable
 
-from splitcheck.render.blocks import STRIP_KEY, Block, Heading, Items, Line, Link, Strip, Table
+from splitcheck.render.blocks import STRIP_KEY, Block, Heading, Items, Line, Link, Listing, Strip, Table
 from splitcheck.render.document import document, footer, summary
 from splitcheck.report import Report
 from splitcheck.report.human_text import printable
@@ -29,6 +29,9 @@ def _draw(block: Block) -> str:
             return f"{'#' * (block.level + 1)} {_text(block.text)}"
         case Line():
             return _line(block)
+        case Listing():
+            fence = _fence(block.text, least=3)
+            return "\n".join([fence, *map(printable, block.text.split("\n")), fence])
         case Items():
             return "\n".join(
                 f"- **{_line(item.title)}**" + "".join(f"\\\n  {_line(each)}" for each in item.details)
@@ -55,8 +58,13 @@ def _cell(cell: str | Link | Strip) -> str:
 def _line(line: Line) -> str:
     if not line.code:
         return _text(line.text)
-    fence = "`" * (max(map(len, re.findall("`+", line.text)), default=0) + 1)
+    fence = _fence(line.text, least=1)
     return f"{fence} {printable(line.text)} {fence}"
+
+
+def _fence(code: str, least: int) -> str:
+    """More backticks than the code has in a row."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", code))])
 
 
 def _text(text: str) -> str:

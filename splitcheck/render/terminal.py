@@ -7,7 +7,19 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from splitcheck.render.blocks import STRIP_KEY, Block, Footer, Heading, Items, Line, Link, Snippet, Strip, Table
+from splitcheck.render.blocks import (
+    STRIP_KEY,
+    Block,
+    Footer,
+    Heading,
+    Items,
+    Line,
+    Link,
+    Listing,
+    Snippet,
+    Strip,
+    Table,
+)
 from splitcheck.render.document import document
 from splitcheck.report import Report
 from splitcheck.report.human_text import printable
@@ -61,6 +73,8 @@ def _draw(block: Block, width: int) -> list[RenderableType]:
             return [Text(printable(block.text), "bold underline" if block.level == 1 else "bold")]
         case Line():
             return [_line(block)]
+        case Listing():
+            return [Text(printable(line), "cyan", no_wrap=True) for line in block.text.split("\n")]
         case Items():
             return [
                 _indented(line, 4 if index else 2)

@@ -3,7 +3,7 @@
 A field added later needs a default, so that stored reports keep loading.
 """
 
-from splitcheck.report.checks import SIMULATION, Build, Complaint, Conversion, Verification, WayOut
+from splitcheck.report.checks import SIMULATION, Build, Complaint, Conversion, Output, Verification, WayOut
 from splitcheck.report.envelope import SCHEMA_VERSION, ModelReport, Report, Result, Shard, Toolchain
 from splitcheck.report.fixes import Fix, Rewrite
 from splitcheck.report.measures import (
@@ -59,6 +59,7 @@ __all__ = [
     "Gate",
     "ModelReport",
     "OnnxCheck",
+    "Output",
     "Reason",
     "Report",
     "Resize",

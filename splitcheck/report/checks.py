@@ -44,11 +44,25 @@ class Conversion:
 
 
 @dataclass(frozen=True)
+class Output:
+    """An output of the compiled model, against the original's. A half-precision original is widened to float32."""
+
+    name: str
+    dtype: str
+    relative_error: float | None
+    """In the L2 norm. For indices and truth values, the share that differs. None where no number can say it."""
+    non_finite: int
+    """How many values are NaN or infinite where the original's are not."""
+    original_dtype: str | None = None
+    """Set where compiling changes the type."""
+
+
+@dataclass(frozen=True)
 class Verification:
     """Whether the compiled model computes what the original does. The first operator that does not is named."""
 
     verdict: Literal["agrees", "differs", "unchecked"]
-    stage: Literal["lowering", "engine"] | None = None
+    stage: Literal["lowering", "engine", "outputs"] | None = None
     op: str | None = None
     source: Source | None = None
     max_error: float | None = None
@@ -61,6 +75,10 @@ class Verification:
     ways_out: tuple[WayOut, ...] = ()
     notes: tuple[str, ...] = ()
     method: str = SIMULATION
+    module: str = ""
+    """The path of the innermost module around that operator, as `autocast_excluded_nodes` matches it."""
+    outputs: tuple[Output, ...] = ()
+    """The outputs and written buffers, each in the run where it is worst. Empty where nothing was run."""
 
 
 @dataclass(frozen=True)

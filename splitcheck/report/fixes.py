@@ -1,14 +1,11 @@
 """What `fix` did."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from splitcheck.report.measures import (
-    Difference,
-)
-from splitcheck.report.partition import (
-    Counts,
-    Source,
-)
+from splitcheck.report.checks import Verification
+from splitcheck.report.measures import Difference
+from splitcheck.report.partition import Counts, Source, Step
 
 
 @dataclass(frozen=True)
@@ -37,3 +34,18 @@ class Fix:
     outputs: Difference | None = None
     notes: tuple[str, ...] = ()
     """What the check rests on, and what it could not try."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """All that the file is to be compiled with: the user's own settings, and those that were added."""
+    compile_call: str = ""
+    added: tuple[Step, ...] = ()
+    with_settings: Counts | None = None
+    """The partition of the file under `settings`. `before` and `after` have the user's own alone."""
+    compile_error: str | None = None
+    verification: Verification | None = None
+    """The verdict on the file under `settings`. None where `compile()` raises."""
+    precision: str | None = None
+    """What --precision asked for. The recipe must then agree."""
+    half_share: float | None = None
+    """The share of the arithmetic that runs in half precision."""
+    tried: tuple[str, ...] = ()
+    """Where the recipe does not agree: the settings that did not help."""

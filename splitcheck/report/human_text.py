@@ -52,6 +52,10 @@ def verdict(found: Verification) -> str:
         return "the simulation agrees with the original"
     if found.verdict == "unchecked":
         return f"{found.op or 'the simulation'} is unchecked: {found.message}"
+    if found.stage == "outputs":
+        return (
+            f"the outputs differ because of {found.op}{f' in {found.module}' if found.module else ''}: {found.message}"
+        )
     where = "after lowering" if found.stage == "lowering" else "in a simulated engine"
     values = f", such as {', '.join(found.actual)} in place of {', '.join(found.expected)}" if found.actual else ""
     return f"{found.op} differs {where}: {found.message}{values}"

@@ -38,10 +38,11 @@ def make_requests(path: str, asked: Mapping[str, Any], attempt: Attempt | None =
     limits = Limits.checked(options.pop("gate", None))
     who = Toolchains.checked({key: options.pop(key) for key in Toolchains.model_fields if key in options})
     options |= dict.fromkeys(limits.needs, True) | {"path": path, "denied_ops": limits.deny_ops}
-    policies = Options.checked({"policies": options.get("policies")}).policies
+    options["max_relative_error"] = limits.max_relative_error
+    general = Options.checked({key: options.get(key) for key in ("policies", "precision")})
     requests = []
-    for toolchain, own in _shares(_toolchains(who), policies).items():
-        settings = check_settings(options.get("settings") or {}, toolchain)
+    for toolchain, own in _shares(_toolchains(who), general.policies).items():
+        settings = check_settings(options.get("settings") or {}, general.precision, toolchain)
         job = Job.checked(options | own | {"toolchain": toolchain, "settings": settings})
         requests.append(Request(job, limits, attempt or Attempt()))
     return requests

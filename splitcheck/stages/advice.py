@@ -14,7 +14,7 @@ from splitcheck.report import Advice, Step
 from splitcheck.stages.diagnose.crossings import crossing_bytes
 from splitcheck.stages.diagnose.hints import has_own_remedy
 from splitcheck.stages.fix.offers import Offer
-from splitcheck.stages.remedies.cures import compile_trouble, cures
+from splitcheck.stages.remedies.cures import compile_trouble, cures, for_attention
 from splitcheck.stages.remedies.remedy import SMALL_ENGINES, TRUNCATE_DOUBLE, Effort, Remedy, setting
 from splitcheck.stages.remedies.search import Remedies, Search, fewest
 from splitcheck.toolchain.partitioning.checks import has_dynamic_shapes, has_policies
@@ -104,6 +104,7 @@ class _Adviser:
         dtypes = {nodes.dtype(value) for node in refused + inside for value in (node, *node.all_input_nodes)}
         yield from (offer.remedy for offer in offers)
         yield from self._settings(has_resize, torch.float64 in dtypes)
+        yield from for_attention(refused)
         if has_resize or (torch.uint8 in dtypes and has_policies()):
             yield from (_DEFAULT, _ALL) if has_resize else (_DEFAULT,)
         cured = {name for offer in offers for name in offer.cured}

@@ -33,7 +33,7 @@ def _conversion(trial: Trial, search: Search, attempt: Attempt, progress: Progre
     progress("trying remedies")
     if not found.failures:
         return {"conversion": found.report()}
-    ways_out = () if found.other_failures else conversion_way_out(search, trial)
+    ways_out = () if found.other_failures or search.job.fix else conversion_way_out(search, trial)
     return {
         "conversion": replace(found.report(), ways_out=ways_out),
         "compile_error": found.compile_error,

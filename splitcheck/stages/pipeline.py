@@ -24,10 +24,12 @@ from splitcheck.graph.archive.load import Model, open_model
 from splitcheck.graph.archive.names import check_names
 from splitcheck.graph.copying import copy_program
 from splitcheck.graph.dimensions import sizes_named
+from splitcheck.graph.execution.input_files import inputs_from
 from splitcheck.report import ModelReport
 from splitcheck.stages.advice import advise
 from splitcheck.stages.build import with_builds
 from splitcheck.stages.checking import checked
+from splitcheck.stages.diagnose.idle_settings import idle_settings, unchecked_precision
 from splitcheck.stages.diagnose.results import result_of
 from splitcheck.stages.drift.resizes import with_drift
 from splitcheck.stages.fix.fixing import fix
@@ -76,16 +78,23 @@ def _message(error: BaseException) -> str:
 
 
 def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, progress: Progress) -> ModelReport:
-    doubts, ranges = _check_operator_names(model, job), Ranges(model.program, job.ranges)
+    doubts, ranges = (
+        [*_check_operator_names(model, job), *idle_settings(model.program, job)],
+        Ranges(model.program, job.ranges),
+    )
+    if job.inputs and (job.verify or job.time or job.fix or job.model_outputs):
+        doubts += inputs_from(Path(job.inputs), model.program)[1]
     bench = GpuBench(model, job, ranges) if job.time else None  # before the work, as it fails where there is no GPU
     progress("lowering")
-    search = Search(model, job, ranges)
+    search = asked = Search(model, job, ranges, progress)
+    if job.fix and asked.original.refusal:  # `fix` may yet find the settings with which autocast lowers
+        search = asked.without_autocast()
     partitioner = search.original.partitioner
     progress("partitioning")
     report = replace(
         report,
         results=tuple(result_of(partitioner, policy) for policy in job.chosen_policies),
-        notes=(*model.notes, *doubts, *ranges.notes),
+        notes=(*model.notes, *doubts, *ranges.notes, *unchecked_precision(partitioner.lowered, job)),
         exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
         narrowed=tuple(nodes.complaint(node, how) for node, how in partitioner.lowered.narrowed.items()),
     )
@@ -99,7 +108,7 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         progress("comparing resizes")
         report = with_drift(report, model, job, attempt.output)
     if job.fix and attempt.output:
-        report = replace(report, fix=fix(search, attempt.output, progress))
+        report = replace(report, fix=fix(asked, attempt.output, progress))
     if job.advice != "none":
         report = _with_advice(report, search, attempt, progress)
     return report

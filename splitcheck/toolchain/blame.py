@@ -53,7 +53,9 @@ def blame(error: Exception) -> SplitcheckError:
     where = _place(frames)
     remedy = remedy or (_ANY_OTHER if where else "Run with --verbose for the traceback.")
     said = brief(error).rstrip(".!")
-    return CompileRaises(f"Torch-TensorRT's lowering failed in {_stage(frames)}{where}: {said}. {remedy}")
+    failure = CompileRaises(f"Torch-TensorRT's lowering failed in {_stage(frames)}{where}: {said}. {remedy}")
+    failure.op = nodes.written_as(node) if (node := node_at_work(frames)) else None
+    return failure
 
 
 def _stage(frames: list[FrameType]) -> str:

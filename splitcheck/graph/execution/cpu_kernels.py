@@ -1,23 +1,23 @@
 """One operator on the CPU, giving what it would give on the device that it was exported on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from splitcheck.graph import nodes
 from splitcheck.graph.nodes import aten
 
-_HALVES = (torch.float16, torch.bfloat16)
-_FUSED_ATTENTION = nodes.packets(
+HALVES = (torch.float16, torch.bfloat16)
+FUSED_ATTENTION = nodes.packets(
     "_scaled_dot_product_efficient_attention _scaled_dot_product_flash_attention _scaled_dot_product_cudnn_attention"
 )
-_PRODUCTS = _FUSED_ATTENTION | nodes.packets(
+PRODUCTS = FUSED_ATTENTION | nodes.packets(
     "linear matmul mm bmm mv addmm addmv addr baddbmm addbmm einsum prelu scaled_dot_product_attention convolution "
     "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d "
     "grid_sampler grid_sampler_2d grid_sampler_3d"
@@ -28,23 +28,38 @@ _UNINITIALISED = nodes.packets("empty empty_like empty_strided empty_permuted ne
 
 @dataclass(frozen=True)
 class Call:
+    """One node of a graph, with the values of its arguments."""
+
     node: Node
     target: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    wide: torch.dtype | None = None
+    """A floating-point type to compute in, wherever the graph has a narrower one."""
 
     def run(self) -> Any:
         if is_seeded(self.node):
             torch.default_generator.manual_seed(0)  # two runs of a model must draw the same numbers
-        if nodes.packet(self.node) in _PRODUCTS or nodes.resize_call(self.node) or self._is_widened_by_autocast():
+        if self.wide:
+            return self._widened(self.wide)
+        if nodes.packet(self.node) in PRODUCTS or nodes.resize_call(self.node) or self._is_widened_by_autocast():
             return self._in_float32()
         try:
             return self._kernel(*self.args, **self.kwargs)
         except NotImplementedError:  # many CPU kernels lack half precision
             return self._in_float32()
 
+    def _widened(self, wide: torch.dtype) -> Any:
+        if self.target is aten.view.dtype or (is_seeded(self.node) and nodes.packet(self.node) not in PRODUCTS):
+            # Bits, and the numbers that are drawn, depend on the type.
+            args = tuple(map(_as_recorded, self.node.args, self.args))
+            return widened(replace(self, args=args, wide=None).run(), wide)
+        result = self._kernel(*widened(self.args, wide), **widened(self.kwargs, wide))
+        is_cast = nodes.packet(self.node) in nodes.CASTS and nodes.dtype(self.node) != nodes.dtype(self.node.args[0])
+        return result.clone() if is_cast and result is self.args[0] else widened(result, wide)
+
     def _is_widened_by_autocast(self) -> bool:
-        reads_half = bool(self.args) and getattr(self.args[0], "dtype", None) in _HALVES
+        reads_half = bool(self.args) and getattr(self.args[0], "dtype", None) in HALVES
         return reads_half and self._recorded_type() == torch.float32 and self.target is not aten.view.dtype
 
     def _recorded_type(self) -> torch.dtype | None:
@@ -53,24 +68,26 @@ class Call:
     def _in_float32(self) -> Any:
         narrow = self._recorded_type()
 
-        def widened(tensor: Tensor) -> Tensor:
-            if narrow in _HALVES and tensor.dtype == torch.float32:
+        def as_float32(tensor: Tensor) -> Tensor:
+            if narrow in HALVES and tensor.dtype == torch.float32:
                 tensor = tensor.to(narrow)
-            return tensor.float() if tensor.dtype in _HALVES else tensor
+            return tensor.float() if tensor.dtype in HALVES else tensor
 
         def narrowed(tensor: Tensor) -> Tensor:
-            return tensor.to(narrow) if narrow in _HALVES and tensor.is_floating_point() else tensor
+            return tensor.to(narrow) if narrow in HALVES and tensor.is_floating_point() else tensor
 
-        args, kwargs = tree_map_only(Tensor, widened, (self.args, self.kwargs))
+        args, kwargs = tree_map_only(Tensor, as_float32, (self.args, self.kwargs))
         return tree_map_only(Tensor, narrowed, self._kernel(*args, **kwargs))
 
     def _kernel(self, *args: Any, **kwargs: Any) -> Any:
         packet = nodes.packet(self.node)
         if self.target is aten.view.default:  # CPU kernels may lay a result out otherwise than CUDA's did
             return aten.reshape.default(*args, **kwargs)
-        if packet in _FUSED_ATTENTION:
+        if packet in FUSED_ATTENTION:
             rest = (None,) * (len(nodes.value(self.node)) - 1)
             return _attention(**nodes.by_name(self.node, args, kwargs)), *rest
+        if self.target is aten._softmax.default and args[2]:  # half_to_float, which only CUDA has
+            return aten._softmax.default(args[0].float(), args[1], False)
         if packet is aten.topk:
             return _top_k(*args, **kwargs)
         if packet is aten._assert_tensor_metadata:
@@ -79,7 +96,26 @@ class Call:
         return result.zero_() if is_uninitialised(self.node) else result
 
 
+def widened(values: Any, wide: torch.dtype | None) -> Any:
+    """The values, with `wide` in place of each narrower floating-point type. None leaves them as they are."""
+    narrow = () if wide is None else HALVES if wide == torch.float32 else (*HALVES, torch.float32)
+
+    def widen(value: Any) -> Any:
+        if isinstance(value, torch.dtype):
+            return wide if value in narrow else value
+        return value.to(wide) if isinstance(value, Tensor) and value.dtype in narrow else value
+
+    return tree_map(widen, values)
+
+
+def _as_recorded(node: Any, value: Any) -> Any:
+    return value.to(nodes.dtype(node)) if isinstance(value, Tensor) and nodes.dtype(node) else value
+
+
 def is_seeded(node: Node) -> bool:
+    """Whether the node draws random numbers. Attention does only with dropout."""
+    if nodes.is_attention(node):
+        return bool(nodes.arguments(node).get("dropout_p"))
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 

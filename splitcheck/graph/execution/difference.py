@@ -1,12 +1,15 @@
 """How far two sets of outputs are apart."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 from splitcheck.report import Difference
+
+_PIECE = 2**18
 
 
 def difference(expected: Any, actual: Any) -> Difference:
@@ -32,8 +35,29 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.resolve_conj().clone(memory_format=torch.contiguous_format).flatten().view(torch.uint8)
 
 
+def pieces(a: torch.Tensor, b: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Two tensors of one shape, flat and in matching pieces, so that working on them takes little memory."""
+    if a.numel() <= _PIECE:
+        yield a.reshape(-1), b.reshape(-1)
+        return
+    rows = _PIECE * len(a) // a.numel()
+    for first, second in zip(*(tensor.split(rows) if rows else tensor for tensor in (a, b)), strict=True):
+        yield from pieces(first, second)
+
+
 def largest_error(a: torch.Tensor, b: torch.Tensor) -> float:
+    """Infinite where only one side is NaN or infinite."""
+    if a.dtype == b.dtype and torch.equal(a, b):
+        return 0.0
+    return max(_largest_error(*pair) for pair in pieces(*torch.broadcast_tensors(a, b)))
+
+
+def _largest_error(a: torch.Tensor, b: torch.Tensor) -> float:
+    if a.dtype == b.dtype == torch.float32 and a.numel() and math.isfinite(error := float((a - b).abs_().max())):
+        return error
     wide = torch.complex128 if a.is_complex() or b.is_complex() else torch.float64
+    if not (a.is_floating_point() or b.is_floating_point() or wide == torch.complex128):
+        wide = torch.int64  # float64 would round large integers
     a, b = a.to(wide), b.to(wide)
-    differing = (a - b).abs()[(a != b) & ~(a.isnan() & b.isnan())]
+    differing = (a - b).abs()[(a != b) & ~(a.isnan() & b.isnan())].double().abs()
     return float(differing.nan_to_num(math.inf, math.inf).max()) if differing.numel() else 0.0

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
@@ -14,36 +13,19 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from splitcheck.core.jobs import Options
-from splitcheck.errors import UsageError, brief, raise_if_out_of_resources
+from splitcheck.errors import UsageError
 from splitcheck.graph import dimensions, nodes
 from splitcheck.graph.archive.load import Model, samples_member
+from splitcheck.graph.execution.input_files import inputs_from
 from splitcheck.graph.execution.on_host import own_copy
 
 
 def model_inputs(model: Model, options: Options) -> list[Any]:
     if options.inputs:
-        file = Path(options.inputs)
-        return _fitted(read_tensors(file), nodes.user_inputs(model.program), file)
+        return inputs_from(Path(options.inputs), model.program)[0]
     if not options.sizes and (found := _samples(model)):
         return found
     return seeded_inputs(model.program, options)
-
-
-def read_tensors(path: Path) -> list[torch.Tensor]:
-    """The tensors of a .npy, .npz or torch.save file, in order. No pickled code is run."""
-    try:
-        if path.suffix.lower() in (".npy", ".npz"):
-            loaded = np.load(path)
-            return [
-                torch.from_numpy(each) for each in ([loaded] if isinstance(loaded, np.ndarray) else loaded.values())
-            ]
-        leaves = tree_leaves(torch.load(path, map_location="cpu", weights_only=True))
-    except Exception as error:
-        raise_if_out_of_resources(error)
-        raise UsageError(
-            f"Cannot read tensors from {path} ({brief(error)}). Save them with torch.save or numpy.save."
-        ) from error
-    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
 
 def seeded_inputs(program: ExportedProgram, options: Options, floats: tuple[float, float] = (0, 1)) -> list[Any]:
@@ -67,7 +49,67 @@ def seeded_inputs(program: ExportedProgram, options: Options, floats: tuple[floa
             return (torch.rand(shape, generator=generator) * (floats[1] - floats[0]) + floats[0]).to(dtype)
         return torch.randint(256 if dtype == torch.uint8 else 2, shape, generator=generator).to(dtype)
 
-    return [make(nodes.value(node)) for node in nodes.user_inputs(program)]
+    return _with_valid_offsets(program, [make(nodes.value(node)) for node in nodes.user_inputs(program)])
+
+
+def livelier(program: ExportedProgram, samples: list[Any], options: Options) -> list[Any] | None:
+    """The samples, with seeded values in place of each that could hide a fault. None where there is no such sample.
+
+    Constant integers are often a mask or token types. They stay, unless they are zeros and every sample is constant.
+    """
+    tensors = [sample for sample in samples if isinstance(sample, torch.Tensor)]
+    are_all_dull = all(_is_dull(tensor) or tensor.numel() < 2 for tensor in tensors)
+
+    def is_replaced(sample: Any) -> bool:
+        if not isinstance(sample, torch.Tensor) or not _is_dull(sample):
+            return False
+        return sample.is_floating_point() or sample.dtype == torch.uint8 or (are_all_dull and not sample.any())
+
+    if not any(map(is_replaced, samples)):
+        return None
+    pairs = zip(samples, seeded_inputs(program, options), strict=True)
+    return [seeded if is_replaced(sample) else sample for sample, seeded in pairs]
+
+
+def _is_dull(sample: torch.Tensor) -> bool:
+    """Whether it is constant, not finite, or looks like the memory that `empty` leaves."""
+    if sample.is_floating_point() and sample.numel():
+        largest = float(sample.float().abs().max())
+        if not 1e-30 < largest < 1e30:
+            return True
+    return sample.numel() > 1 and bool((sample == sample.flatten()[0]).all())
+
+
+def _with_valid_offsets(program: ExportedProgram, inputs: list[Any]) -> list[Any]:
+    """The offsets of an `EmbeddingBag` must start at 0, rise, and stay inside its indices."""
+    values = dict(zip(nodes.user_inputs(program), inputs, strict=True))
+    for node in program.graph.nodes:
+        if "embedding_bag" in str(nodes.packet(node)):
+            given = nodes.arguments(node)
+            indices, offsets = (_behind_casts(given[name]) for name in ("indices", "offsets"))
+            if offsets in values:
+                count, total = len(values[offsets]), values[indices].numel() if indices in values else 0
+                bags = max(count - given["include_last_offset"], 1)
+                values[offsets] = (torch.arange(count) * total // bags).to(values[offsets].dtype)
+    return list(values.values())
+
+
+def _behind_casts(node: Node) -> Node:
+    return _behind_casts(node.all_input_nodes[0]) if nodes.packet(node) in nodes.CASTS else node
+
+
+def stretched(program: ExportedProgram, inputs: list[Any], like: list[Any]) -> list[Any]:
+    """The inputs, repeated or cut short to the sizes of others. They stay realistic, and masks stay valid."""
+
+    def stretch(value: Any, other: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or not value.numel():
+            return other
+        for axis, size in enumerate(other.shape):
+            if size != value.shape[axis]:
+                value = value.index_select(axis, torch.arange(size) % value.shape[axis])
+        return value
+
+    return _with_valid_offsets(program, list(map(stretch, inputs, like)))
 
 
 def at_other_sizes(program: ExportedProgram, options: Options) -> Iterator[tuple[str, list[Any]]]:
@@ -106,18 +148,3 @@ def _samples(model: Model) -> list[Any] | None:
     except (pickle.UnpicklingError, RuntimeError):  # they hold the user's own classes
         return None
     return leaves if len(leaves) == len(nodes.user_inputs(model.program)) else None
-
-
-def _fitted(given: list[torch.Tensor], expected: list[Node], path: Path) -> list[Any]:
-    wanted = nodes.tensors(*expected)
-    fits = len(given) == len(wanted) and all(
-        nodes.dtype_name(tensor.dtype) == want.dtype
-        and tensor.ndim == len(want.shape)
-        and all(isinstance(size, str) or size == actual for size, actual in zip(want.shape, tensor.shape, strict=True))
-        for tensor, want in zip(given, wanted, strict=True)
-    )
-    if not fits:
-        held = ", ".join(f"{nodes.dtype_name(each.dtype)}{list(each.shape)}" for each in given) or "no tensor"
-        raise UsageError(f"{path} holds {held}, and the model takes {', '.join(map(str, wanted))}.")
-    tensors = iter(given)
-    return [next(tensors) if isinstance(nodes.value(node), torch.Tensor) else nodes.value(node) for node in expected]

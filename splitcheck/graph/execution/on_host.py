@@ -1,7 +1,7 @@
 """Running a graph on the CPU, node by node, whatever device it was exported on."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from splitcheck.errors import SplitcheckError, brief, raise_if_out_of_resources
 from splitcheck.graph import nodes
-from splitcheck.graph.execution.cpu_kernels import Call
+from splitcheck.graph.execution.cpu_kernels import Call, widened
 
 Visit = Callable[[Call], Any]
 """Stands in for each call, at any depth, and gives the result to go on with."""
@@ -46,14 +46,19 @@ def run_on_host(
     return run_program(program, inputs, visit).outputs
 
 
-def run_program(program: ExportedProgram, inputs: list[Any], visit: Visit = Call.run) -> Outcome:
-    """The program, its buffers and the inputs are left as they were."""
+def run_program(
+    program: ExportedProgram, inputs: list[Any], visit: Visit = Call.run, wide: torch.dtype | None = None
+) -> Outcome:
+    """The program, its buffers and the inputs are left as they were. `wide` is as in a `Call`."""
     held, given, signature = program.state_dict | program.constants, iter(inputs), program.graph_signature
     values = {}
     for spec in signature.input_specs:
         value = next(given) if spec.kind == InputKind.USER_INPUT else held[spec.target or ""]
-        values[spec.arg.name] = own_copy(value, needed=spec.kind != InputKind.PARAMETER)
-    results = tree_leaves(run_graph(program.graph_module, values.values(), visit))
+        is_weight = spec.kind == InputKind.PARAMETER  # nothing writes to one, and each call widens it for itself
+        values[spec.arg.name] = own_copy(value, needed=False) if is_weight else widened(own_copy(value), wide)
+    results = tree_leaves(
+        run_graph(program.graph_module, values.values(), lambda call: visit(replace(call, wide=wide)))
+    )
     after = {spec.target or spec.arg.name: values[spec.arg.name] for spec in signature.input_specs}
     outputs = []
     for written, result in zip(signature.output_specs, results, strict=True):
@@ -94,6 +99,7 @@ def steps(module: GraphModule, inputs: Iterable[Any], visit: Visit) -> Generator
             return args[0]
         if node.op != "placeholder":
             values[node] = _result(module, node, args, kwargs, visit)
+        del args, kwargs  # or they would live on while the generator is paused
         for each in node.all_input_nodes:
             if last_reader[each] is node:
                 del values[each]

@@ -1,10 +1,22 @@
 """What `splitcheck fix` did."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
+import yaml
+
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Listing, quoted, titled
+from splitcheck.render.sections import verify_blocks
 from splitcheck.render.sections.engine_blocks import difference
-from splitcheck.report import Fix, Rewrite, human_text
+from splitcheck.report import SIMULATION, Fix, Rewrite, human_text
+
+_OUTCOMES = {
+    "agrees": "it agrees with the original",
+    "differs": "it still differs",
+    "unchecked": "its values are unchecked",
+    None: "compile() still raises",
+}
 
 
 def blocks(fix: Fix) -> Iterator[Block]:
@@ -12,22 +24,44 @@ def blocks(fix: Fix) -> Iterator[Block]:
     yield Line(
         f"After, under stock: {human_text.partition(fix.after)}.", "good" if fix.after != fix.before else "plain"
     )
-    for heading, applied in (("Rewritten", True), ("What remains", False)):
+    remains = "What remains without the recipe's settings" if fix.added else "What remains"
+    for heading, applied in (("Rewritten", True), (remains, False)):
         if items := tuple(dict.fromkeys(_rewrite(each) for each in fix.rewrites if each.applied == applied)):
             yield Heading(heading)
             yield Items(items, shown=20)
-    if fix.after.torch_segments and all(each.applied for each in fix.rewrites):
-        yield Line("What runs in PyTorch is supported, and in blocks of fewer operators than min_block_size.", "warn")
+    if (fix.with_settings or fix.after).torch_segments and all(each.applied for each in fix.rewrites):
+        yield Line("Some steps stay in PyTorch. An audit of the file, with the recipe's settings, says why.", "warn")
     if fix.outputs is None:
-        yield Line(f"No rewrite improves the partition. {fix.output} is an unchanged copy.", "warn")
+        yield Line(f"No rewrite improves the partition. {fix.output} is an unchanged copy.")
         return
     yield Line(f"Run on the CPU, the model's outputs are {difference(fix.outputs)}.")
     yield from (Line(note, "quiet") for note in fix.notes)
-    yield Line(
-        f"Wrote {fix.output}. Check it with `splitcheck verify`, and confirm the gain with `splitcheck time` on both "
-        "files: fewer cuts are not always faster.",
-        "good",
-    )
+    yield Line(f"Wrote {fix.output}. Fewer cuts are not always faster: `splitcheck time` on both files tells.", "good")
+
+
+def recipe(fix: Fix) -> Iterator[Block]:
+    """Nothing for a report from before there were recipes."""
+    if not fix.compile_call:
+        return
+    found = fix.verification
+    partition = f"{human_text.partition(fix.with_settings)}, and " if fix.with_settings else ""
+    yield Heading(f"Recipe: {partition}{_OUTCOMES[found.verdict if found else None]}")
+    if fix.compile_error:
+        yield Line(fix.compile_error, "bad")
+    if found:
+        yield from verify_blocks.verdict(replace(found, ways_out=()))
+        yield Line(SIMULATION, "quiet")
+    if fix.half_share is not None:
+        yield Line(f"{math.floor(fix.half_share * 1000) / 10:g}% of the arithmetic stays in half precision.")
+    if steps := tuple(dict.fromkeys((step.action, step.cost) for step in fix.added)):
+        yield Items(tuple(Item(Line(f"Added to {action}. Numerical cost: {cost}.")) for action, cost in steps))
+    if fix.tried:
+        yield Items((Item(Line("These did not help", "warn"), tuple(Line(text, code=True) for text in fix.tried)),))
+    yield Heading("Compile it with")
+    yield Listing(fix.compile_call)
+    if fix.settings:
+        yield Heading("The same settings, for a gate's config")
+        yield Listing(yaml.safe_dump({"settings": fix.settings}, sort_keys=False).rstrip())
 
 
 def _rewrite(rewrite: Rewrite) -> Item:

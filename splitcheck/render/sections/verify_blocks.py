@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table, quoted, titled
 from splitcheck.render.sections.conversion_blocks import way_out
-from splitcheck.report import SIMULATION, ModelReport, Verification, human_text
+from splitcheck.report import SIMULATION, ModelReport, Output, Verification, human_text
+
+_STAGES: dict[str | None, str] = {"lowering": "after lowering, ", "engine": "in an engine, ", "outputs": ""}
+_MOST_ROWS = 12
 
 
 def blocks(model: ModelReport) -> Iterator[Block]:
@@ -14,21 +17,45 @@ def blocks(model: ModelReport) -> Iterator[Block]:
             policies.setdefault(result.verification, []).append(human_text.starred(result))
     for found, names in policies.items():
         yield Heading(f"Verify under {', '.join(names)}: {found.verdict}")
-        yield from {"agrees": _agrees, "differs": _differs, "unchecked": _unchecked}[found.verdict](found)
+        yield from verdict(found)
     if policies:
         yield Line(SIMULATION, "quiet")
 
 
+def verdict(found: Verification) -> Iterator[Block]:
+    yield from outputs(found.outputs)
+    yield from {"agrees": _agrees, "differs": _differs, "unchecked": _unchecked}[found.verdict](found)
+
+
+def outputs(rows: tuple[Output, ...]) -> Iterator[Block]:
+    """Of many, the worst."""
+    worst = sorted(rows, key=lambda row: (row.relative_error is not None, -(row.relative_error or 0)))[:_MOST_ROWS]
+    if rows:
+        cells = (
+            (
+                row.name,
+                f"{row.dtype}, was {row.original_dtype}" if row.original_dtype else row.dtype,
+                "" if row.relative_error is None else f"{row.relative_error:.2g}",
+                f"{row.non_finite:,}" if row.non_finite else "none",
+            )
+            for row in rows
+            if row in worst
+        )
+        yield Table(("output", "type", ">relative error", ">new NaN or infinity"), tuple(cells))
+    if len(rows) > _MOST_ROWS:
+        yield Line(f"{len(rows) - _MOST_ROWS} more outputs are no worse.", "quiet")
+
+
 def _agrees(found: Verification) -> Iterator[Block]:
-    yield Line(
-        " ".join([f"The largest difference at any one operator is {found.max_error:.2g}.", *found.notes]), "good"
-    )
+    yield Line("Every operator gives PyTorch's values, but for rounding.", "good")
+    yield from map(Line, found.notes)
 
 
 def _differs(found: Verification) -> Iterator[Block]:
     details = [
         *quoted(found.source),
-        Line(f"{'After lowering' if found.stage == 'lowering' else 'In an engine'}, {found.message}."),
+        *([Line(f"in the module {found.module}", "quiet")] if found.module else []),
+        Line(human_text.sentence(_STAGES[found.stage] + found.message)),
     ]
     if found.actual:
         details.append(Line(f"PyTorch:  {', '.join(found.expected)}", code=True))
@@ -36,6 +63,11 @@ def _differs(found: Verification) -> Iterator[Block]:
     yield Items((Item(Line(titled(found.op or "", found.source), "bad"), tuple(details)),))
     if found.ways_out:
         yield Items(tuple(way_out(each, "agrees") for each in found.ways_out))
+    elif found.stage == "outputs" and any("16" in output.dtype for output in found.outputs):
+        yield Line(
+            "No setting that was tried makes it agree. Compute that step in float32, or export a float32 model and "
+            "run `splitcheck fix --precision`."
+        )
     else:
         yield Line("No setting that was tried makes it agree. Write the step with other operators or types.")
 

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import interpolate
 
 from splitcheck.errors import SplitcheckError, UsageError, brief
-from splitcheck.graph.execution.inputs import read_tensors
+from splitcheck.graph.execution.input_files import read_tensors
 from splitcheck.graph.resize.weights import Array
 
 MAX_PIXELS = 1 << 27  # four 8K frames
@@ -28,7 +28,7 @@ def pictures(files: tuple[Path, ...], height: int, width: int, seed: int) -> Arr
 
 def _read(file: Path) -> list[torch.Tensor]:
     if file.suffix.lower() in (".npy", ".npz", ".pt", ".pth"):
-        tensors = read_tensors(file)
+        tensors = [tensor for _, tensor in read_tensors(file)]
         if not tensors or not all(
             each.ndim >= 2 and each.numel() and each.float().isfinite().all() for each in tensors
         ):

@@ -1,4 +1,4 @@
-"""`splitcheck fix`: choose the rewrites, check them, and write the program."""
+"""`splitcheck fix`: choose the rewrites, check them, find the settings, and write the program."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,33 +16,62 @@ from splitcheck.graph.archive.load import Model, open_model
 from splitcheck.graph.archive.save import save_with_graph
 from splitcheck.graph.dimensions import dynamic_dimensions
 from splitcheck.report import Fix, Rewrite
+from splitcheck.stages.fix.calls import compile_call
 from splitcheck.stages.fix.check import Checked, check
 from splitcheck.stages.fix.editor import RuleAt
+from splitcheck.stages.fix.recipe import best_recipe
 from splitcheck.stages.fix.rewriter import Rewriter
 from splitcheck.stages.fix.rule import EXACT, Declined
 from splitcheck.stages.fix.rules import RULES, parse_rule, resize
-from splitcheck.stages.remedies.search import Search
+from splitcheck.stages.remedies.precision import half_share
+from splitcheck.stages.remedies.search import Search, Trial
+from splitcheck.toolchain.install.keywords import spelt_out
 
 
 def fix(search: Search, output: Path, progress: Progress) -> Fix:
+    """The rewrites do not depend on autocast, so they are chosen and checked without it."""
     model, job = search.model, search.job
     progress("trying rewrites")
-    rewriter = Rewriter(search, list(map(parse_rule, job.allow)))
+    rewriter = Rewriter(search.without_autocast(), list(map(parse_rule, job.allow)))
     rewriter.run()
     progress("checking on the CPU")
     checked = _checked(rewriter, model, job)
+    progress("looking for settings")
+    rewritten = search.apply([rewriter.best.remedy])  # held, so that the search shares its lowering
+    recipe = best_recipe(search, rewriter.best.remedy)
     progress("writing")
     with files.replacing(output) as scratch:
         save_with_graph(model, rewriter.best.draft.program if checked else None, scratch)
         if checked:
             _check_dimensions(model, scratch, job.allow_pickle)
-    before, after = (side.as_set.plan.counts for side in (rewriter.base, rewriter.best))
+    before, after = (
+        (in_float32.as_set if trial.refusal else trial).plan.counts
+        for trial, in_float32 in ((search.original, rewriter.base), (rewritten, rewriter.best))
+    )
     rewrites = (*_applied(rewriter, checked), *_left(rewriter))
-    if checked is None:
-        return Fix(str(output), before, after, rewrites)
-    has_resize = any(each.applied and each.rule == resize.RULE.name for each in rewrites)
-    notes = (resize.REFERENCE, *checked.notes) if has_resize else checked.notes
-    return Fix(str(output), before, after, rewrites, checked.outputs, notes)
+    found = Fix(str(output), before, after, rewrites)
+    if checked:
+        has_resize = any(rewrite.applied and rewrite.rule == resize.RULE.name for rewrite in rewrites)
+        found = replace(found, outputs=checked.outputs, notes=(resize.REFERENCE,) * has_resize + checked.notes)
+    return _with_recipe(found, recipe, search)
+
+
+def _with_recipe(found: Fix, recipe: Trial, search: Search) -> Fix:
+    lowered = None if recipe.refusal else recipe.partitioner.lowered
+    verification = None if recipe.compile_error else recipe.verdict.report
+    in_vain = (remedy.step.type_this for remedy in search.tried if remedy not in recipe.remedies)
+    return replace(
+        found,
+        settings=spelt_out(recipe.settings),
+        compile_call=compile_call(found.output, search.model.program, search.ranges, recipe.settings),
+        added=tuple(remedy.step for remedy in recipe.remedies if remedy.settings),
+        with_settings=recipe.plan.counts if lowered else None,
+        compile_error=recipe.compile_error,
+        verification=verification,
+        precision=search.job.precision,
+        half_share=half_share(lowered.module) if lowered and lowered.half else None,
+        tried=() if verification and verification.verdict == "agrees" else tuple(dict.fromkeys(in_vain)),
+    )
 
 
 def _checked(rewriter: Rewriter, model: Model, job: Job) -> Checked | None:

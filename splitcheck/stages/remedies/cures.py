@@ -3,12 +3,23 @@
 from collections.abc import Iterable, Iterator
 
 import torch
+from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.report import WayOut
-from splitcheck.stages.remedies.remedy import TRUNCATE_DOUBLE, Remedy, as_keywords, setting, total_cost
+from splitcheck.stages.remedies import precision
+from splitcheck.stages.remedies.remedy import (
+    DECOMPOSE_ATTENTION,
+    TRUNCATE_DOUBLE,
+    Remedy,
+    as_keywords,
+    setting,
+    total_cost,
+)
 from splitcheck.stages.remedies.search import Search, Trial, Trouble
+from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.settings import qualified
+from splitcheck.toolchain.install.upstream import has
 
 LOWERING, CONVERSION, VALUES = range(3)
 
@@ -26,26 +37,44 @@ def value_trouble(trial: Trial) -> Trouble | None:
     if trouble := compile_trouble(trial):
         return trouble
     differing = trial.verdict.differing
-    return Trouble(VALUES, frozenset(map(nodes.op_name, differing))) if differing else None
+    return (
+        Trouble(VALUES, frozenset((nodes.op_name(x), nodes.written_at(x)[1]) for x in differing)) if differing else None
+    )
 
 
 def cures(trial: Trial) -> Iterator[Remedy]:
     """For the first stage that fails. Those that add no cut come first."""
-    if not trial.refusal:
+    if trial.refusal:
+        yield from precision.for_operators(trial, [getattr(trial.refusal, "op", None)])
+    else:
         yield from _for_conversion(trial) if trial.compile_error else _for_values(trial)
 
 
 def _for_conversion(trial: Trial) -> Iterator[Remedy]:
+    failed = trial.conversion.failed
     if any(nodes.dtype(node) == torch.float64 for node in nodes.walk(trial.partitioner.lowered.module)):
         yield TRUNCATE_DOUBLE
-    if trial.conversion.failed:
+    yield from for_attention(failed)
+    yield from precision.for_operators(trial, map(nodes.written_as, failed))
+    if failed:
         yield _in_pytorch(failure.op for failure in trial.conversion.failures if failure.node)
 
 
 def _for_values(trial: Trial) -> Iterator[Remedy]:
-    if trial.verdict.report.stage == "lowering" and trial.partitioner.lowered.taken_as_causal:
-        yield setting("keep attention masks", attn_bias_is_causal="proven")
-    yield _in_pytorch(map(nodes.op_name, trial.verdict.differing))
+    verdict, lowered = trial.verdict, trial.partitioner.lowered
+    if verdict.report.stage == "lowering" and lowered.taken_as_causal:
+        yield setting("keep attention masks", attn_bias_is_causal="proven" if has(Hook.CAUSAL_PROOF) else False)
+    yield from for_attention(verdict.differing)
+    if lowered.half:
+        yield from precision.for_losses(trial)
+    if not (lowered.half and verdict.report.stage == "outputs"):  # PyTorch would lose the same digits
+        yield _in_pytorch(map(nodes.op_name, verdict.differing))
+
+
+def for_attention(in_trouble: Iterable[Node]) -> Iterator[Remedy]:
+    is_attention = ("attention" in (nodes.written_as(node) or nodes.op_name(node)) for node in in_trouble)
+    if has(Hook.DECOMPOSE_ATTENTION) and any(is_attention):
+        yield DECOMPOSE_ATTENTION
 
 
 def _in_pytorch(operators: Iterable[str]) -> Remedy:

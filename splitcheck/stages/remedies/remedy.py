@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 
 from splitcheck.core.policies import Policy
 from splitcheck.report import Step
-from splitcheck.toolchain.install.settings import as_keyword
+from splitcheck.toolchain.install.keywords import as_keyword, spelt_out
 
 NO_COST = "none"
 
@@ -41,7 +41,7 @@ def setting(action: str, cost: str = NO_COST, **settings: Any) -> Remedy:
 
 
 def as_keywords(settings: Mapping[str, Any]) -> str:
-    return ", ".join(as_keyword(name, value) for name, value in settings.items())
+    return ", ".join(as_keyword(name, value) for name, value in spelt_out(settings).items())
 
 
 def with_remedies(settings: Mapping[str, Any], remedies: Iterable[Remedy]) -> dict[str, Any]:
@@ -59,3 +59,5 @@ def total_cost(remedies: Iterable[Remedy]) -> str:
 
 SMALL_ENGINES = setting("keep small engines", min_block_size=1)
 TRUNCATE_DOUBLE = setting("run float64 as float32", "about 7 digits remain of 16", truncate_double=True)
+DECOMPOSE_ATTENTION = setting("spell attention out in matrix products", decompose_attention=True)
+SUM_IN_FLOAT32 = setting("add up matrix products in float32", use_fp32_acc=True)

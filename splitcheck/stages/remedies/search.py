@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from splitcheck.core.attempts import Progress, no_progress
 from splitcheck.core.jobs import Job
 from splitcheck.core.policies import STOCK, Policy
 from splitcheck.errors import CompileRaises, SplitcheckError, UsageError
@@ -97,8 +98,9 @@ class Trouble(NamedTuple):
 
 
 class Search:
-    def __init__(self, model: Model, job: Job, ranges: Ranges) -> None:
-        self.model, self.job, self._ranges = model, job, ranges
+    def __init__(self, model: Model, job: Job, ranges: Ranges, progress: Progress = no_progress) -> None:
+        self.model, self.job, self.ranges, self._progress = model, job, ranges, progress
+        self.tried: list[Remedy] = []
         self._lowerings: WeakValueDictionary[Hashable, Lowering] = WeakValueDictionary()
         self.original = self.apply(())
         """The model as it was given, under `stock`."""
@@ -111,9 +113,25 @@ class Search:
         late = {name: settings.pop(name) for name in _AFTER_LOWERING if name in changed}
         job = self.job.model_copy(update={"settings": self.job.settings | settings})
         key = id(program), json.dumps(job.settings, sort_keys=True)
-        lowering = self._lowerings.setdefault(key, Lowering(replace(self.model, program=program), job, self._ranges))
+        lowering = self._lowerings.setdefault(key, Lowering(replace(self.model, program=program), job, self.ranges))
         assumed = frozenset[Any]().union(*(remedy.assumed for remedy in remedies))
         return Trial(remedies, lowering, Scenario(policy, late, assumed))
+
+    def added(self, trial: Trial, remedy: Remedy) -> Trial | None:
+        """The trial with one more setting. None if that changes nothing, or overrules what the user has set."""
+        settings = with_remedies(trial.settings, [remedy])
+        own = {name: value for name, value in self.job.settings.items() if not isinstance(value, list)}
+        if settings == trial.settings or any(settings[name] != own[name] for name in remedy.settings if name in own):
+            return None
+        self.tried.append(remedy)
+        self._progress(f"trying to {remedy.step.action}")
+        return self.apply((*trial.remedies, remedy), trial.scenario.policy)
+
+    def without_autocast(self) -> "Search":
+        if not self.job.settings.get("enable_autocast"):
+            return self
+        job = self.job.model_copy(update={"settings": self.job.settings | {"enable_autocast": False}})
+        return Search(self.model, job, self.ranges, self._progress)
 
     def pursue(
         self, trial: Trial, trouble: Callable[[Trial], Trouble | None], propose: Callable[[Trial], Iterable[Remedy]]
@@ -127,9 +145,8 @@ class Search:
                 break
             helpful = []
             for remedy in propose(trial):
-                if with_remedies(trial.settings, [remedy]) == trial.settings:
+                if (changed := self.added(trial, remedy)) is None:
                     continue
-                changed = self.apply((*trial.remedies, remedy), trial.scenario.policy)
                 if (after := trouble(changed)) is None or before.is_eased_by(after):
                     helpful.append(changed)
                     if changed.cuts <= trial.cuts:

@@ -1,1 +1,1 @@
-"""Whether the compiled model computes what the original does: first its lowered graph, then its engines' layers."""
+"""Whether the compiled model computes what the original does: its lowered graph, its engines and its outputs."""

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import Call, is_seeded
-from splitcheck.graph.execution.difference import largest_error
+from splitcheck.graph.execution.difference import largest_error, pieces
 from splitcheck.graph.resize.weights import POSITION_SLACK
 from splitcheck.stages.verify.findings import Mismatch
 
@@ -26,25 +26,32 @@ class Reference:
     """Runs a call. Its results are then the measure of other ways to compute them."""
 
     def __init__(self, call: Call, least_tolerance: float = FULL_PRECISION) -> None:
-        self._call = call
+        self.call = call
         self.result = call.run()
         self.is_random = is_seeded(call.node) and not torch.equal(torch.get_rng_state(), _unused_generator())
         self.leaves = tree_leaves(self.result)
-        self._tolerance = max(least_tolerance, tolerance_of([*self.leaves, *tree_leaves(call.args)]))
+        self.tolerance = max(least_tolerance, tolerance_of([*self.leaves, *tree_leaves(call.args)]))
 
     def mismatch(self, index: int, actual: Tensor) -> Mismatch | None:
         """How `actual` differs from the result's leaf of this index."""
         expected = like(self.leaves[index], actual)
-        found = mismatch(expected, actual, self._tolerance, self._resize_slack())
+        found = mismatch(expected, actual, self.tolerance, self._resize_slack())
         if found and expected.shape == actual.shape and _is_inexact(expected):
             slack = self._resize_slack() + 2 * like(self._sensitivity[index], actual).abs()
-            return mismatch(expected, actual, self._tolerance, slack)
+            return mismatch(expected, actual, self.tolerance, slack)
         return found
 
+    def is_half_rounding(self, index: int, actual: Tensor) -> bool:
+        """Whether a result in half precision is off by no more than the rounding of its largest value."""
+        expected = like(self.leaves[index], actual)
+        if self.tolerance <= FULL_PRECISION or expected.shape != actual.shape or not _is_inexact(expected):
+            return False
+        return largest_error(expected, actual) <= self.tolerance * _largest(expected)
+
     def _resize_slack(self) -> float:
-        if "upsample" not in nodes.op_name(self._call.node) or "nearest" in nodes.op_name(self._call.node):
+        if "upsample" not in nodes.op_name(self.call.node) or "nearest" in nodes.op_name(self.call.node):
             return 0.0
-        image = self._call.args[0]
+        image = self.call.args[0]
         return POSITION_SLACK * sum(image.shape[2:]) * _largest(image)
 
     @cached_property
@@ -68,10 +75,10 @@ class Reference:
             if not _is_inexact(tensor):
                 return tensor.clone()
             shares = torch.rand(tensor.shape, generator=generator) * 2 - 1
-            return (tensor * (1 + direction * self._tolerance * shares)).to(tensor.dtype)
+            return (tensor * (1 + direction * self.tolerance * shares)).to(tensor.dtype)
 
-        args, kwargs = tree_map_only(Tensor, nudged, (self._call.args, self._call.kwargs))
-        results = tree_leaves(replace(self._call, args=args, kwargs=kwargs).run())
+        args, kwargs = tree_map_only(Tensor, nudged, (self.call.args, self.call.kwargs))
+        results = tree_leaves(replace(self.call, args=args, kwargs=kwargs).run())
         return [torch.as_tensor(each) if isinstance(each, float) else each for each in results]
 
 
@@ -95,6 +102,8 @@ def mismatch(expected: Tensor, actual: Tensor, tolerance: float, slack: Tensor |
         return Mismatch(f"its result has the shape {list(actual.shape)}, and should have {list(expected.shape)}")
     if expected.dtype == actual.dtype and torch.equal(expected, actual):
         return None
+    if _is_inexact(expected) and largest_error(expected, actual) <= tolerance * _least_scale(expected):
+        return None  # the quick way, for most values of a large tensor
     wide = torch.promote_types(torch.promote_types(expected.dtype, actual.dtype), torch.int64)
     if _is_inexact(expected):
         wide = torch.promote_types(wide, torch.float32)
@@ -120,6 +129,11 @@ def _is_inexact(value: Any) -> bool:
 
 def _largest(tensor: Tensor) -> float:
     return float(tensor.abs().nan_to_num(0, 0).max()) if tensor.numel() else 0.0
+
+
+def _least_scale(tensor: Tensor) -> float:
+    """No more than the largest value or 1, read from the first values alone."""
+    return min(_largest(next(pieces(tensor, tensor))[0]), 1)
 
 
 def _as_text(number: complex) -> str:

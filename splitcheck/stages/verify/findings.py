@@ -20,3 +20,4 @@ class Findings:
     unchecked: dict[Node, str] = field(default_factory=dict)
     max_error: float = 0.0
     """The largest difference among the values that agree."""
+    notes: list[str] = field(default_factory=list)

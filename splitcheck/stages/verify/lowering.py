@@ -2,7 +2,8 @@
 
 The two run side by side. Wherever a lowered value is the original's but for rounding, it is replaced with the
 original's, so rounding cannot pile up or tip a later tie. Only outputs and changed state decide: lowering may well
-hold other values in between.
+hold other values in between. A model in half precision runs in float32 on both sides, so that this finds what lowering
+changes, and leaves what half precision loses to the run of the compiled model.
 """
 
 from collections.abc import Iterator
@@ -11,26 +12,28 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from splitcheck.graph import nodes
-from splitcheck.graph.execution.cpu_kernels import Call, is_uninitialised
+from splitcheck.graph.execution.cpu_kernels import Call, is_uninitialised, widened
 from splitcheck.graph.execution.difference import largest_error
 from splitcheck.graph.execution.on_host import CannotRun, Outcome, own_copy, run_program, steps
+from splitcheck.stages.verify import habits
 from splitcheck.stages.verify.closeness import FULL_PRECISION, TOLERANCE, Reference, like, mismatch, tolerance_of
 from splitcheck.stages.verify.findings import Findings, Mismatch
+from splitcheck.stages.verify.outputs import writer
+from splitcheck.stages.verify.reference import ReferenceRun
 from splitcheck.toolchain.partitioning.lower import Lowered
 
 Blame = tuple[Node, Mismatch]
 """A node of the original, and how its lowered form differs."""
 
 
-def check_lowering(program: ExportedProgram, lowered: Lowered, inputs: list[Any]) -> Findings:
-    """Raises `CannotRun` where the original does not run."""
+def check_lowering(reference: ReferenceRun, lowered: Lowered) -> Findings:
+    """Makes the reference run on the way. Raises `CannotRun` where the original does not run."""
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        return _SideBySide(program, lowered, inputs).run()
+        return _SideBySide(reference, lowered, TOLERANCE.get(lowered.half, FULL_PRECISION)).run()  # type: ignore[arg-type]
 
 
 def lowered_inputs(lowered: Lowered, inputs: list[Any]) -> list[Any]:
@@ -38,29 +41,30 @@ def lowered_inputs(lowered: Lowered, inputs: list[Any]) -> list[Any]:
 
 
 class _SideBySide:
-    def __init__(self, program: ExportedProgram, lowered: Lowered, inputs: list[Any]) -> None:
-        self._program, self._lowered, self._inputs, self._found = program, lowered, inputs, Findings()
-        self._originals = list(nodes.walk(program.graph_module))
+    def __init__(self, run: ReferenceRun, lowered: Lowered, tolerance: float) -> None:
+        self._run, self._program, self._lowered, self._found = run, run.program, lowered, Findings()
+        self._originals = list(nodes.walk(run.program.graph_module))
         self._position = {node: position for position, node in enumerate(self._originals)}
         graph = lowered.module.graph
         self._last_of = {nodes.origin(node): node for node in graph.nodes}
-        self._tolerance = TOLERANCE.get(lowered.autocast_type, FULL_PRECISION)  # type: ignore[arg-type]
+        self._tolerance = tolerance
         self._references: dict[int | None, Reference] = {}
         self._folded: dict[int | None, Reference] = {}  # of operators that lowering has made constants of
         self._blame: dict[Node, Blame] = {}
         for node in graph.find_nodes(op="get_attr"):  # lowering folds `empty` into a constant of whatever was there
             if nodes.origin(node) is not None and is_uninitialised(self._source_of(node)):
                 self._blame[node] = self._source_of(node), Mismatch("")
+        given = widened(lowered_inputs(lowered, run.inputs), run.wide)
         self._given = [
             torch.view_as_real(value) if _is_complex(value) and not _is_complex(nodes.value(node)) else value
-            for node, value in zip(graph.find_nodes(op="placeholder"), lowered_inputs(lowered, inputs), strict=True)
+            for node, value in zip(graph.find_nodes(op="placeholder"), given, strict=True)
         ]
         self._steps = steps(lowered.module, self._given, self._visit_lowered)
         self._next: Node | None = next(self._steps)
         self._outputs: list[Any] | None = None
 
     def run(self) -> Findings:
-        outcome = run_program(self._program, self._inputs, self._visit_original)
+        outcome = self._run.outcome = run_program(self._program, self._run.inputs, self._visit_original, self._run.wide)
         self._catch_up(len(self._originals))
         if self._outputs is not None:
             self._compare(outcome, self._outputs)
@@ -68,9 +72,14 @@ class _SideBySide:
 
     def _visit_original(self, call: Call) -> Any:
         position = self._position[call.node]
+        call = self._run.steered(call, position)
+        if habit := habits.met(call):
+            self._run.habits[call.node] = habit
         if position not in self._last_of or self._next is None:
-            return call.run()
+            self._run.record(call.node, result := call.run())
+            return result
         reference = self._references[position] = Reference(call, self._tolerance)
+        self._run.record(call.node, reference.result)
         if self._last_of[position].op == "get_attr":
             self._folded[position] = reference
         self._catch_up(position)
@@ -94,7 +103,8 @@ class _SideBySide:
 
     def _visit_lowered(self, call: Call) -> Any:
         node = call.node
-        result = replace(call, args=tuple(map(self._as_in_the_original, node.args, call.args))).run()
+        args = tuple(map(self._as_in_the_original, node.args, call.args))
+        result = self._run.steered(replace(call, args=args, wide=self._run.wide), nodes.origin(node)).run()
         if inherited := next(filter(None, map(self._blame.get, node.all_input_nodes)), None):
             self._blame[node] = inherited
         position = nodes.origin(node)
@@ -120,14 +130,14 @@ class _SideBySide:
             found = reference.mismatch(index, like(result, result))
             if found and reference.is_random:
                 self._found.unchecked[original] = "lowering draws its random numbers in another way"
-            elif found:
+            elif found and not reference.is_half_rounding(index, like(result, result)):
                 self._blame.setdefault(node, (original, found))
                 continue
             self._blame.pop(node, None)
             if not (error := largest_error(expected, like(result, result))):
                 return result
             self._found.max_error = max(self._found.max_error, 0 if found else error)
-            return torch.empty_like(result).copy_(expected)
+            return torch.empty_like(result, dtype=widened(result.dtype, self._run.wide)).copy_(expected)
         return result
 
     def _compare(self, outcome: Outcome, outputs: list[Any]) -> None:
@@ -140,10 +150,10 @@ class _SideBySide:
         for node, wanted, value in zip(nodes.user_inputs(self._program), outcome.inputs, self._given, strict=False):
             if found := self._mismatch(wanted, value):
                 message = f"the write to the input {node.name} is lost or wrong, and {found.message}"
-                differing.setdefault(_writer(node), replace(found, message=message))
+                differing.setdefault(writer(node), replace(found, message=message))
         for node, found in self._lost_buffer_writes(outcome):
             message = f"the write to the buffer {self._program.graph_signature.inputs_to_buffers[node.name]} is lost"
-            differing.setdefault(_writer(node), replace(found, message=message))
+            differing.setdefault(writer(node), replace(found, message=message))
         for node in filter(differing.__contains__, self._originals):
             if is_uninitialised(node):
                 self._found.unchecked[node] = "an output depends on memory that the model never fills"
@@ -178,14 +188,6 @@ class _SideBySide:
         if position is None:
             return next(filter(nodes.is_operator, reversed(self._originals)), self._originals[0])
         return self._originals[position]
-
-
-def _writer(written: Node) -> Node:
-    """The first operator that writes to an input, or to what is made of it, such as a view."""
-    reached = [written]
-    for node in reached:
-        reached += [user for user in node.users if user.args and user.args[0] is node]
-    return next(filter(nodes.writes_in_place, reached), next(iter(written.users), written))
 
 
 def _is_complex(value: Any) -> bool:

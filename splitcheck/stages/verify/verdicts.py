@@ -1,26 +1,24 @@
-"""A verdict for each policy, and the settings that get round a difference."""
+"""From the runs of a model to one verdict."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from torch.fx import Node
 
-from splitcheck.core.jobs import Options
+from splitcheck.core.jobs import Job
 from splitcheck.graph import nodes
 from splitcheck.graph.archive import packages
 from splitcheck.graph.archive.load import Model
-from splitcheck.graph.dimensions import dynamic_dimensions
-from splitcheck.graph.execution.inputs import at_other_sizes, model_inputs
 from splitcheck.graph.execution.on_host import CannotRun
-from splitcheck.report import Complaint, Verification
-from splitcheck.stages.verify.engines import check_engines
+from splitcheck.report import Output, Verification
 from splitcheck.stages.verify.findings import Findings, Mismatch
-from splitcheck.stages.verify.lowering import check_lowering
+from splitcheck.stages.verify.judging import Judgement
+from splitcheck.stages.verify.runs import Run, Runs
 from splitcheck.toolchain.networks.network import why_no_networks
 from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
 
-Stage = Literal["lowering", "engine"]
+Stage = Literal["lowering", "engine", "outputs"]
 
 
 @dataclass(frozen=True)
@@ -28,88 +26,96 @@ class Verdict:
     report: Verification
     differing: dict[Node, Mismatch] = field(default_factory=dict)
     """The nodes that differ in the first stage that has any, of the program or of an engine."""
+    judgements: tuple[Judgement, ...] = ()
 
 
 class Verifier:
     """Checks the lowering at once, as no policy changes it."""
 
-    def __init__(self, model: Model, partitioner: Partitioner, options: Options) -> None:
-        self._partitioner, self._options = partitioner, options
-        self._inputs: dict[str, list[Any]] = {}  # by their sizes, which the first has none of
-        self._lowering: dict[str, Findings] = {}
-        self._notes: tuple[str, ...] = ()
+    def __init__(self, model: Model, partitioner: Partitioner, job: Job) -> None:
+        self._partitioner, self._limit = partitioner, job.max_relative_error
+        self._general = Findings({node: Mismatch(how) for node, how in partitioner.lowered.narrowed.items()})
+        self._runs: list[Run] = []
         try:
-            self._try(model, "", model_inputs(model, options))
+            runs = Runs(model, partitioner.lowered, job)
         except CannotRun as error:
-            self._lowering[""] = Findings(unchecked={error.node: _why_not_run(error, model)})
-            return
-        for sizes, inputs in at_other_sizes(model.program, options):
-            try:
-                self._try(model, sizes, inputs)
-            except CannotRun:
-                continue
-            self._notes = (f"Also tried at {sizes}.",)
-            return
-        if dynamic_dimensions(model.program):
-            self._notes = ("Other sizes are unchecked: the original does not run on seeded inputs of a second size.",)
-
-    def _try(self, model: Model, sizes: str, inputs: list[Any]) -> None:
-        self._lowering[sizes] = check_lowering(model.program, self._partitioner.lowered, inputs)
-        self._inputs[sizes] = inputs
+            self._general.unchecked[error.node] = _why_not_run(error, model)
+        else:
+            self._runs, self._general.notes, self._general.unchecked = runs.all, runs.notes, runs.unvisited()
 
     def verify(self, scenario: Scenario, compile_error: str | None) -> Verdict:
-        unchecked: dict[tuple[str, str], tuple[Stage, Complaint]] = {}
-        max_error = 0.0
-        for stage, sizes, found in self._findings(scenario, compile_error):
-            for node, why in found.unchecked.items():
-                unchecked[node.name, why] = stage, nodes.complaint(node, why)
-            max_error = max(max_error, found.max_error)
+        obstacle = "compile() raises, so there is no compiled model" if compile_error else self._obstacle(scenario)
+        judgements = () if obstacle else self._judgements(scenario)
+        findings, outputs = list(self._findings(judgements)), _worst_outputs(judgements)
+        for stage, where, found in findings:
             if found.differing:
-                return Verdict(_differs(stage, sizes, found), found.differing)
-        if unchecked:
-            stage, first = next(iter(unchecked.values()))
-            named = tuple(complaint for _, complaint in unchecked.values())
-            return Verdict(
-                Verification("unchecked", stage, first.op, first.source, None, first.message, unchecked=named)
-            )
-        if obstacle := self._why_no_engines(scenario, compile_error):
-            return Verdict(Verification("unchecked", "engine", message=obstacle))
+                return Verdict(replace(_differs(stage, where, found), outputs=outputs), found.differing, judgements)
         if self._partitioner.plan(scenario).counts.engines and self._partitioner.lowered.picks_precision:
-            message = "with enabled_precisions, TensorRT picks which layers run in a lower precision as it builds"
-            return Verdict(Verification("unchecked", "engine", message=message))
-        return Verdict(Verification("agrees", max_error=max_error, notes=self._notes))
+            obstacle = obstacle or "with enabled_precisions, TensorRT picks the layers that run in a lower precision"
+            outputs = ()
+        if report := _unchecked(findings, obstacle or _why_no_proof(judgements)):
+            return Verdict(replace(report, outputs=outputs), judgements=judgements)
+        notes = (*self._general.notes, *(judgements[0].notes() if judgements else ()))
+        max_error = max(found.max_error for *_, found in findings)
+        return Verdict(Verification("agrees", max_error=max_error, notes=notes, outputs=outputs), judgements=judgements)
 
     def survey(self, scenario: Scenario) -> Findings:
-        """Every node that differs or is unchecked, in any stage. A verdict stops at the first that differs."""
+        """Every operator that is lowered or converted wrongly, or is unchecked. A verdict stops at the first."""
         every = Findings()
-        for *_, found in self._findings(scenario, None):
-            every.differing |= found.differing
-            every.unchecked |= found.unchecked
+        for stage, _, found in self._findings(() if self._obstacle(scenario) else self._judgements(scenario)):
+            if stage != "outputs":
+                every.differing |= found.differing
+                every.unchecked |= found.unchecked
         return every
 
-    def _findings(self, scenario: Scenario, compile_error: str | None) -> Iterator[tuple[Stage, str, Findings]]:
-        yield (
-            "lowering",
-            "",
-            Findings({node: Mismatch(how) for node, how in self._partitioner.lowered.narrowed.items()}),
-        )
-        for sizes, found in self._lowering.items():
-            yield "lowering", sizes, found
-        if self._partitioner.plan(scenario).counts.engines and not self._why_no_engines(scenario, compile_error):
-            for sizes, inputs in self._inputs.items():
-                yield "engine", sizes, check_engines(self._partitioner, scenario, inputs)
-
-    def _why_no_engines(self, scenario: Scenario, compile_error: str | None) -> str | None:
-        if compile_error:
-            return "compile() raises, so there is no compiled model"
+    def _obstacle(self, scenario: Scenario) -> str | None:
         return why_no_networks() if self._partitioner.plan(scenario).counts.engines else None
 
+    def _judgements(self, scenario: Scenario) -> tuple[Judgement, ...]:
+        return tuple(Judgement(run.reference, self._partitioner, scenario, self._limit) for run in self._runs)
 
-def _differs(stage: Stage, sizes: str, found: Findings) -> Verification:
+    def _findings(self, judgements: tuple[Judgement, ...]) -> Iterator[tuple[Stage, str, Findings]]:
+        """The earlier stages first, since they name the cause of what the later ones find."""
+        yield "lowering", "", self._general
+        yield from (("lowering", run.where, run.lowering) for run in self._runs)
+        judged = list(zip(self._runs, judgements, strict=False))
+        yield from (("engine", run.where, judgement.engines) for run, judgement in judged)
+        for run, judgement in judged:
+            if not run.lowering.unchecked:  # then random numbers or unfilled memory make the outputs differ
+                yield "outputs", run.where, judgement.outputs
+
+
+def _differs(stage: Stage, where: str, found: Findings) -> Verification:
     node, how = next(iter(found.differing.items()))
-    message = f"at {sizes}, {how.message}" if sizes else how.message
-    return Verification(
-        "differs", stage, nodes.op_name(node), nodes.source(node), how.max_error, message, how.expected, how.actual
+    message = f"{where}, {how.message}" if where else how.message
+    op, source, module = nodes.op_name(node), nodes.source(node), nodes.written_at(node)[1]
+    return Verification("differs", stage, op, source, how.max_error, message, how.expected, how.actual, module=module)
+
+
+def _unchecked(findings: list[tuple[Stage, str, Findings]], obstacle: str | None) -> Verification | None:
+    stages = {
+        nodes.complaint(node, why): stage for stage, _, found in findings for node, why in found.unchecked.items()
+    }
+    for first, stage in stages.items():
+        return Verification("unchecked", stage, first.op, first.source, None, first.message, unchecked=tuple(stages))
+    return Verification("unchecked", "engine", message=obstacle) if obstacle else None
+
+
+def _why_no_proof(judgements: tuple[Judgement, ...]) -> str | None:
+    proven = {x.output.name for judgement in judgements for x in judgement.compared if not x.is_all_nan}
+    for compared in judgements[0].compared if judgements else ():
+        if compared.output.name not in proven:
+            return f"{compared.output.name} is all NaN in the original too. Give other inputs, with --inputs"
+    return None
+
+
+def _worst_outputs(judgements: tuple[Judgement, ...]) -> tuple[Output, ...]:
+    """Each output as it is in the run where it is worst."""
+    rows: dict[str, list[Output]] = {}
+    for compared in (compared for judgement in judgements for compared in judgement.compared):
+        rows.setdefault(compared.output.name, []).append(compared.output)
+    return tuple(
+        max(runs, key=lambda row: (row.relative_error is None, row.relative_error or 0)) for runs in rows.values()
     )
 
 

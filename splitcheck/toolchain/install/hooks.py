@@ -28,8 +28,9 @@ class Hook(enum.Enum):
     REGISTRY = 9, "dynamo.conversion._ConverterRegistry:DYNAMO_CONVERTERS"
     FEATURES = 9, "_features:ENABLED_FEATURES"
 
-    RESOURCE_PARTITIONING = 10, _SETTINGS + "enable_resource_partitioning"
+    AUTOCAST = RESOURCE_PARTITIONING = 10, _SETTINGS + "enable_resource_partitioning"
 
+    DECOMPOSE_ATTENTION = 11, _SETTINGS + "decompose_attention"
     UNBACKED_VALUES_RENAMED = INVENTED_RANGES = CAUSAL_MASKS = 11, _SETTINGS + "attn_bias_is_causal"
 
     WHOLE_ATTENTION = COMPLEX_CHECK = 12, _SUPPORT + "_has_complex_dtype"
@@ -46,6 +47,7 @@ class Hook(enum.Enum):
     CAUSAL_PROOF = 15, _PASSES + "force_causal_efficient_attention:_prove_causal"
     WRITEBACKS = 15, "dynamo.conversion.plugins._auto_functionalized_converter:_is_matching_writeback"
     SEGMENTS_STAY = DEVICE_CHECK = 15, _SUPPORT + "_is_explicit_non_target_region"
+    AUTOCAST_TAKES_OPERATORS = 15, "dynamo._settings:_autocast_op_names"
     RANK_CHECK = 15, _SUPPORT + "_exceeds_max_tensor_rank"
     TURING_CHECK = 15, _SUPPORT + "_has_bf16_on_turing"
     EXCLUDED_MODULES = 15, "dynamo.partitioning.common:node_in_torch_executed_module"

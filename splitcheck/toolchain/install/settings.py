@@ -3,13 +3,13 @@
 import ast
 import enum
 import functools
-import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
+from splitcheck.core.dtypes import DTYPES, dtype_name
 from splitcheck.core.location import Location
 from splitcheck.errors import UsageError, suggestion
 from splitcheck.toolchain.install.hooks import moved
@@ -32,23 +32,13 @@ _REPLACEMENTS = {
     "debug": "torch_tensorrt.dynamo.Debugger replaced it. Here, use --verbose",
 }
 """For a release that lacks a setting, by a pattern of its name."""
-_DTYPES = {
-    "float32": "float f32 fp32", "float16": "half f16 fp16", "bfloat16": "bf16", "int8": "i8",
-    "float8_e4m3fn": "f8 fp8 float8", "float4_e2m1fn_x2": "f4 fp4 float4",
-}  # fmt: skip
-"""torch's name for each precision, and the other names that torch and Torch-TensorRT have for it."""
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
-
-
-def _dtype_name(typed: Any) -> Any:
-    name = str(typed).lower().rpartition(".")[2]
-    return next((own for own, others in _DTYPES.items() if name in (own, *others.split())), typed)
 
 
 _SPECIAL_TYPES: dict[str, Any] = {
     "convert_antialiased_resize": bool | None,
-    "enabled_precisions": list[Annotated[Literal[*_DTYPES], BeforeValidator(_dtype_name)]],  # type: ignore[valid-type]
-    "autocast_low_precision_type": Annotated[Literal["float16", "bfloat16"], BeforeValidator(_dtype_name)] | None,
+    "enabled_precisions": list[Annotated[Literal[*DTYPES], BeforeValidator(dtype_name)]],  # type: ignore[valid-type]
+    "autocast_low_precision_type": Annotated[Literal["float16", "bfloat16"], BeforeValidator(dtype_name)] | None,
 }
 _TYPES: dict[str, Any] = {
     **{"bool": bool, "int": int, "float": float, "str": str, "None": None, "Target": str},
@@ -56,8 +46,16 @@ _TYPES: dict[str, Any] = {
 }
 
 
-def check_settings(settings: Mapping[str, Any], toolchain: Location) -> dict[str, Any]:
-    return dict(check_setting(name, value, toolchain) for name, value in settings.items())
+def check_settings(settings: Mapping[str, Any], precision: str | None, toolchain: Location) -> dict[str, Any]:
+    """With those that `precision` is short for."""
+    checked = dict(check_setting(name, value, toolchain) for name, value in settings.items())
+    implied: dict[str, Any] = {"enable_autocast": True, "autocast_low_precision_type": precision} if precision else {}
+    if precision and "enable_autocast" not in signature(toolchain):
+        implied = {"enabled_precisions": sorted([precision, "float32"])}
+    for name, value in implied.items():
+        if checked.setdefault(name, value) != value:
+            raise UsageError(f"--precision {precision} sets {name} to {value}, and it is set to {checked[name]}.")
+    return checked
 
 
 def check_setting(typed: str, value: Any, toolchain: Location) -> tuple[str, Any]:
@@ -128,7 +126,7 @@ def qualified(op: str) -> str:
 
 def _expected(name: str, annotation: ast.expr) -> str:
     if name == "enabled_precisions":
-        return f"one or more of {', '.join(_DTYPES)}"
+        return f"one or more of {', '.join(DTYPES)}"
     if name == "autocast_low_precision_type":
         return "float16 or bfloat16"
     if _type(annotation) is type(None):
@@ -164,10 +162,3 @@ def _type(annotation: ast.expr) -> Any:
 
 def _any_of(kinds: list[Any]) -> Any:
     return functools.reduce(lambda a, b: a | b, [type(None) if kind is None else kind for kind in kinds])
-
-
-def as_keyword(name: str, value: Any) -> str:
-    """As the user would type it in a call of `compile()`."""
-    if isinstance(value, list):
-        return f"{name}={{{', '.join(map(json.dumps, value))}}}"
-    return f"{name}={json.dumps(value) if isinstance(value, str) else value}"

@@ -130,9 +130,15 @@ class Network:
             )
 
         leaves = tree_leaves(nodes.value(node))
-        if all(isinstance(each, torch.Tensor) and upstream().dtype.try_from(each.dtype) is not None for each in leaves):
+        if all(map(_can_be_an_input, leaves)):
             return tree_map(new_input, nodes.value(node))
         return _UNKNOWN
+
+
+def _can_be_an_input(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor) or value.ndim > sys.modules["tensorrt"].Dims.MAX_DIMS:
+        return False
+    return upstream().dtype.try_from(value.dtype) is not None
 
 
 def _valid(result: Any) -> Any:

@@ -14,8 +14,6 @@ from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.partitioning.lower import Lowered
 
-_CACHE_WRITES = (nodes.aten.slice_scatter, nodes.aten.index_copy)
-
 
 def late_failure(lowered: Lowered, in_engines: list[Node]) -> str | None:
     failures = _cache_writes(lowered, in_engines), _unbounded(in_engines), _inputs(lowered.module), _types(in_engines)
@@ -25,7 +23,7 @@ def late_failure(lowered: Lowered, in_engines: list[Node]) -> str | None:
 def _cache_writes(lowered: Lowered, in_engines: list[Node]) -> Iterator[str]:
     """compile() looks each KV cache up by name among the inputs that engines update in place."""
     inputs = {node.name for node in lowered.module.graph.find_nodes(op="placeholder")}
-    written = {node.all_input_nodes[0].name for node in in_engines if nodes.packet(node) in _CACHE_WRITES}
+    written = {node.all_input_nodes[0].name for node in in_engines if nodes.packet(node) in nodes.CACHE_WRITES}
     for name in lowered.kv_caches:
         if name not in inputs:
             yield (

@@ -12,11 +12,10 @@ from torch.fx._lazy_graph_module import _use_lazy_graph_module
 
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
-from splitcheck.graph.archive.names import overloads
 from splitcheck.graph.copying import copy_program
 from splitcheck.toolchain.blame import blame
 from splitcheck.toolchain.install.hooks import Hook, moved
-from splitcheck.toolchain.install.settings import OPERATOR_LISTS
+from splitcheck.toolchain.install.keywords import as_objects
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.patches import complex_passes, host, narrowing, newer_torch, no_gpu, origins, stand_in_order
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, unproven_masks, watching
@@ -48,8 +47,8 @@ class Lowered:
     """Those that the model changes. They are the module's last inputs."""
     written_back: tuple[str, ...]
     """The buffers whose new values are the module's last outputs."""
-    autocast_type: torch.dtype | None
-    """What `enable_autocast` lets lowering round to."""
+    half: torch.dtype | None
+    """The coarsest half-precision type that the model computes in, by its own types or by autocast."""
     narrowed: Mapping[Node, str]
     """The program's nodes whose lowering took sizes out of a dynamic dimension's range, each with what it did."""
 
@@ -96,13 +95,19 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
         unlowered, mutated = lifted[0] if lifted else (module, [])
         caches, written_back = (_listed(unlowered, key) if mutated else () for key in (_KV_CACHES, _WRITTEN_BACK))
         buffers = {name: tensor for _, name, tensor in mutated}
-        narrow = keywords.get("autocast_low_precision_type") if keywords.get("enable_autocast") else None
         originals = list(nodes.walk(program.graph_module))
         narrowed = {originals[-1 if position is None else position]: how for position, how in narrowings.items()}
-        return Lowered(module, compilation_settings, caches, unmasked, buffers, written_back, narrow, narrowed)
+        return Lowered(
+            module, compilation_settings, caches, unmasked, buffers, written_back, _half(module, program), narrowed
+        )
     except Exception as error:
         raise blame(error) from error
     raise SplitcheckError("Torch-TensorRT's compile() returned without partitioning. Upgrade splitcheck.")
+
+
+def _half(lowered: GraphModule, program: ExportedProgram) -> torch.dtype | None:
+    types = {nodes.dtype(node) for module in (lowered, program.graph_module) for node in nodes.walk(module)}
+    return next((half for half in (torch.bfloat16, torch.float16) if half in types), None)
 
 
 def arg_inputs(ranges: list[Any]) -> list[Any]:
@@ -134,19 +139,7 @@ def _listed(module: GraphModule, key: str) -> tuple[str, ...]:
 
 def compile_keywords(program: ExportedProgram, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Plain settings as the objects that `compile()` takes, aimed at the GPU that the program names."""
-    keywords: dict[str, Any] = {
-        name: set(value) if isinstance(value, list) else value for name, value in settings.items()
-    }
-    if name := keywords.get("engine_capability"):
-        keywords["engine_capability"] = upstream().EngineCapability[name]
-    if name := keywords.get("autocast_low_precision_type"):
-        keywords["autocast_low_precision_type"] = getattr(torch, name)
-    if names := keywords.get("enabled_precisions"):
-        keywords["enabled_precisions"] = {getattr(torch, name) for name in names}
-    for setting in OPERATOR_LISTS:
-        if keywords.get(setting):
-            keywords[setting] = {overload for op in keywords[setting] for overload in overloads(op)}
-    return keywords | {"device": upstream().Device(gpu_id=gpu_index(program))}
+    return as_objects(settings) | {"device": upstream().Device(gpu_id=gpu_index(program))}
 
 
 def gpu_index(program: ExportedProgram) -> int:

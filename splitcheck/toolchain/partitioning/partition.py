@@ -134,7 +134,7 @@ class Partitioner:
     def engines_key(self, policy: Policy) -> Hashable:
         """Equal for two policies whose engines have the same layers."""
         plan = self.plan(Scenario(policy))
-        return plan.parts, policy if any(map(_is_up_to_the_policy, plan.ops(engine=True))) else None
+        return plan.parts, policy if any(map(_has_a_policys_converter, plan.ops(engine=True))) else None
 
     def _supported(self, settings: Any, judged: list[Node]) -> frozenset[Node]:
         excluded = {"torch_executed_ops": settings.torch_executed_ops}
@@ -221,6 +221,12 @@ def _is_up_to_the_policy(node: Node) -> bool:
         for each in tree_leaves([nodes.value(x) for x in (node, *node.all_input_nodes)])
     )
     return on_bytes or node.target in policy_rules.RESIZES or bool(nodes.branches(node))
+
+
+def _has_a_policys_converter(node: Node) -> bool:
+    is_doubled_byte = nodes.dtype(node) == torch.float64 and _is_up_to_the_policy(node)
+    is_ruled = node.target in policy_rules.RESIZES or policy_rules.is_cast(node) or policy_rules.is_select(node)
+    return is_ruled or is_doubled_byte or bool(nodes.branches(node))
 
 
 def _groups_of(compiled: torch.nn.Module) -> list[tuple[bool, list[Node]]]:

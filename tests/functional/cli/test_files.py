@@ -58,7 +58,8 @@ def test_nothing_is_overwritten(command, models, cli):
 
 def test_a_report_replaces_an_older_report_and_fix_an_older_result(models, cli):
     Path("report.txt").write_text("old")
-    assert cli("a.pt2", *QUICK, "--output", "report.txt").code == cli("fix", "a.pt2", "--output", "b.pt2").code == 0
+    assert cli("a.pt2", *QUICK, "--output", "report.txt").code == 0
+    assert [cli("fix", model, "--output", "c.pt2").code for model in ("a.pt2", "b.pt2")] == [0, 0]
     assert "stock" in Path("report.txt").read_text()
 
 
@@ -115,7 +116,7 @@ def test_a_baseline_keeps_what_another_run_wrote_meanwhile(models, cli):
 
 
 def test_a_baseline_is_not_written_while_it_is_locked(models, cli, monkeypatch):
-    monkeypatch.setattr("splitcheck.files._LOCK_SECONDS", 0.1)
+    monkeypatch.setattr("splitcheck.core.files._LOCK_SECONDS", 0.1)
     Path("base.json.lock").write_text("")
     run = cli("a.pt2", *QUICK, "--baseline", "base.json", "--update-baseline")
     assert (run.code, "it is locked" in run.err, Path("base.json").exists()) == (3, True, False)

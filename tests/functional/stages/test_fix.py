@@ -15,7 +15,7 @@ import splitcheck
 from splitcheck.graph.execution.on_host import run_on_host
 from splitcheck.graph.resize import weights
 from splitcheck.report import Counts
-from splitcheck.stages.fix.editor import Editor, Step
+from splitcheck.stages.fix.editor import Editor, RuleAt
 from splitcheck.stages.fix.forms import Traced
 from splitcheck.stages.fix.rule import Declined, Form
 from splitcheck.stages.fix.rules import resize, uint8
@@ -36,7 +36,7 @@ def rewritten(program, kind):
                 and node.op == "call_function"
                 and (offer := kind.RULE.offer(node))
             ):
-                editor.begin(Step((position,), kind.RULE.name))
+                editor.begin(RuleAt((position,), kind.RULE.name))
                 (Traced(node, offer).splice if isinstance(offer, Form) else offer)(editor, node)
     return editor.finish().program
 

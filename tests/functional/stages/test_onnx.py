@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 from splitcheck.graph.resize.weights import Axis
 from splitcheck.stages.drift.onnx_resizes import read_resizes
-from tests.test_drift import JSON, saved
+from tests.functional.stages.test_drift import JSON, saved
 
 
 def onnx_model(size_in, *outs, opset=19, **attributes):

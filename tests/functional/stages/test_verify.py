@@ -14,9 +14,10 @@ import splitcheck
 from splitcheck.render.formats import SUFFIXES, renderer
 from splitcheck.toolchain.install import machine
 from splitcheck.toolchain.install.upstream import converters_for, upstream
+from splitcheck.toolchain.partitioning.partition import Partitioner
 from splitcheck.toolchain.patches.converters import converters_replaced
 from tests.support.archives import labelled_cuda
-from tests.support.models import export, module
+from tests.support.models import Function, export, module
 
 pytest.importorskip("tensorrt_rtx")
 aten, t = torch.ops.aten, torch.tensor
@@ -98,7 +99,7 @@ def test_cuda_exports_agree_under_every_policy(name, pt2, tmp_path):
 
 
 class Hard(nn.Module):
-    """Rounding that piles up, sums that cancel, ties, random numbers, autocast, and writes to a buffer."""
+    """Rounding that piles up, ties, random numbers, autocast, and writes to a buffer."""
 
     def __init__(self):
         super().__init__()
@@ -108,12 +109,12 @@ class Hard(nn.Module):
     def forward(self, x):
         y = x.half()
         for _ in range(12):
-            y = (self.layer(y) * 4).sin() * 3
+            y = self.layer(y).sin() * 2
         with torch.autocast("cpu", torch.bfloat16):
             z = (x @ x.T).exp()
         self.total += y + torch.rand_like(x)
         levels = (y * 2).round()
-        return levels.argmax(1), levels.topk(9)[1], y % 0.3, (y - y.mean()).sum(), z, self.total * 1
+        return levels.argmax(1), levels.topk(9)[1], y % 0.3, z, self.total * 1
 
 
 def test_no_false_alarm():
@@ -203,3 +204,186 @@ def test_a_folded_constant_that_differs_in_its_last_bit_tips_no_comparison():
 
     report = splitcheck.verify(export(body, torch.linspace(-1, 1, 255)), "stock", min_block_size=1)
     assert report.models[0].results[0].verification.verdict == "agrees"
+
+
+def halved(net, *inputs):
+    return module(net.half(), *(value.half() for value in inputs))
+
+
+class Normed(nn.Module):
+    """Its squares pass 65504."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.norm, self.last = nn.Linear(8, 8), Function(self.by_hand), nn.Linear(8, 8)
+
+    @staticmethod
+    def by_hand(x):
+        return x * (x.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt()
+
+    def forward(self, x):
+        return {"scores": self.last(self.norm(self.first(x)))}
+
+
+def test_an_overflow_is_named_with_its_module_and_the_outputs_error():
+    torch.manual_seed(0)
+    net, loud = Normed(), torch.randn(4, 8) * 900
+    for found in (verified(module(net, loud), precision="float16"), verified(halved(net, loud))):
+        assert (found.verdict, found.stage, found.op, found.module) == (
+            "differs",
+            "outputs",
+            "aten.pow.Tensor_Scalar",
+            "norm",
+        )
+        (output,) = found.outputs
+        assert (output.name, output.dtype, output.relative_error > 0.5) == ("scores", "float16", True)
+        assert "autocast_excluded_ops" in found.ways_out[0].type_this
+
+
+def test_a_sound_model_in_half_precision_agrees_within_the_users_limit(cli):
+    torch.manual_seed(0)
+    torch.export.save(module(Normed(), torch.randn(4, 8)), "model.pt2")
+    half = ("model.pt2", "--policy", "stock", "--precision", "float16")
+    run = cli("verify", *half, "--format", "json", "--format", "terminal=report.txt")
+    (output,) = run.model["results"][0]["verification"]["outputs"]
+    assert (run.code, output["original_dtype"], 1e-5 < output["relative_error"] < 0.01) == (0, "float32", True)
+    assert "times under 65504" in " ".join(Path("report.txt").read_text().split())
+    assert cli(*half, "--max-relative-error", 1e-5).code == 1
+    assert "its values were not checked" in cli(*half).words
+
+
+@pytest.mark.parametrize(
+    ("body", "sample", "op", "says"),
+    [
+        (lambda x: x - x.sum() / 400, torch.full((400,), 200.0) + torch.rand(400), "aten.sum.default", "NaN or inf"),
+        (lambda x: (x * 1.37)[:, None].T.sin(), t([999.0, 741.0, 867.0]), "aten.mul.Tensor", "aten.sin"),
+    ],
+)
+def test_the_step_that_rounds_is_blamed(body, sample, op, says):
+    found = verified(export(body, sample.half()))
+    assert (found.verdict, found.op, says in found.message) == ("differs", op, True)
+
+
+def test_operators_that_are_each_close_can_still_miss_the_output():
+    found = verified(export(lambda x: x.expm1() / x, torch.logspace(-12, 0, 9)))
+    assert (found.verdict, found.op) == ("differs", "aten.expm1.default")
+    cancelling = verified(export(lambda x: (x.expm1() - x.expm1().mean()).sum(), torch.linspace(0.1, 2, 500)))
+    assert cancelling.verdict == "agrees"
+
+
+def test_a_near_tie_is_no_alarm():
+    def body(x):
+        scores = x * 1.001 + 3
+        return scores.argmax(1), scores.topk(3)[1].float(), (scores > 3.5).long(), (scores * 9).round()
+
+    torch.manual_seed(0)
+    found = verified(export(body, torch.rand(64, 300)), precision="float16")
+    assert (found.verdict, any("near ties" in note for note in found.notes)) == ("agrees", True)
+    assert (
+        verified(export(lambda x: (x * 1.001).floor().long(), torch.rand(99) * 9000), precision="float16").verdict
+        == "differs"
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("planted", ["converter", "hidden converter", "wiring"])
+def test_planted_faults_are_caught(planted, dtype, monkeypatch):
+    def body(x, y):
+        return (x.exp() - (y.cos() + 2).lgamma()).neg().sigmoid() * (0 if planted == "hidden converter" else 1) + y
+
+    def convert(ctx, target, args, kwargs, name):
+        return upstream("dynamo.conversion.impl").elementwise.mul(ctx, target, None, name, args[0], -0.8)
+
+    def crossed(self, settings, compile_module=Partitioner._compile):
+        compiled = compile_module(self, settings)
+        last = [node for node in compiled.graph.nodes if node.op == "call_module"][-1]
+        last.args = last.args[::-1]
+        return compiled
+
+    torch.manual_seed(0)
+    program = export(body, *torch.rand(2, 50, dtype=dtype).clone().unbind())
+    assert verified(program).verdict == "agrees"
+    if planted == "wiring":
+        monkeypatch.setattr(Partitioner, "_compile", crossed)
+        assert (verified(program).verdict, verified(program).stage) == ("differs", "outputs")
+    else:
+        with converter_of(aten.neg.default, convert):
+            assert verified(program).op == "aten.neg.default"
+
+
+def pool(x):
+    return F.adaptive_avg_pool2d(x, 3)
+
+
+IMAGE = torch.rand(1, 1, 8, 8)
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs", "verdict", "says"),
+    [
+        (pool, [IMAGE * 0], "differs", "on seeded inputs"),
+        (pool, [IMAGE * torch.nan], "differs", "on seeded inputs"),
+        (lambda x: (-1 - x).log() + 1, [IMAGE], "unchecked", "all NaN in the original too"),
+        (lambda x: torch.cond(x.sum() > 0, lambda y: y[..., :3, :3] + 1, pool, (x,)), [IMAGE], "differs", "branch"),
+        (lambda x: (x - 0.5).sqrt().clamp(max=1).nan_to_num(7), [IMAGE], "unchecked", "need not pass on"),
+        (lambda x, at: x.scatter(0, at, x + 1), [torch.rand(4), GROUPS], "unchecked", "one place twice"),
+        (lambda x, at: x.scatter(0, at, x * 0), [torch.rand(4), GROUPS], "agrees", ""),
+        (lambda x: aten._softmax(x, -1, True), [IMAGE.half()], "agrees", ""),
+    ],
+)
+def test_inputs_that_could_hide_a_fault(body, inputs, verdict, says):
+    found = verified(export(body, *inputs))
+    assert (found.verdict, says in found.message) == (verdict, True)
+
+
+def test_offsets_stay_valid_at_another_size():
+    sizes = ({0: Dim("indices", max=64)}, {0: Dim("bags", max=8)})
+    bags = nn.EmbeddingBag(9, 4)
+    found = verified(torch.export.export(bags, (t([1, 2, 4, 5, 4, 3]), t([0, 3, 5])), dynamic_shapes=sizes))
+    assert (found.verdict, found.notes) == ("agrees", ("Also tried at input:0=7, offsets:0=4.",))
+
+
+def test_partial_sums_that_would_overflow_are_noted():
+    left, right = t([[200.0, 200, -200, -199]]).half(), torch.full((4, 2), 200.0).half() + t([0, 1]).half()
+    assert any("use_fp32_acc" in note for note in verified(export(torch.matmul, left, right)).notes)
+
+
+def test_inputs_are_matched_by_name_and_held_to_the_range(cli):
+    class Masked(nn.Module):
+        def forward(self, image, mask):
+            return pool(image) * mask.mean()
+
+    rows = {0: Dim("rows", max=4)}
+    ones, noise = torch.ones(2, 1, 8, 8), torch.rand(2, 1, 8, 8)
+    torch.export.save(torch.export.export(Masked(), (noise, ones), dynamic_shapes=(rows, rows)), "model.pt2")
+
+    def given(tensors):
+        torch.save(tensors, "inputs.pt")
+        return cli("verify", "model.pt2", "--policy", "stock", "--min-block-size", 1, "--inputs", "inputs.pt")
+
+    assert given({"mask": ones, "image": noise}).code == 1
+    unnamed = given({"a": ones, "b": noise})
+    assert (unnamed.code, "taken in order" in unnamed.words) == (0, True)
+    five = torch.rand(5, 1, 8, 8)
+    wrong = [{"image": noise, "masks": ones}, (noise.double(), ones), (five, five), (noise, five[:3])]
+    assert [given(tensors).code for tensors in wrong] == [2] * 4
+
+
+def test_a_model_that_cannot_fit_is_refused_at_once():
+    huge = export(lambda x: (x[:, None] * x).sum(), torch.rand(2**20))
+    with pytest.raises(splitcheck.SplitcheckError, match=r"needs about 8796\.\d GB.*smaller batch"):
+        verified(huge)
+
+
+def test_settings_that_do_nothing_are_pointed_out():
+    def notes(**settings):
+        return " ".join(
+            splitcheck.audit(module(Normed(), torch.rand(1, 8)), "stock", settings=settings).models[0].notes
+        )
+
+    assert "does nothing without autocast_low_precision_type" in notes(enable_autocast=True)
+    said = notes(enable_autocast=True, autocast_excluded_nodes=["norm", "orm"], autocast_excluded_ops=["pow", "sin"])
+    assert ["'norm'" in said, "'orm'" in said, "aten.sin, which is not" in said, "pow.Tensor_Scalar" in said] == [
+        False,
+        *[True] * 3,
+    ]

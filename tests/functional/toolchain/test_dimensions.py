@@ -14,10 +14,10 @@ from splitcheck.errors import UsageError
 from splitcheck.graph.archive.load import open_model
 from splitcheck.graph.execution.inputs import model_inputs
 from splitcheck.toolchain.install.upstream import upstream
+from tests.functional.graph.test_real_files import summary
 from tests.support.archives import labelled_cuda
 from tests.support.models import export
 from tests.support.reference import compiled_partition
-from tests.test_real_files import summary
 
 STOCK = ("--policy", "stock", "--min-block-size", 1, "--format", "json")
 

@@ -8,6 +8,8 @@ from splitcheck.stages.fix.rule import ROUNDING, Declined, Form, Rule
 
 
 def _offer(node: Node) -> Form | None:
+    if nodes.is_attention(node):
+        raise Declined("attention is left to the setting decompose_attention")
     if is_seeded(node):
         raise Declined("it draws random numbers, and a rewrite would draw others")
     if (

@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.nodes import aten
-from splitcheck.stages.fix.rule import ROUNDING, Form, Rule
+from splitcheck.stages.fix.rule import ROUNDING, Expected, Form, Rule
 
 _SPREADS = nodes.packets("var std var_mean std_mean")
 
@@ -31,10 +31,19 @@ def _by_sums(x: Tensor, kind: Any, dims: list[int], correction: float, keepdim: 
     return (spread, x.mean(dims, keepdim)) if kind in (aten.var_mean, aten.std_mean) else spread
 
 
+class _Moments(Expected):
+    """PyTorch's running mean turns infinity into NaN or not, by the order of the values. Either is accepted."""
+
+    def error(self, index: int, actual: Tensor) -> float:
+        is_open = ~(self.leaves[index].isfinite() | actual.isfinite())
+        return super().error(index, torch.where(is_open, self.leaves[index], actual))
+
+
 RULE = Rule(
     "variance",
     "a mean, a sum of squares and a division",
     "Lowering fixes the size of a dynamic dimension that `var` or `std` reduces. The rewrite reads it as it runs.",
     ROUNDING,
     _offer,
+    _Moments,
 )
