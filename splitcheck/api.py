@@ -81,6 +81,7 @@ def audit(
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     precision: "str | torch.dtype | None" = None,
+    ship_as: str | Iterable[str] = (),
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
     releases: str | Iterable[str] = (),
@@ -93,7 +94,11 @@ def audit(
     A failed gate is in the report. Raises `UsageError` for a wrong argument, and `SplitcheckError` where the model
     cannot be audited.
     """
-    asked = _asked(policies, min_block_size, settings, precision, allow_pickle) | {"gate": gate, "ranges": ranges}
+    asked = _asked(policies, min_block_size, settings, precision, allow_pickle) | {
+        "gate": gate,
+        "ranges": ranges,
+        "ship_as": ship_as,
+    }
     asked |= {"releases": releases, "targets": targets, "tensorrt_version": tensorrt_version}
     return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
 
@@ -110,6 +115,7 @@ def build(
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     precision: "str | torch.dtype | None" = None,
+    ship_as: str | Iterable[str] = (),
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
     compute_capability: str | None = None,
@@ -119,7 +125,7 @@ def build(
 ) -> Report:
     """As `audit`, and build every engine. One that does not build fails the gate."""
     asked = _asked(policies, min_block_size, settings, precision, allow_pickle) | command_options("build")
-    asked |= {"gate": gate, "ranges": ranges, "compute_capability": compute_capability}
+    asked |= {"gate": gate, "ranges": ranges, "ship_as": ship_as, "compute_capability": compute_capability}
     asked |= {"releases": releases, "targets": targets, "tensorrt_version": tensorrt_version}
     return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
 
@@ -136,6 +142,7 @@ def verify(
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     precision: "str | torch.dtype | None" = None,
+    ship_as: str | Iterable[str] = (),
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
     inputs: str | os.PathLike[str] | None = None,
@@ -148,7 +155,7 @@ def verify(
     It runs on the tensors in the file `inputs`, or else on those that the model was exported with.
     """
     asked = _asked(policies, min_block_size, settings, precision, allow_pickle) | command_options("verify")
-    asked |= {"gate": gate, "ranges": ranges, "inputs": inputs}
+    asked |= {"gate": gate, "ranges": ranges, "ship_as": ship_as, "inputs": inputs}
     asked |= {"releases": releases, "targets": targets, "tensorrt_version": tensorrt_version}
     return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
 
@@ -164,6 +171,7 @@ def fix(
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     precision: "str | torch.dtype | None" = None,
+    ship_as: str | Iterable[str] = (),
     allow_pickle: bool = False,
     release: str | None = None,
     target: str | None = None,
@@ -174,7 +182,7 @@ def fix(
 
     source = _exported(model, args, kwargs, dynamic_shapes)
     asked = _asked((), min_block_size, settings, precision, allow_pickle) | command_options("fix") | {"allow": allow}
-    asked |= {"releases": release, "targets": target}
+    asked |= {"releases": release, "targets": target, "ship_as": ship_as}
     with tempfile.TemporaryDirectory() as scratch:
         original = Path(source) if isinstance(source, str) else _saved(source, Path(scratch, "model.pt2"))
         written = Path(output or Path(scratch, "fixed.pt2"))

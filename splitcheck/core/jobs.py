@@ -1,7 +1,7 @@
 """The question that is asked of one model: all that decides the answer, and nothing else."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, SkipValidation
 
@@ -25,6 +25,8 @@ from splitcheck.core.releases import LAST_PATCH, TARGETS, parse_releases, parse_
 
 Range = tuple[int, int, int]
 """The least, the usual and the largest size of a dynamic dimension."""
+Route = Literal["saved", "saved-no-retrace", "engine"]
+ROUTES: tuple[Route, ...] = get_args(Route)
 _RUNNING = ("audit", "verify", "time", "drift", "fix")
 _PRECISION = Flag("float16|bfloat16", EVERY_COMMAND)
 
@@ -96,6 +98,8 @@ class Options(Section):
     """The GPU to build for where there is none. The default is 8.9."""
     verify: bool = False
     """Simulate the compiled model on the CPU, and compare it with the original."""
+    ship_as: Annotated[Names[Route], Flag("|".join(ROUTES), ("audit", "batch", "build", "verify", "fix"))] = []
+    """Fail unless the compiled model can be shipped this way: saved and loaded, or as one bare engine."""
     time: bool = False
     """Time each partition on the GPU."""
     rounds: Annotated[int, Field(ge=6), Flag("N", ("time",))] = 30

@@ -5,7 +5,19 @@ from collections.abc import Collection, Iterable, Iterator
 from splitcheck.gate.findings import first_cause
 from splitcheck.gate.limits import Case, Limits
 from splitcheck.gate.scope import with_scope
-from splitcheck.report import UNBUILT, UNVERIFIED, Fix, Gate, ModelReport, Result, Violation, WaiverUse, human_text
+from splitcheck.report import (
+    UNBUILT,
+    UNSHIPPED,
+    UNVERIFIED,
+    Fix,
+    Gate,
+    ModelReport,
+    Result,
+    Shipping,
+    Violation,
+    WaiverUse,
+    human_text,
+)
 
 
 def judge(
@@ -20,16 +32,18 @@ def judge(
         return Gate(False, (Violation("audit", "the model could not be audited"),))
     results, is_gated = [result for result in model.results if result.policy in covered], bool(limits.rules)
     violations = [*_failures(model, limits), *_verdicts(model, limits), *_recipe(model.fix), *regressions]
+    violations += [found for result in results for found in _unshipped(result.shipping, result.policy)]
+    is_shipped = any(result.shipping for result in results)
     must_compile = is_gated or model.settings.get("require_full_compilation")
     for result in results:
         if result.compile_error and (must_compile or result.builds is not None or result.verification):
             message = f"compile() raises: {result.compile_error}"
             violations.append(Violation("compile", message, result.policy, result.compile_error_source))
-        if (is_gated or result.builds is not None) and not result.verification:  # a verdict says it too
+        if (is_gated or is_shipped or result.builds is not None) and not result.verification:  # a verdict says it too
             violations += narrowed_dimensions(model, result)
     for result in results if is_gated else ():
         violations += _past_the_limits(Case(model, result, limits.waivers), limits)
-    if model.unreliable and is_gated:
+    if model.unreliable and (is_gated or is_shipped):
         violations += [Violation("unreliable", model.unreliable, result.policy) for result in results]
     if model.upgrade_from and is_gated:
         notes = (*notes, human_text.upgrade_needed(model))
@@ -42,7 +56,7 @@ def judge(
         waivers=tuple(waiver_uses(limits, results)),
         notes=(*notes, *_weights_notes(model, limits, covered)),
     )
-    was_judged = is_gated or any(result.verification or result.builds for result in results)
+    was_judged = is_gated or is_shipped or any(result.verification or result.builds for result in results)
     return with_scope(gate, results) if was_judged else gate
 
 
@@ -95,8 +109,17 @@ def _verdicts(model: ModelReport, limits: Limits) -> Iterator[Violation]:
             yield Violation(rule, human_text.verdict(found), result.policy, found.source)
 
 
+def _unshipped(routes: Iterable[Shipping], policy: str | None) -> Iterator[Violation]:
+    for found in routes:
+        if found.verdict == "fails":
+            yield Violation("ship", f"{found.route} fails: {found.message}", policy)
+        elif found.verdict == "unchecked":
+            yield Violation(UNSHIPPED, f"{found.route} is unchecked: {found.message}", policy)
+
+
 def _recipe(fix: Fix | None) -> Iterator[Violation]:
-    """Only `fix --precision` promises a recipe that works."""
+    """Only with --precision or --ship-as does `fix` promise a recipe that works."""
+    yield from _unshipped(fix.shipping if fix else (), None)
     if fix and fix.precision and fix.compile_error:
         yield Violation("compile", f"no recipe was found with which compile() works: {fix.compile_error}")
     elif fix and fix.precision and fix.verification and fix.verification.verdict != "agrees":

@@ -12,6 +12,7 @@ from splitcheck.render.sections import (
     fix_blocks,
     gate_blocks,
     partition_blocks,
+    ship_blocks,
     toolchain_blocks,
     verify_blocks,
 )
@@ -125,5 +126,6 @@ def model_blocks(model: ModelReport, with_key: bool = True) -> Iterator[Block]:
 def _measurements(model: ModelReport) -> Iterator[Block]:
     yield from engine_blocks.builds(model)
     yield from verify_blocks.blocks(model)
+    yield from ship_blocks.blocks(model)
     yield from engine_blocks.timings(model)
     yield from drift_blocks.blocks(model)

@@ -73,6 +73,7 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
         if result.verification:
             lines.append(f"verify: {result.verification.verdict}")
             lines += [f"{x.name}: relative error {x.relative_error}" for x in result.verification.outputs[:12]]
+        lines += [f"ship as {found.route}: {found.verdict}" for found in result.shipping]
         if result.timing:
             lines += [
                 f"{result.timing.median_ms:.3f} ms on {platform(result.timing)}",

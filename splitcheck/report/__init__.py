@@ -3,7 +3,17 @@
 A field added later needs a default, so that stored reports keep loading.
 """
 
-from splitcheck.report.checks import SIMULATION, Build, Complaint, Conversion, Output, Verification, WayOut
+from splitcheck.report.checks import (
+    SIMULATION,
+    Binding,
+    Build,
+    Complaint,
+    Conversion,
+    Output,
+    Shipping,
+    Verification,
+    WayOut,
+)
 from splitcheck.report.envelope import SCHEMA_VERSION, ModelReport, Report, Result, Shard, Toolchain
 from splitcheck.report.fixes import Fix, Rewrite
 from splitcheck.report.measures import (
@@ -32,7 +42,7 @@ from splitcheck.report.partition import (
     Step,
     Tensor,
 )
-from splitcheck.report.verdict import NOT_ASKED, UNBUILT, UNVERIFIED, Gate, Violation, WaiverUse
+from splitcheck.report.verdict import NOT_ASKED, UNBUILT, UNSHIPPED, UNVERIFIED, Gate, Violation, WaiverUse
 
 __all__ = [
     "CPU_KERNEL",
@@ -43,8 +53,10 @@ __all__ = [
     "SCHEMA_VERSION",
     "SIMULATION",
     "UNBUILT",
+    "UNSHIPPED",
     "UNVERIFIED",
     "Advice",
+    "Binding",
     "Build",
     "Caution",
     "Change",
@@ -67,6 +79,7 @@ __all__ = [
     "Rewrite",
     "Segment",
     "Shard",
+    "Shipping",
     "Source",
     "Speedup",
     "Spread",

@@ -96,3 +96,25 @@ class Build:
     """Only TensorRT-RTX's rules refuse the node. Standard TensorRT's accept it."""
     unchecked: bool = False
     """It did not build for a reason that says nothing about the user's TensorRT."""
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A tensor that the caller of a bare engine passes or gets."""
+
+    name: str
+    direction: Literal["input", "output"]
+    dtype: str
+    shape: tuple[int, ...]
+    """With -1 for a dynamic dimension."""
+
+
+@dataclass(frozen=True)
+class Shipping:
+    """Whether one way of shipping the compiled model works. No engine was built or run for it."""
+
+    route: str
+    verdict: Literal["works", "fails", "unchecked"]
+    message: str
+    ways_out: tuple[WayOut, ...] = ()
+    bindings: tuple[Binding, ...] = ()

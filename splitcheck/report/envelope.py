@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from splitcheck.report.checks import Build, Complaint, Conversion, Verification
+from splitcheck.report.checks import Build, Complaint, Conversion, Shipping, Verification
 from splitcheck.report.fixes import Fix
 from splitcheck.report.measures import (
     OnnxCheck,
@@ -51,6 +51,8 @@ class Result:
     as_today: bool = False
     """The result is emulated, and the unpatched toolchain gives the very same partition."""
     diff: Diff | None = None
+    shipping: tuple[Shipping, ...] = ()
+    """One for each route that was asked for, under the policies that the gate covers."""
 
     @property
     def rests_on_emulation(self) -> bool:

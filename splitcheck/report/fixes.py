@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from splitcheck.report.checks import Verification
+from splitcheck.report.checks import Shipping, Verification
 from splitcheck.report.measures import Difference
 from splitcheck.report.partition import Counts, Source, Step
 
@@ -49,3 +49,5 @@ class Fix:
     """The share of the arithmetic that runs in half precision."""
     tried: tuple[str, ...] = ()
     """Where the recipe does not agree: the settings that did not help."""
+    shipping: tuple[Shipping, ...] = ()
+    """Each route that was asked for, with the file under `settings`. `compile_call` then ships the model too."""

@@ -7,7 +7,7 @@ from splitcheck.report.partition import (
 )
 
 NOT_ASKED = "not asked for"
-UNVERIFIED, UNBUILT = "verify-unchecked", "build-unchecked"
+UNVERIFIED, UNBUILT, UNSHIPPED = "verify-unchecked", "build-unchecked", "ship-unchecked"
 """The rules of violations that stand for no answer, and not for a failure."""
 
 
@@ -44,4 +44,6 @@ class Gate:
     @property
     def is_unanswered(self) -> bool:
         """Whether it did not pass only because something could not be checked."""
-        return not self.passed and all(violation.rule in (UNVERIFIED, UNBUILT) for violation in self.violations)
+        return not self.passed and all(
+            violation.rule in (UNVERIFIED, UNBUILT, UNSHIPPED) for violation in self.violations
+        )

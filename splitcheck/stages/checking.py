@@ -1,27 +1,34 @@
-"""Converting each policy's engines and, if asked, verifying them, with a proven way out of each failure."""
+"""Converting each policy's engines and, if asked, verifying and shipping them. A failure gets a proven way out."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from splitcheck.core.attempts import Attempt, Progress
+from splitcheck.core.policies import STOCK
 from splitcheck.report import Result, Verification
 from splitcheck.stages.convert import convert
 from splitcheck.stages.remedies.cures import conversion_way_out, values_way_out
 from splitcheck.stages.remedies.search import Search, Trial
+from splitcheck.stages.ship import shipping
 
 
 def checked(results: Sequence[Result], search: Search, attempt: Attempt, progress: Progress) -> Iterator[Result]:
     """Policies with the same engines share the work."""
     done: dict[Hashable, dict[str, Any]] = {}
-    for policy, result in zip(search.job.chosen_policies, results, strict=True):
+    job, trials = search.job, dict[Hashable, Trial]()
+    for policy, result in zip(job.chosen_policies, results, strict=True):
         key = search.original.partitioner.engines_key(policy)
         if key not in done:
-            trial = search.apply((), policy)
+            trial = trials[key] = search.apply((), policy)
             done[key] = _conversion(trial, search, attempt, progress)
-            if search.job.verify:
+            if job.verify:
                 progress(f"verifying under {policy.name}")
                 done[key]["verification"] = _verification(trial, search, progress)
+        is_shipped = not job.fix and policy.name in (job.policies or [STOCK.name])
+        if job.ship_as and is_shipped and "shipping" not in done[key]:
+            progress("shipping")
+            done[key]["shipping"] = tuple(shipping(search, trials[key], route) for route in job.ship_as)
         yield replace(result, **done[key])
 
 

@@ -35,6 +35,7 @@ from splitcheck.stages.drift.resizes import with_drift
 from splitcheck.stages.fix.fixing import fix
 from splitcheck.stages.fix.offers import fix_offers, with_offers
 from splitcheck.stages.remedies.search import Search
+from splitcheck.stages.ship import unsaveable
 from splitcheck.stages.timing.variants import with_timings
 from splitcheck.toolchain.install.settings import OPERATOR_LISTS
 from splitcheck.toolchain.on_gpu import GpuBench
@@ -94,7 +95,13 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
     report = replace(
         report,
         results=tuple(result_of(partitioner, policy) for policy in job.chosen_policies),
-        notes=(*model.notes, *doubts, *ranges.notes, *unchecked_precision(partitioner.lowered, job)),
+        notes=(
+            *model.notes,
+            *doubts,
+            *ranges.notes,
+            *unchecked_precision(partitioner.lowered, job),
+            *unsaveable(search.original),
+        ),
         exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
         narrowed=tuple(nodes.complaint(node, how) for node, how in partitioner.lowered.narrowed.items()),
     )

@@ -16,6 +16,7 @@ _REMEDIES = {
     "include_self False": "Pass include_self=True, on a tensor filled with the reduction's neutral value.",
     "Tried to erase Node copy_": "Do not return a buffer that the model changes: return the new value, and copy it in.",
 }
+NEEDS_A_GPU = "NVIDIA driver|CUDA driver|compiled with CUDA|support for cuda|CUDA.* backend"
 _ANY_OTHER = "compile() fails the same way, so write that step with other operators."
 _PASSING_THROUGH = tuple(f"splitcheck.toolchain.patches.{name}" for name in ("no_gpu", "origins", "complex_passes"))
 """These patches stand between Torch-TensorRT and the operators that it runs."""
@@ -25,14 +26,15 @@ class Refused(Exception):
     """Raised by splitcheck on TensorRT's behalf, where TensorRT only logs its refusal."""
 
 
-def require_upstreams(error: Exception) -> None:
+def require_upstreams(error: Exception, or_torchs: bool = False) -> None:
     """Raises the error again, unless Torch-TensorRT's code raised it, so that a real `compile()` would too."""
+    upstreams = ("torch_tensorrt", "torch.export") if or_torchs else ("torch_tensorrt",)
     raise_if_out_of_resources(error)
     if isinstance(error, Refused):
         return
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
     for module in reversed(modules):
-        if module.startswith("torch_tensorrt") and not isinstance(error, SplitcheckError):
+        if module.startswith(upstreams) and not isinstance(error, SplitcheckError):
             return
         if module.startswith("splitcheck") and not module.startswith(_PASSING_THROUGH):
             break
@@ -44,7 +46,7 @@ def blame(error: Exception) -> SplitcheckError:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, ValueError | AssertionError) and frames[-1].f_code.co_name in ("compile", "__post_init__"):
         return UsageError(f"Torch-TensorRT refuses these settings: {error}")
-    if re.search("NVIDIA driver|CUDA driver|compiled with CUDA|support for cuda|CUDA.* backend", str(error)):
+    if re.search(NEEDS_A_GPU, str(error)):
         return SplitcheckError(
             f"Lowering this CUDA export needs a GPU, or a CUDA build of torch 2.14 or newer{_place(frames)} "
             f"({brief(error)}). Audit a CPU export of the model."

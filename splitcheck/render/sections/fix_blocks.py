@@ -7,7 +7,7 @@ from dataclasses import replace
 import yaml
 
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Listing, quoted, titled
-from splitcheck.render.sections import verify_blocks
+from splitcheck.render.sections import ship_blocks, verify_blocks
 from splitcheck.render.sections.engine_blocks import difference
 from splitcheck.report import SIMULATION, Fix, Rewrite, human_text
 
@@ -57,7 +57,8 @@ def recipe(fix: Fix) -> Iterator[Block]:
         yield Items(tuple(Item(Line(f"Added to {action}. Numerical cost: {cost}.")) for action, cost in steps))
     if fix.tried:
         yield Items((Item(Line("These did not help", "warn"), tuple(Line(text, code=True) for text in fix.tried)),))
-    yield Heading("Compile it with")
+    yield from ship_blocks.routes(fix.shipping)
+    yield Heading("Compile and ship it with" if fix.shipping else "Compile it with")
     yield Listing(fix.compile_call)
     if fix.settings:
         yield Heading("The same settings, for a gate's config")

@@ -25,6 +25,7 @@ from splitcheck.stages.fix.rule import EXACT, Declined
 from splitcheck.stages.fix.rules import RULES, parse_rule, resize
 from splitcheck.stages.remedies.precision import half_share
 from splitcheck.stages.remedies.search import Search, Trial
+from splitcheck.stages.ship import shipping
 from splitcheck.toolchain.install.keywords import spelt_out
 
 
@@ -59,17 +60,19 @@ def fix(search: Search, output: Path, progress: Progress) -> Fix:
 def _with_recipe(found: Fix, recipe: Trial, search: Search) -> Fix:
     lowered = None if recipe.refusal else recipe.partitioner.lowered
     verification = None if recipe.compile_error else recipe.verdict.report
+    routes = search.job.ship_as
     in_vain = (remedy.step.type_this for remedy in search.tried if remedy not in recipe.remedies)
     return replace(
         found,
         settings=spelt_out(recipe.settings),
-        compile_call=compile_call(found.output, search.model.program, search.ranges, recipe.settings),
+        compile_call=compile_call(found.output, search.model.program, search.ranges, recipe.settings, routes),
         added=tuple(remedy.step for remedy in recipe.remedies if remedy.settings),
         with_settings=recipe.plan.counts if lowered else None,
         compile_error=recipe.compile_error,
         verification=verification,
         precision=search.job.precision,
         half_share=half_share(lowered.module) if lowered and lowered.half else None,
+        shipping=tuple(shipping(search, recipe, route) for route in routes),
         tried=() if verification and verification.verdict == "agrees" else tuple(dict.fromkeys(in_vain)),
     )
 

@@ -8,6 +8,7 @@ from splitcheck.graph import nodes
 from splitcheck.stages.remedies.cures import cures, for_attention, value_trouble
 from splitcheck.stages.remedies.remedy import SMALL_ENGINES, SUM_IN_FLOAT32, TRUNCATE_DOUBLE, Remedy
 from splitcheck.stages.remedies.search import Search, Trial
+from splitcheck.stages.ship import remedies_for, ship
 
 _VERDICTS = ("agrees", "unchecked", "differs")
 
@@ -27,6 +28,10 @@ def best_recipe(search: Search, rewritten: Remedy) -> Trial:
     has_risky_sums = any(judgement.overflowing_sums for judgement in best.verdict.judgements)
     if has_risky_sums and (trial := search.added(best, SUM_IN_FLOAT32)):
         best = min(trial, best, key=_rank)
+    for route in search.job.ship_as:
+        for remedy in remedies_for(best, route):
+            if (trial := search.added(best, remedy)) and ship(search, trial, route).verdict == "works":
+                best = trial
     return best
 
 

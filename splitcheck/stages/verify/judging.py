@@ -86,8 +86,8 @@ class Judgement:
             yield f"Rounding tips {ties}, in steps such as argmax or round. The original's choice was kept for them."
         if self._tracker.highest:
             value, node = self._tracker.highest
-            room = habits.LARGEST_HALF / value
-            yield f"The largest float16 value is {value:,.5g}, at {_place(node)}: {room:,.{int(room < 10)}f} times under 65504."
+            share = value / habits.LARGEST_HALF
+            yield f"The largest float16 value is {value:,.5g}, at {_place(node)}: {share:.1%} of the limit, 65504."
         for node in self.overflowing_sums[:1]:
             yield f"The partial sums of {_place(node)} overflow if TensorRT adds in float16. Set use_fp32_acc=True."
 

@@ -37,6 +37,7 @@ class Hook(enum.Enum):
     COLLECTIVES = 12, "_utils:check_native_trt_collectives"
 
     ALWAYS_STRONGLY_TYPED = DATA_DEPENDENT_CHECK = 13, _SUPPORT + "_requires_output_allocator"
+    PYTHON_ENGINE = 13, "dynamo.runtime._TorchTensorRTModule:TorchTensorRTModule.setup_engine"
     UPDATER_SUBCLASS = 13, _PASSES + "_FakeTensorUpdater:_torch_FakeTensorUpdater"
 
     LIFTED_BUFFERS = 14, _COMPILER + "lift_mutated_buffers"

@@ -138,12 +138,17 @@ def _expected(name: str, annotation: ast.expr) -> str:
 
 @functools.cache
 def signature(toolchain: Location) -> dict[str, ast.expr]:
-    """The annotation of each keyword of `compile()`."""
+    """The annotation of each keyword of `compile()`. It also accepts, and ignores, the one that bare engines need."""
     tree = ast.parse((toolchain.package / "dynamo" / "_compiler.py").read_text("utf-8"))
-    for node in tree.body:
-        if isinstance(node, ast.FunctionDef) and node.name == "compile":
-            return {keyword.arg: keyword.annotation for keyword in node.args.kwonlyargs if keyword.annotation}
-    raise moved("torch_tensorrt.dynamo.compile")
+    keywords = {
+        node.name: {keyword.arg: keyword.annotation for keyword in node.args.kwonlyargs if keyword.annotation}
+        for node in tree.body
+        if isinstance(node, ast.FunctionDef)
+    }
+    if "compile" not in keywords:
+        raise moved("torch_tensorrt.dynamo.compile")
+    of_engines = keywords.get("convert_exported_program_to_serialized_trt_engine", {})
+    return keywords["compile"] | {name: kind for name, kind in of_engines.items() if name == "lift_mutable_buffers"}
 
 
 def _type(annotation: ast.expr) -> Any:

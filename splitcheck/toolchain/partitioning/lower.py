@@ -1,7 +1,7 @@
 """Lowering a program with the toolchain's own `compile()`, stopped where partitioning begins."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -59,28 +59,39 @@ class Lowered:
         return is_weakly_typed(settings) and set(settings.enabled_precisions) != {upstream().dtype.float32}
 
 
-@collector_paused()
-def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
-    compiler = upstream("dynamo._compiler")
+@contextmanager
+def ready_to_compile(
+    program: ExportedProgram, settings: Mapping[str, Any]
+) -> Iterator[tuple[ExportedProgram, dict[str, Any]]]:
+    """Yields a copy of the program, and the keywords with which `compile()` lowers it here, within the block."""
     keywords, copy = compile_keywords(program, settings), copy_program(program)
     keywords["offload_module_to_cpu"] = False  # it would move the caller's weights, and changes no answer
     newer_torch.restore_dropout_clones(copy.graph_module)
+    if not has(Hook.LIFTED_BUFFERS):
+        _give_own_buffers(copy)
+    with (
+        host.any_host(),
+        operators_listed_once(),
+        no_gpu.lowering(copy),
+        complex_passes.complex_pass_on_host(),
+        complex_passes.legacy_complex_pass_faked(),
+        newer_torch.metadata_updater_mended(),
+        origins.recorded(copy.graph_module),
+        stand_in_order.kept_in_place(),
+    ):
+        yield copy, keywords
+
+
+@collector_paused()
+def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
+    compiler = upstream("dynamo._compiler")
     lifting: AbstractContextManager[list[Any]] = nullcontext([])
     if has(Hook.LIFTED_BUFFERS):
         lifting = watching(compiler, "lift_mutated_buffers")
-    else:
-        _give_own_buffers(copy)
     try:
         with (
-            host.any_host(),
             _use_lazy_graph_module(True),  # torch's own switch: no Python is generated for a graph that never runs
-            operators_listed_once(),
-            no_gpu.lowering(copy),
-            complex_passes.complex_pass_on_host(),
-            complex_passes.legacy_complex_pass_faked(),
-            newer_torch.metadata_updater_mended(),
-            origins.recorded(copy.graph_module),
-            stand_in_order.kept_in_place(),
+            ready_to_compile(program, settings) as (copy, keywords),
             stopping_at(compiler, "compile_module"),
             narrowing.watched(copy) as narrowings,
             lifting as lifted,

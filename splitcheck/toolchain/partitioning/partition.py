@@ -79,7 +79,7 @@ class Partitioner:
             node.meta[_POSITION] = position
 
     @contextmanager
-    def _judging(self, scenario: Scenario) -> Iterator[Any]:
+    def judging(self, scenario: Scenario) -> Iterator[Any]:
         """Within the block, Torch-TensorRT's validators answer for this scenario. Yields its settings."""
         settings = copy.copy(self.lowered.settings)
         vars(settings).update(scenario.settings, release_weights_after_build=False, offload_module_to_cpu=False)
@@ -93,7 +93,7 @@ class Partitioner:
 
     @contextmanager
     def checks(self, scenario: Scenario) -> Iterator[Checks]:
-        with self._judging(scenario) as settings:
+        with self.judging(scenario) as settings:
             yield Checks(self.lowered.module, settings)
 
     def supported(self, scenario: Scenario) -> frozenset[Node]:
@@ -103,13 +103,13 @@ class Partitioner:
             # Under another policy, only the nodes that a policy is about need to be judged again.
             known = next((found for other, found in self._verdicts.items() if other[1:] == key[1:]), None)
             open_nodes = self._nodes if known is None else list(filter(_is_up_to_the_policy, self._nodes))
-            with self._judging(scenario) as settings:
+            with self.judging(scenario) as settings:
                 self._verdicts[key] = self._supported(settings, open_nodes).union((known or set()) - set(open_nodes))
         return self._verdicts[key]
 
     def plan(self, scenario: Scenario) -> Plan:
         supported = self.supported(scenario)
-        with self._judging(scenario) as settings:
+        with self.judging(scenario) as settings:
             key = (supported, *(getattr(settings, name) for name in _PARTITIONING_SETTINGS))
             if key not in self._plans:
                 self._plans[key] = self._plan(settings, supported)
@@ -128,7 +128,7 @@ class Partitioner:
         Only a build needs `real_ranges`. Elsewhere an unbounded dimension gets a caution and fails nothing, since the
         ranges that the user compiles with may be unknown here.
         """
-        with self._judging(scenario) as settings, nullcontext() if real_ranges else optimum_left_out():
+        with self.judging(scenario) as settings, nullcontext() if real_ranges else optimum_left_out():
             yield self._compile(settings)
 
     def engines_key(self, policy: Policy) -> Hashable:

@@ -1,0 +1,89 @@
+"""What a caller sees of a program: its inputs, its outputs and what it writes to."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves
+
+from splitcheck.graph import nodes
+from splitcheck.graph.dimensions import Dimension, dynamic_dimensions
+
+
+def written(program: ExportedProgram) -> dict[str, InputKind]:
+    """The buffers and inputs that the program changes, whether it writes in place or returns their new values."""
+    signature = program.graph_signature
+    in_place = {_base(target).name for node in program.graph.nodes for target in _written_by(node)}
+    returned = {*signature.buffers_to_mutate.values(), *signature.user_inputs_to_mutate.values()}
+    named = ((spec.target or spec.arg.name, spec) for spec in signature.input_specs)
+    return {name: spec.kind for name, spec in named if spec.arg.name in in_place or name in returned}
+
+
+def _written_by(node: Node) -> Iterator[Node]:
+    if nodes.writes_in_place(node):
+        given = nodes.arguments(node)
+        for argument in node.target._schema.arguments:  # type: ignore[union-attr]
+            if argument.alias_info and argument.alias_info.is_write:
+                yield from (leaf for leaf in tree_leaves(given[argument.name]) if isinstance(leaf, Node))
+
+
+def _base(view: Node) -> Node:
+    while nodes.is_view_or_write(nodes.producer(view)) and view.all_input_nodes:
+        view = view.all_input_nodes[0]
+    return view
+
+
+def dynamic_shapes(program: ExportedProgram, dim: Callable[[Dimension], Any]) -> tuple[Any, ...] | None:
+    """The argument of that name for exporting the program again, with `dim` making each entry. None if static."""
+    dimensions = dynamic_dimensions(program)
+    flat = [
+        {axis: dim(found) for axis in range(nodes.value(node).ndim) if (found := dimensions.get(f"{node.name}:{axis}"))}
+        if isinstance(nodes.value(node), torch.Tensor)
+        else None
+        for node in nodes.user_inputs(program)
+    ]
+    args, kwargs = nodes.as_call(program, flat)
+    return (*args, *kwargs.values()) if dimensions else None
+
+
+def losses(original: ExportedProgram, saved: ExportedProgram, has_own_ranges: bool) -> Iterator[str]:
+    """What the saved program lacks of the original's interface. Ranges that the user gave replace the exported ones."""
+    for what, spec in (("inputs", "in_spec"), ("outputs", "out_spec")):
+        before, after = (_layout(getattr(program.call_spec, spec)) for program in (original, saved))
+        if before != after and not (what == "outputs" and is_wrapped(original, saved)):
+            yield f"its {what} are laid out as {after}, and the model's as {before}"
+            return
+    names = {old.name: new.name for old, new in zip(*map(nodes.user_inputs, (original, saved)), strict=True)}
+    kept = dynamic_dimensions(saved)
+    for name, before_size in dynamic_dimensions(original).items():
+        owner, _, axis = name.rpartition(":")
+        if (now := kept.get(f"{names[owner]}:{axis}")) is None:
+            yield f"{name} takes {before_size} in the model, and one size in the file"
+        elif not (has_own_ranges or _covers(now, before_size)):
+            yield f"{name} takes {before_size} in the model, and {now} in the file"
+    if len(written(saved)) < len(state := written(original)):
+        yield f"the model writes to {', '.join(state)}, and the file to {', '.join(written(saved)) or 'nothing'}"
+
+
+def is_wrapped(original: ExportedProgram, saved: ExportedProgram) -> bool:
+    """Whether a lone output has become a tuple of one."""
+    return (_layout(original.call_spec.out_spec), _layout(saved.call_spec.out_spec)) == ("*", "(*)")
+
+
+def _covers(now: Dimension, before: Dimension) -> bool:
+    """Export treats 0 and 1 apart, and Torch-TensorRT makes up a bound where there is none."""
+    is_high_enough = now.highest is None or before.highest is None or now.highest >= before.highest
+    return now.lowest <= max(before.lowest, 2) and is_high_enough
+
+
+def _layout(spec: Any) -> str:
+    """The nesting and the names, with `*` for each value. A list counts as a tuple."""
+    if spec.is_leaf():
+        return "*"
+    parts = [_layout(spec.child(index)) for index in range(spec.num_children)]
+    if isinstance(spec.context, list) and len(spec.context) == len(parts):
+        return "{" + ", ".join(sorted(f"{key}: {part}" for key, part in zip(spec.context, parts, strict=True))) + "}"
+    return f"({', '.join(parts)})"

@@ -1,0 +1,117 @@
+"""`--ship-as`: whether the compiled model can be saved and loaded, or made one bare engine."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from torch.export.graph_signature import InputKind
+
+from splitcheck.core.jobs import ROUTES, Route
+from splitcheck.errors import brief
+from splitcheck.graph import interface, nodes
+from splitcheck.report import Shipping, WayOut
+from splitcheck.stages.remedies.cures import way_out
+from splitcheck.stages.remedies.remedy import NO_COST, SMALL_ENGINES, Remedy, setting
+from splitcheck.stages.remedies.search import Search, Trial
+from splitcheck.toolchain.blame import NEEDS_A_GPU, require_upstreams
+from splitcheck.toolchain.engine import Engine
+from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.upstream import has
+from splitcheck.toolchain.networks.network import why_no_networks
+from splitcheck.toolchain.shipping import Shipper, why_not_saved_here
+
+_BARE_MODULE = "with require_full_compilation, compile() returns a bare engine module, which save() refuses"
+_PLAIN_WORDS = {
+    "Input model is of type nn.Module": _BARE_MODULE,
+    "Not all inputs provided are torch.Tensor": "save() takes only tensors as positional inputs",
+    "cannot express the write-back": "a bare engine can update only a cache of keys and values in place, and this "
+    "model writes to a buffer in another way",
+}
+_LIFT_BUFFERS = setting("make inputs of the buffers that change", lift_mutable_buffers=True)
+_ALLOW_CUTS = setting("get a module that can be saved", require_full_compilation=False)
+
+
+def shipping(search: Search, trial: Trial, route: Route) -> Shipping:
+    """With each way out that works when it is tried: a setting, or else another route."""
+    found = ship(search, trial, route)
+    if found.verdict != "fails" or trial.compile_error:
+        return found
+    changed = (search.apply((*trial.remedies, remedy), trial.scenario.policy) for remedy in remedies_for(trial, route))
+    ways_out = [way_out(other) for other in changed if ship(search, other, route).verdict == "works"]
+    for other_route in (name for name in ROUTES if name != route):
+        if not ways_out and ship(search, trial, other_route).verdict == "works":
+            counts = (
+                (1, 0) if other_route == "engine" else (trial.plan.counts.engines, trial.plan.counts.torch_segments)
+            )
+            ways_out.append(WayOut(f"--ship-as {other_route}", NO_COST, *counts))
+    return replace(found, ways_out=tuple(ways_out))
+
+
+def remedies_for(trial: Trial, route: Route) -> Iterator[Remedy]:
+    if route != "engine" and trial.settings.get("require_full_compilation"):
+        yield _ALLOW_CUTS
+    if route == "engine" and trial.partitioner.lowered.buffers and has(Hook.LIFTED_BUFFERS):
+        yield _LIFT_BUFFERS
+
+
+def ship(search: Search, trial: Trial, route: Route) -> Shipping:
+    if why_not := why_no_networks() if route == "engine" else why_not_saved_here():
+        return Shipping(route, "unchecked", why_not)
+    if route == "engine":  # that function does not partition, so it converts the smallest blocks too
+        trial = search.apply((*trial.remedies, SMALL_ENGINES), trial.scenario.policy)
+    if trial.compile_error and (route != "engine" or trial.refusal or trial.conversion.failures):
+        return Shipping(route, "fails", f"it does not compile: {trial.compile_error}")
+    for node, why in trial.conversion.unchecked.items():
+        return Shipping(route, "unchecked", f"the conversion of {nodes.op_name(node)} is unchecked: {why}")
+    shipper = Shipper(trial.lowering.model.program, trial.settings, trial.partitioner, trial.scenario)
+    try:
+        return _as_engine(shipper, trial) if route == "engine" else _as_file(shipper, trial, route)
+    except Exception as error:
+        return _failure(error, trial, route)
+
+
+def _as_file(shipper: Shipper, trial: Trial, route: Route) -> Shipping:
+    program = trial.lowering.model.program
+    with shipper.saved(retrace=route == "saved") as loaded:
+        lost = "; ".join(interface.losses(program, loaded, bool(trial.lowering.job.ranges)))
+        note = ". Its one output comes in a tuple" if interface.is_wrapped(program, loaded) else ""
+    if lost:
+        return Shipping(route, "fails", f"the file loads, but {lost}")
+    return Shipping(route, "works", f"the file loads, with the model's inputs, outputs, dynamic sizes and state{note}")
+
+
+def _as_engine(shipper: Shipper, trial: Trial) -> Shipping:
+    bindings, program = tuple(shipper.bare_engine()), trial.lowering.model.program
+    is_lifted = trial.settings.get("lift_mutable_buffers")
+    lost = [name for name, kind in interface.written(program).items() if kind == InputKind.USER_INPUT or not is_lifted]
+    if lost:
+        message = f"the model writes to {', '.join(lost)}. The engine does not, and Torch-TensorRT says nothing of it"
+        if has(Hook.LIFTED_BUFFERS) and not is_lifted:
+            message += ". lift_mutable_buffers=True keeps a cache of keys and values, and no other state"
+        return Shipping("engine", "fails", message, bindings=bindings)
+    outputs, wanted = sum(binding.direction == "output" for binding in bindings), program.call_spec.out_spec.num_leaves
+    if outputs < wanted:
+        return Shipping("engine", "fails", f"it has {outputs} of the model's {wanted} outputs", bindings=bindings)
+    return Shipping("engine", "works", "the whole model is one network", bindings=bindings)
+
+
+def _failure(error: Exception, trial: Trial, route: Route) -> Shipping:
+    require_upstreams(error, or_torchs=True)
+    cause = error.__cause__ if route == "engine" and isinstance(error.__cause__, Exception) else error
+    if re.search(NEEDS_A_GPU, str(cause)):
+        return Shipping(route, "unchecked", f"it needs a GPU ({brief(cause)})")
+    if route == "engine" and (left := trial.plan.ops(engine=False)):
+        return Shipping(route, "fails", f"{nodes.op_name(left[0])} cannot be in an engine, and there is no PyTorch")
+    plain = next((text for said, text in _PLAIN_WORDS.items() if said in str(cause)), None)
+    if None in trial.lowering.model.program.graph.output_node().args[0]:
+        plain = plain or f"the model returns None, which this route cannot ({brief(cause)})"
+    return Shipping(route, "fails", plain or f"Torch-TensorRT raises {brief(cause)}")
+
+
+def unsaveable(trial: Trial) -> Iterator[str]:
+    """A note for an audit that does not ship."""
+    is_whole = trial.settings.get("require_full_compilation") and not trial.plan.compile_error
+    if is_whole and not trial.lowering.job.ship_as and not trial.partitioner.lowered.buffers:
+        with trial.partitioner.compiled(trial.scenario) as compiled:
+            if isinstance(compiled, Engine):
+                yield f"Caution: {_BARE_MODULE}. To save the model, leave it out, and gate on --max-torch-segments 0."
