@@ -120,8 +120,8 @@ def fix(
     submit.models([model], flags, command_options("fix"), output)
 
 
-def explain(reason: Annotated[str | None, Argument(metavar="[REASON|RULE]")] = None) -> None:
-    """Say what a reason or a rule of `fix` means, or list them all."""
+def explain(reason: Annotated[str | None, Argument(metavar="[REASON|RULE|TOPIC]")] = None) -> None:
+    """Say what a reason, a rule of `fix` or a term such as autocast means, or list them all."""
     from splitcheck.cli.explain import explanation
     from splitcheck.cli.output import show
 

@@ -45,7 +45,7 @@ def destinations(output: Output, reads: Sequence[Path], writes: Sequence[tuple[P
     return found
 
 
-def deliver(report: Report, where: Destinations) -> NoReturn:
+def deliver(report: Report, where: Destinations, verbose: bool = False) -> NoReturn:
     for name, path in where:
         if path:
             files.write_text(path, renderer(name)(report))
@@ -56,7 +56,7 @@ def deliver(report: Report, where: Destinations) -> NoReturn:
             or not report.models
             or any(model.error is None for model in report.models)
         ):
-            show(document(report))
+            show(document(report, verbose))
     for model in report.models:
         lines = [] if model.error is None else [model.error]
         if not lines and ("terminal", None) not in where:  # so that a CI log says why the step failed

@@ -47,7 +47,7 @@ def sides(old: str, new: str, flags: Flags) -> None:
             return run(requests, flags.run, watch)
 
     where = destinations(flags.output, [Path(old), Path(new)])
-    deliver(compare_sides(old, new, flags.asked, audit), where)
+    deliver(compare_sides(old, new, flags.asked, audit), where, flags.run.verbose)
 
 
 def _submit(
@@ -60,7 +60,7 @@ def _submit(
     where = destinations(flags.output, reads, writes)
     with showing_progress(len(requests)) as watch:
         report = run(requests, flags.run, watch)
-    deliver(replace(report, shard=shard), where)
+    deliver(replace(report, shard=shard), where, flags.run.verbose)
 
 
 def _expanded(typed: str) -> list[str]:

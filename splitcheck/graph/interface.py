@@ -12,6 +12,8 @@ from torch.utils._pytree import tree_leaves
 from splitcheck.graph import nodes
 from splitcheck.graph.dimensions import Dimension, dynamic_dimensions
 
+_VIEWS_IF_CONTIGUOUS = nodes.packets("contiguous reshape flatten")
+
 
 def written(program: ExportedProgram) -> dict[str, InputKind]:
     """The buffers and inputs that the program changes, whether it writes in place or returns their new values."""
@@ -31,9 +33,20 @@ def _written_by(node: Node) -> Iterator[Node]:
 
 
 def _base(view: Node) -> Node:
-    while nodes.is_view_or_write(nodes.producer(view)) and view.all_input_nodes:
+    while view.all_input_nodes and _shares_memory(view):
         view = view.all_input_nodes[0]
     return view
+
+
+def _shares_memory(node: Node) -> bool:
+    """With its first input. Some operators that torch calls views make a copy where they must."""
+    source = node.all_input_nodes[0]
+    if nodes.packet(node) in nodes.CASTS:
+        is_same = nodes.dtype(node) == nodes.dtype(source) and not nodes.changes_device(node)
+        return nodes.is_view_or_write(node) and is_same and not nodes.arguments(node).get("copy")
+    if nodes.packet(node) in _VIEWS_IF_CONTIGUOUS:
+        return bool(nodes.value(source).is_contiguous())
+    return nodes.is_view_or_write(nodes.producer(node))
 
 
 def dynamic_shapes(program: ExportedProgram, dim: Callable[[Dimension], Any]) -> tuple[Any, ...] | None:

@@ -6,6 +6,7 @@ from typing import Literal
 from splitcheck.report import Segment, Source
 
 Tone = Literal["plain", "quiet", "good", "warn", "bad"]
+RAISES = "compile() raises"
 STRIP_KEY = "█ TensorRT engine  ░ PyTorch"
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Footer, Heading, Line, Link, Table
+from splitcheck.render.blocks import RAISES, Block, Footer, Heading, Line, Link, Table
 from splitcheck.render.causes import alike
 from splitcheck.render.sections import (
     cause_blocks,
@@ -19,7 +19,7 @@ from splitcheck.render.sections import (
 from splitcheck.report import ModelReport, Report, human_text
 
 
-def document(report: Report) -> Iterator[Block]:
+def document(report: Report, verbose: bool = False) -> Iterator[Block]:
     groups = by_model(report)
     if len(groups) != 1:
         yield from summary(report)
@@ -27,7 +27,7 @@ def document(report: Report) -> Iterator[Block]:
         yield from model_blocks(models[0], len(groups) == 1) if len(models) == 1 else _under_several(models)
         if len(models) == 1 and models[0].toolchain not in (None, report.toolchain):
             yield Line(f"Audited with {models[0].toolchain}.", "quiet")
-    yield from footer(report)
+    yield from footer(report, verbose)
 
 
 def by_model(report: Report) -> list[list[ModelReport]]:
@@ -78,29 +78,32 @@ def _partitions(model: ModelReport) -> str:
         cell = " → ".join(f"{each.engines} + {each.torch_segments}" for each in dict.fromkeys(sides))
         if len(groups) > 1 or all(each.policy != "stock" for each in group):
             cell += f" ({', '.join(map(human_text.starred, group))})"
-        cells.append(f"{cell}, compile() raises" if result.compile_error else cell)
+        cells.append(f"{cell}, {RAISES}" if result.compile_error else cell)
     return "; ".join(cells)
 
 
-def footer(report: Report) -> Iterator[Block]:
+def footer(report: Report, verbose: bool = False) -> Iterator[Block]:
     yield from (Line(text, "warn") for text in gate_blocks.unused_waivers(report))
-    yield from (Footer(text, "quiet") for text in general_notes(report))
+    yield from (Footer(text, "quiet") for text in general_notes(report, verbose))
     shard = f"; shard {report.shard.index} of {report.shard.count}" if report.shard else ""
     names = dict.fromkeys(model.toolchain.name for model in report.models if model.toolchain and model.toolchain.named)
     several = f"torch {report.toolchain.torch}, Torch-TensorRT {', '.join(names)}"
-    yield Footer(f"{several if len(names) > 1 else report.toolchain}{shard}", "quiet")
+    one = str(report.toolchain) if verbose else report.toolchain.in_brief
+    yield Footer(f"{several if len(names) > 1 else one}{shard}", "quiet")
 
 
-def general_notes(report: Report) -> Iterator[str]:
+def general_notes(report: Report, verbose: bool = False) -> Iterator[str]:
     """Said once, however many models they are about."""
     audits = [model for model in report.models if not model.fix and not any(each.diff for each in model.results)]
     fallbacks = (each for model in audits for result in model.results for each in result.fallbacks)
-    if any(each.causes and each.only_forward for each in fallbacks):
+    if verbose and any(each.causes and each.only_forward for each in fallbacks):
         yield cause_blocks.ONLY_FORWARD
     if on_cpu := [model.path for model in report.models if model.exported_on == "cpu"]:
         paths = {model.path for model in report.models if model.error is None}
         named = f"Each of {', '.join(dict.fromkeys(on_cpu))}" if len(set(on_cpu)) < len(paths) else "Each model"
-        yield f"{'This' if len(paths) == 1 else named} is {partition_blocks.CPU_EXPORT}"
+        why = ", in which .cpu() steps and CUDA-only lowering cannot be seen" if verbose else ""
+        subject = "This" if len(paths) == 1 else named
+        yield f"{subject} is a CPU export{why}. If you compile a GPU export, audit that one."
 
 
 def model_blocks(model: ModelReport, with_key: bool = True) -> Iterator[Block]:

@@ -1,7 +1,9 @@
 import hashlib
 import html
+import re
 
 import jinja2
+from markupsafe import Markup, escape
 
 from splitcheck.render.document import document
 from splitcheck.report import Report, human_text
@@ -21,9 +23,15 @@ def render(report: Report) -> str:
         "size": human_text.size,
         "counted": human_text.count,
         "anchor": lambda name: f"model-{hashlib.sha256(ascii(name).encode()).hexdigest()[:10]}",
+        "with_code": _with_code,
         "kind": lambda block: type(block).__name__,
     }
     return environment.get_template("page.html.jinja").render(blocks=list(document(report)), report=report)
+
+
+def _with_code(text: str) -> Markup:
+    """Escapes the text, and sets what is between backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(human_text.printable(text))))
 
 
 def framed(report: Report) -> str:

@@ -103,7 +103,8 @@ def _table(table: Table, width: int) -> rich.table.Table:
             Text(header.lstrip(">")), justify="right" if header.startswith(">") else "left", overflow="fold"
         )
     columns = zip((header.lstrip(">") for header in table.headers), *table.rows, strict=True)
-    used = sum(max(map(len, map(str, column))) + 2 for column in columns if not isinstance(column[-1], Strip))
+    texts = list(columns)[: -1 if table.has_strips else None]
+    used = sum(max(map(len, map(str, column))) + 2 for column in texts)
     room = min(max(width - used, 8), 40)
     for row in table.rows:
         drawn.add_row(*(_cell(cell, room) for cell in row))

@@ -1,6 +1,6 @@
 """A result, a model's report, and the whole report."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from splitcheck.report.checks import Build, Complaint, Conversion, Shipping, Verification
@@ -89,6 +89,12 @@ class Toolchain:
         """Short, and enough to tell two toolchains of one run apart."""
         target = "" if self.target == "standard" else f" {self.target}"
         return self.torch_tensorrt + target + (f" TensorRT {self.tensorrt_version}" if self.tensorrt_version else "")
+
+    @property
+    def in_brief(self) -> str:
+        """Without the reason for this release, where that is one of the two usual ones."""
+        is_usual = self.why.startswith(("it is installed", "none is installed"))
+        return str(replace(self, why="") if is_usual else self)
 
     def __str__(self) -> str:
         origin = " (a fetched copy, not an installed one)" if self.origin == "fetched" else ""

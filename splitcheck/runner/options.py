@@ -17,7 +17,7 @@ class RunOptions(Section):
     update_baseline: Annotated[bool, Flag()] = False
     """Record this run in the baseline."""
     verbose: Annotated[bool, Flag(None, EVERY_COMMAND, ("--verbose", "-v"))] = False
-    """Show upstream warnings, and tracebacks."""
+    """Show the report's small print, upstream warnings, and tracebacks."""
     no_cache: Annotated[bool, Flag(commands=EVERY_COMMAND)] = False
     """Neither read nor write cached results. SPLITCHECK_NO_CACHE=1 does the same."""
     in_this_process: bool = False

@@ -36,13 +36,19 @@ class Event:
 
 
 @contextmanager
-def no_device():
+def device_answered():
     answers = {"device_count": 1, "current_device": 0, "get_device_name": "no device", "mem_get_info": (1, 1)}
     answers |= {"get_device_capability": (8, 9)}
     idle = "set_device synchronize reset_peak_memory_stats memory_allocated max_memory_allocated"
     with ExitStack() as stack:
         for name, answer in (dict.fromkeys(idle.split(), 0) | answers).items():
             stack.enter_context(mock.patch.object(torch.cuda, name, lambda *_, answer=answer: answer))
+        yield
+
+
+@contextmanager
+def no_device():
+    with device_answered(), ExitStack() as stack:
         for owner, name, value in [
             (torch.cuda, "Event", Event),
             (torch.fx.GraphModule, "to", lambda module, *_: module),

@@ -3,15 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from splitcheck.core.policies import meaning
-from splitcheck.render.blocks import Block, Flow, Heading, Item, Items, Line, Snippet, Strip, Table, titled
+from splitcheck.render.blocks import RAISES, Block, Flow, Heading, Item, Items, Line, Snippet, Strip, Table, titled
 from splitcheck.render.causes import alike, cautions
 from splitcheck.render.sections import cause_blocks, conversion_blocks
 from splitcheck.report import Advice, Counts, ModelReport, Result, human_text
-
-CPU_EXPORT = (
-    "a CPU export, in which .cpu() steps and CUDA-only lowering cannot be seen. "
-    "If you compile a GPU export, audit that one."
-)
 
 
 def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
@@ -22,8 +17,9 @@ def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
         yield Line(f"* {_emulation(emulated[0])} To get the emulated result, compile inside", "warn")
         yield Line(_scope(emulated[0]), code=True)
     for group in groups:
-        yield Flow(", ".join(map(human_text.labelled, group)), group[0].segments)
-        if group[0].compile_error and group[0].conversion is None:
+        if not group[0].compile_error:
+            yield Flow(", ".join(map(human_text.labelled, group)), group[0].segments)
+        elif group[0].conversion is None:
             names = ", ".join(each.policy for each in group)
             yield Line(f"Under {names}, compile() raises: {group[0].compile_error}.", "bad")
     yield from conversion_blocks.blocks(model)
@@ -96,9 +92,9 @@ def _row(group: list[Result]) -> tuple[str | Strip, ...]:
         ", ".join(map(human_text.starred, group)),
         str(result.engines),
         str(result.torch_segments),
-        share,
+        "" if result.compile_error else share,
         human_text.size(result.crossing_bytes),
-        Strip(result.segments),
+        RAISES if result.compile_error else Strip(result.segments),
     )
 
 

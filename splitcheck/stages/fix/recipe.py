@@ -18,7 +18,7 @@ def best_recipe(search: Search, rewritten: Remedy) -> Trial:
     best = search.pursue(search.apply([rewritten]), value_trouble, cures)
     if best.refusal:
         return best
-    for remedy in _for_cuts(best):
+    for remedy in [remedy for remedy in _for_cuts(best) if remedy not in search.tried]:
         trial = search.added(best, remedy)
         if trial and trial.cuts >= best.cuts:  # it may have left too few operators for an engine
             trial = search.added(trial, SMALL_ENGINES)

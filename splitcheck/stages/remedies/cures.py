@@ -1,6 +1,7 @@
 """The settings that may cure a model that does not compile, or that computes something else."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Hashable, Iterable, Iterator
 
 import torch
 from torch.fx import Node
@@ -36,10 +37,11 @@ def compile_trouble(trial: Trial) -> Trouble | None:
 def value_trouble(trial: Trial) -> Trouble | None:
     if trouble := compile_trouble(trial):
         return trouble
-    differing = trial.verdict.differing
-    return (
-        Trouble(VALUES, frozenset((nodes.op_name(x), nodes.written_at(x)[1]) for x in differing)) if differing else None
-    )
+    if trial.verdict.report.stage == "outputs":
+        culprits: set[Hashable] = {(nodes.op_name(node), nodes.written_at(node)[1]) for node in trial.verdict.differing}
+    else:  # an operator that is wrong in one module will be in the next
+        culprits = set(map(nodes.op_name, trial.verdict.differing))
+    return Trouble(VALUES, frozenset(culprits)) if culprits else None
 
 
 def cures(trial: Trial) -> Iterator[Remedy]:
@@ -65,9 +67,10 @@ def _for_values(trial: Trial) -> Iterator[Remedy]:
     if verdict.report.stage == "lowering" and lowered.taken_as_causal:
         yield setting("keep attention masks", attn_bias_is_causal="proven" if has(Hook.CAUSAL_PROOF) else False)
     yield from for_attention(verdict.differing)
-    if lowered.half:
+    if lowered.half and verdict.report.stage == "outputs":  # PyTorch would lose the same digits
         yield from precision.for_losses(trial)
-    if not (lowered.half and verdict.report.stage == "outputs"):  # PyTorch would lose the same digits
+    else:
+        yield from itertools.islice(precision.for_losses(trial), 1) if lowered.half else ()
         yield _in_pytorch(map(nodes.op_name, verdict.differing))
 
 

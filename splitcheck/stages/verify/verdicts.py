@@ -19,6 +19,10 @@ from splitcheck.toolchain.networks.network import why_no_networks
 from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
 
 Stage = Literal["lowering", "engine", "outputs"]
+_ALL_MASKED = (
+    ". Where every key is masked for a query, as under left padding, PyTorch gives zeros and the compiled model NaN. "
+    "To keep attention in the engine, pad on the right, or let each query see itself"
+)
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,8 @@ class Verifier:
 def _differs(stage: Stage, where: str, found: Findings) -> Verification:
     node, how = next(iter(found.differing.items()))
     message = f"{where}, {how.message}" if where else how.message
+    if nodes.is_attention(node) and set(how.actual) == {"nan"} and not any(map(float, how.expected)):
+        message += _ALL_MASKED
     op, source, module = nodes.op_name(node), nodes.source(node), nodes.written_at(node)[1]
     return Verification("differs", stage, op, source, how.max_error, message, how.expected, how.actual, module=module)
 

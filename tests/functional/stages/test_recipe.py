@@ -1,0 +1,132 @@
+"""`fix` gives a file and the settings that go with it, and they work when pasted."""
+
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+import yaml
+from torch import nn
+
+import splitcheck
+from splitcheck.report import Counts
+from splitcheck.toolchain.install.upstream import upstream
+from splitcheck.toolchain.quiet import quiet
+from tests.support.models import export, module
+from tests.support.no_device import no_device
+
+pytest.importorskip("tensorrt_rtx")
+pytestmark = pytest.mark.xdist_group("recipe")
+
+
+class Troubled(nn.Module):
+    """A cut that a rewrite cures, a constant that needs truncate_double, and squares that overflow in float16."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3)
+
+    def forward(self, image):
+        x = self.first(image)
+        x = self.second(x / (x.pow(2).mean(1, keepdim=True) + 1e-6).sqrt())
+        x = F.avg_pool2d(x, 2, ceil_mode=True).flatten(1)
+        return x - torch.quantile(x, 0.5, 1, keepdim=True)
+
+
+class ConstantQueries(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.queries, self.project = nn.Parameter(torch.randn(1, 1, 10, 32)), nn.Linear(32, 32)
+
+    def forward(self, x):
+        queries = self.project(self.queries)
+        return self.project(F.scaled_dot_product_attention(queries, queries, queries)[:, 0] + x).relu()
+
+
+@pytest.fixture(scope="module")
+def troubled(tmp_path_factory):
+    torch.manual_seed(0)
+    net, image = Troubled().eval(), torch.randn(1, 3, 17, 17) * 600
+    output = tmp_path_factory.mktemp("recipe") / "fixed.pt2"
+    return net, image, splitcheck.fix(net, args=(image,), precision="float16", output=output)
+
+
+def error(compiled, net, image):
+    with torch.no_grad():
+        return float((compiled(image).float() - net(image)).norm() / net(image).norm())
+
+
+def test_rewrites_and_settings_are_found_together(troubled):
+    report = troubled[2].report
+    found = report.models[0].fix
+    assert (report.exit_code, found.with_settings, found.verification.verdict) == (0, Counts(1, 0), "agrees")
+    assert found.settings["truncate_double"]
+    assert "torch.ops.aten.pow.Tensor_Scalar" in found.settings["autocast_excluded_ops"]
+    assert not any("conv" in op for op in found.settings["autocast_excluded_ops"])
+    assert 0.8 < found.half_share < 1
+
+
+def test_the_printed_call_and_the_python_settings_work_in_the_real_compile(troubled):
+    net, image, fixed = troubled
+    pasted, compile_ = {}, upstream().dynamo.compile
+    with quiet(), no_device():
+        exec(fixed.report.models[0].fix.compile_call, pasted)
+        from_python = compile_(fixed.program, arg_inputs=[image], **fixed.settings)
+        unkept = compile_(
+            fixed.program,
+            arg_inputs=[image],
+            **fixed.settings | {"autocast_excluded_ops": {"torch.ops.aten.quantile.scalar"}},
+        )
+        errors = [error(compiled, net, image) for compiled in (pasted["compiled"], from_python, unkept)]
+    assert [value < 0.01 for value in errors] == [True, True, False]
+    assert torch.ops.aten.pow.Tensor_Scalar in fixed.settings["autocast_excluded_ops"]
+    assert fixed.settings["autocast_low_precision_type"] is torch.float16
+
+
+def test_the_printed_yaml_passes_a_gate(troubled, cli):
+    report = troubled[2].report
+    printed = yaml.safe_load(str(report).partition("gate's config\n")[2].partition("\n\n")[0])
+    gate = {"max_engines": 1, "max_torch_segments": 0, "require_verify": True}
+    model = {"path": report.models[0].fix.output, "policies": "stock", "gate": gate, **printed}
+    Path("audits.yaml").write_text(yaml.safe_dump({"version": 1, "models": [model]}))
+    assert cli("batch", "audits.yaml").code == 0
+
+
+def test_what_the_user_set_stays():
+    program = export(lambda x: x - torch.quantile(x, 0.5, 1, keepdim=True), torch.rand(2, 8))
+    free, held = (
+        splitcheck.fix(program, min_block_size=1, settings=settings).report.models[0].fix
+        for settings in ({}, {"truncate_double": False})
+    )
+    assert (free.settings["truncate_double"], free.with_settings) == (True, Counts(1, 0))
+    assert (held.settings["truncate_double"], "torch_executed_ops" in held.settings) == (False, True)
+
+
+def test_a_query_with_every_key_masked_is_named_and_left_to_pytorch():
+    def body(heads, mask):
+        return F.scaled_dot_product_attention(heads * 2, heads, heads, mask) + 1
+
+    mask = torch.ones(4, 4, dtype=torch.bool).tril(-1)
+    program = export(body, torch.rand(1, 2, 4, 16), mask)
+    found = splitcheck.verify(program, "stock", precision="float16", min_block_size=1).models[0].results[0].verification
+    assert (found.verdict, "every key is masked" in found.message) == ("differs", True)
+    assert "scaled_dot_product_attention" in found.ways_out[0].type_this
+
+
+def test_attention_that_is_refused_in_half_precision_is_spelt_out():
+    program = module(ConstantQueries(), torch.randn(1, 10, 32))
+    found = splitcheck.fix(program, precision="float16").report.models[0].fix
+    assert (found.settings["decompose_attention"], found.with_settings) == (True, Counts(1, 0))
+    assert "random" not in str(found.rewrites)
+    first = splitcheck.audit(program, "stock", precision="float16").models[0].advice[0]
+    assert "decompose_attention=True" in [step.type_this for step in first.steps]
+
+
+def test_with_no_recipe_only_precision_changes_the_exit_code():
+    program = export(lambda x: (x * x).sum(1) * 2, torch.rand(4, 8) * 1000)
+    fixed = splitcheck.fix(program, min_block_size=1, precision="float16", settings={"autocast_excluded_ops": []})
+    assert (fixed.report.exit_code, fixed.report.models[0].fix.verification.verdict) == (0, "agrees")
+    halved = export(lambda x: ((x * x).sum(1) * 2).half(), torch.rand(4, 8).half() * 1000)
+    plain, strict = (splitcheck.fix(halved, min_block_size=1, precision=kind).report for kind in (None, "float16"))
+    assert (plain.exit_code, strict.exit_code) == (0, 1)
+    assert ("it still differs" in str(strict), strict.models[0].fix.tried != ()) == (True, True)

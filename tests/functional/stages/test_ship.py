@@ -1,0 +1,131 @@
+"""`--ship-as`: Torch-TensorRT's own save, load and bare engine."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+import splitcheck
+from splitcheck.core.jobs import ROUTES
+from splitcheck.graph.interface import written
+from splitcheck.render.formats import SUFFIXES, renderer
+from splitcheck.report import Binding
+from splitcheck.toolchain.patches.hollow_engines import hollow_engines
+from splitcheck.toolchain.quiet import quiet
+from tests.support.archives import labelled_cuda
+from tests.support.models import export, module
+from tests.support.no_device import device_answered
+
+pytest.importorskip("tensorrt_rtx")
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("state", torch.zeros(4, 4))
+
+    def forward(self, x):
+        self.state.copy_(self.state * 0.9 + x)
+        return self.state.relu() + 1
+
+
+class Cache(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("keys", torch.zeros(1, 2, 8, 4))
+
+    def forward(self, new):
+        self.keys[:, :, 3:4] = new
+        return self.keys.sum(2) * 2
+
+
+def plain():
+    return export(lambda x: x.sin() * 2, torch.rand(2, 4), dynamic=({0: Dim("batch", min=1, max=8)},))
+
+
+def shipped(program, routes=ROUTES, **settings):
+    report = splitcheck.audit(program, "stock", ship_as=routes, min_block_size=1, settings=settings)
+    return report, {found.route: found for found in report.models[0].results[0].shipping}
+
+
+def verdicts(routes):
+    return [found.verdict for found in routes.values()]
+
+
+def ways_out(found):
+    return [way.type_this for way in found.ways_out]
+
+
+def test_a_plain_model_ships_every_way_and_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    report, routes = shipped(plain(), cache_built_engines=True, immutable_weights=False, engine_cache_dir=str(tmp_path))
+    assert (report.exit_code, verdicts(routes)) == (0, ["works"] * 3)
+    assert routes["engine"].bindings == (
+        Binding("inputs_0", "input", "float32", (-1, 4)),
+        Binding("output0", "output", "float32", (-1, 4)),
+    )
+    assert [path for path in tmp_path.rglob("*") if path.suffix in (".pt2", ".bin")] == []
+    assert all("saved-no-retrace" in renderer(name)(report) for name in SUFFIXES)
+
+
+def test_require_full_compilation_breaks_saving_and_a_plain_audit_says_so():
+    report, routes = shipped(plain(), ["saved", "engine"], require_full_compilation=True)
+    assert (report.exit_code, verdicts(routes)) == (1, ["fails", "works"])
+    assert ways_out(routes["saved"]) == ["require_full_compilation=False"]
+    audit = shipped(plain(), [], require_full_compilation=True)[0]
+    assert (audit.exit_code, "save() refuses" in audit.models[0].notes[0]) == (0, True)
+
+
+def test_an_output_that_is_none():
+    _, routes = shipped(export(lambda x: (x.sin() * 2, None), torch.rand(4)))
+    assert (verdicts(routes), ways_out(routes["engine"])) == (["works", "fails", "fails"], ["--ship-as saved"])
+
+
+def test_state_is_saved_and_a_bare_engine_loses_it():
+    _, routes = shipped(module(Stateful(), torch.rand(4, 4)))
+    assert (verdicts(routes), "writes to state" in routes["engine"].message) == (["works", "works", "fails"], True)
+
+
+def test_fix_makes_a_cache_ship_as_an_engine_and_its_call_runs(tmp_path):
+    program = module(Cache(), torch.rand(1, 2, 1, 4))
+    assert ways_out(shipped(program, "engine")[1]["engine"]) == ["lift_mutable_buffers=True"]
+    report = splitcheck.fix(program, ship_as="engine", min_block_size=1, output=tmp_path / "cache.pt2").report
+    found = report.models[0].fix
+    assert (report.exit_code, found.shipping[0].verdict, found.settings["lift_mutable_buffers"]) == (0, "works", True)
+    with quiet(), hollow_engines() as bindings, device_answered():
+        exec(found.compile_call, {})
+    assert (tuple(bindings), (tmp_path / "cache.engine").exists()) == (found.shipping[0].bindings, True)
+
+
+def test_the_printed_saving_call_keeps_a_dynamic_batch(tmp_path):
+    report = splitcheck.fix(plain(), ship_as="saved", min_block_size=1, output=tmp_path / "plain.pt2").report
+    with quiet(), hollow_engines(), device_answered():
+        exec(report.models[0].fix.compile_call, {})
+        saved = torch.export.load(tmp_path / "plain.trt.pt2")
+    assert [sizes.upper for sizes in saved.range_constraints.values()] == [8]
+
+
+def test_a_split_cuda_export_from_yaml_and_an_old_release(cli, pt2):
+    labelled_cuda(pt2("thumbnailer"), "model.pt2")
+    Path("audits.yaml").write_text("version: 1\nmodels: [{path: model.pt2, policies: stock, ship_as: [saved, engine]}]")
+    run = cli("batch", "audits.yaml", "--advice", "none", "--format", "json")
+    assert (run.code, [found["verdict"] for found in run.model["results"][0]["shipping"]]) == (1, ["works", "fails"])
+    old = cli(pt2("whole"), "--ship-as", "saved", "--release", "2.12")
+    assert (old.code, "C++ runtime" in old.words) == (3, True)
+    assert cli(pt2("whole"), "--ship-as", "onnx").code == 2
+
+
+@pytest.mark.parametrize(
+    ("body", "writes"),
+    [
+        (lambda x: x[0].mul_(2), True),
+        (lambda x: x.float().flatten().mul_(2), True),
+        (lambda x: x.double().mul_(2), False),
+        (lambda x: x.T.contiguous().mul_(2), False),
+    ],
+)
+def test_a_write_to_a_copy_is_no_write_to_the_input(body, writes):
+    assert bool(written(export(body, torch.rand(3, 4)))) == writes
