@@ -62,7 +62,9 @@ def dynamic_shapes(program: ExportedProgram, dim: Callable[[Dimension], Any]) ->
     return (*args, *kwargs.values()) if dimensions else None
 
 
-def losses(original: ExportedProgram, saved: ExportedProgram, has_own_ranges: bool) -> Iterator[str]:
+def losses(
+    original: ExportedProgram, saved: ExportedProgram, its_state: set[str], has_own_ranges: bool
+) -> Iterator[str]:
     """What the saved program lacks of the original's interface. Ranges that the user gave replace the exported ones."""
     for what, spec in (("inputs", "in_spec"), ("outputs", "out_spec")):
         before, after = (_layout(getattr(program.call_spec, spec)) for program in (original, saved))
@@ -77,8 +79,8 @@ def losses(original: ExportedProgram, saved: ExportedProgram, has_own_ranges: bo
             yield f"{name} takes {before_size} in the model, and one size in the file"
         elif not (has_own_ranges or _covers(now, before_size)):
             yield f"{name} takes {before_size} in the model, and {now} in the file"
-    if len(written(saved)) < len(state := written(original)):
-        yield f"the model writes to {', '.join(state)}, and the file to {', '.join(written(saved)) or 'nothing'}"
+    if len(its_state) < len(state := written(original)):  # saving renames buffers
+        yield f"the model writes to {', '.join(state)}, and the file to {', '.join(sorted(its_state)) or 'nothing'}"
 
 
 def is_wrapped(original: ExportedProgram, saved: ExportedProgram) -> bool:

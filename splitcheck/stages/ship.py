@@ -18,7 +18,7 @@ from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.upstream import has
 from splitcheck.toolchain.networks.network import why_no_networks
-from splitcheck.toolchain.shipping import Shipper, why_not_saved_here
+from splitcheck.toolchain.shipping import Shipper, why_not_saved_here, written_by_engines
 
 _BARE_MODULE = "with require_full_compilation, compile() returns a bare engine module, which save() refuses"
 _PLAIN_WORDS = {
@@ -73,7 +73,8 @@ def ship(search: Search, trial: Trial, route: Route) -> Shipping:
 def _as_file(shipper: Shipper, trial: Trial, route: Route) -> Shipping:
     program = trial.lowering.model.program
     with shipper.saved(retrace=route == "saved") as loaded:
-        lost = "; ".join(interface.losses(program, loaded, bool(trial.lowering.job.ranges)))
+        state = {*interface.written(loaded), *written_by_engines(loaded)}
+        lost = "; ".join(interface.losses(program, loaded, state, bool(trial.lowering.job.ranges)))
         note = ". Its one output comes in a tuple" if interface.is_wrapped(program, loaded) else ""
     if lost:
         return Shipping(route, "fails", f"the file loads, but {lost}")

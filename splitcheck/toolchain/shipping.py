@@ -90,6 +90,17 @@ class Shipper:
         return upstream().Input(**shapes, dtype=nodes.dtype(node), torch_tensor=None)
 
 
+def written_by_engines(saved: ExportedProgram) -> Iterator[str]:
+    """The buffers that an engine updates in place, such as a KV cache. A retraced file does not declare them."""
+    held = {spec.arg.name: spec.target or "" for spec in saved.graph_signature.input_specs}
+    for call in saved.graph.nodes if has(Hook.LIFTED_BUFFERS) else ():
+        if call.target is torch.ops.tensorrt.execute_engine.default:
+            tensors, engine = call.args[0], saved.constants[held[call.args[1].name]]
+            for tensor, binding in zip(tensors, engine.in_binding_names, strict=True):
+                if binding in engine.aliased_input_binding_names and held.get(tensor.name):
+                    yield held[tensor.name]
+
+
 def input_shapes(program: ExportedProgram, node: torch.fx.Node) -> dict[str, list[int]]:
     """The keywords of a `torch_tensorrt.Input` with the exported range. Empty for a static input."""
     dimensions, sizes = dynamic_dimensions(program), []

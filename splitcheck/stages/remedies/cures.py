@@ -1,6 +1,5 @@
 """The settings that may cure a model that does not compile, or that computes something else."""
 
-import itertools
 from collections.abc import Hashable, Iterable, Iterator
 
 import torch
@@ -70,7 +69,7 @@ def _for_values(trial: Trial) -> Iterator[Remedy]:
     if lowered.half and verdict.report.stage == "outputs":  # PyTorch would lose the same digits
         yield from precision.for_losses(trial)
     else:
-        yield from itertools.islice(precision.for_losses(trial), 1) if lowered.half else ()
+        yield from precision.for_operators(trial, (nodes.written_as(x) or nodes.op_name(x) for x in verdict.differing))
         yield _in_pytorch(map(nodes.op_name, verdict.differing))
 
 

@@ -25,7 +25,7 @@ _ACTION = "keep some steps in float32"
 
 
 def for_operators(trial: Trial, names: Iterable[str | None]) -> Iterator[Remedy]:
-    """For operators that fail to lower or convert, which autocast may have given a type that they lack."""
+    """For operators that fail to lower or convert, or are wrong, in the type that autocast gave them."""
     operators = sorted({qualified(name) for name in names if name})
     if operators and trial.settings.get("enable_autocast"):
         yield setting(_ACTION, autocast_excluded_ops=operators)

@@ -19,10 +19,7 @@ from splitcheck.toolchain.networks.network import why_no_networks
 from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
 
 Stage = Literal["lowering", "engine", "outputs"]
-_ALL_MASKED = (
-    ". Where every key is masked for a query, as under left padding, PyTorch gives zeros and the compiled model NaN. "
-    "To keep attention in the engine, pad on the right, or let each query see itself"
-)
+_ALL_MASKED = ". Where every key is masked for a query, as under left padding, PyTorch gives zeros and this gives NaN"
 
 
 @dataclass(frozen=True)

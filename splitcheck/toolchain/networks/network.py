@@ -125,9 +125,8 @@ class Network:
         def new_input(value: torch.Tensor) -> Any:
             network, dtype = self._interpreter.ctx.net, upstream().dtype._from(_HELD_AS.get(value.dtype, value.dtype))
             shape = [size if isinstance(size, int) else -1 for size in value.shape]
-            return network.add_input(
-                f"stand_in_{network.num_inputs}", dtype.to(sys.modules["tensorrt"].DataType), shape
-            )
+            name, kind = f"stand_in_{network.num_inputs}", dtype.to(sys.modules["tensorrt"].DataType)
+            return network.add_identity(network.add_input(name, kind, shape)).get_output(0)  # no input may be an output
 
         leaves = tree_leaves(nodes.value(node))
         if all(map(_can_be_an_input, leaves)):

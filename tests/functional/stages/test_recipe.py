@@ -102,7 +102,7 @@ def test_what_the_user_set_stays():
     assert (held.settings["truncate_double"], "torch_executed_ops" in held.settings) == (False, True)
 
 
-def test_a_query_with_every_key_masked_is_named_and_left_to_pytorch():
+def test_a_query_with_every_key_masked_is_named_and_kept_in_float32():
     def body(heads, mask):
         return F.scaled_dot_product_attention(heads * 2, heads, heads, mask) + 1
 
@@ -110,7 +110,12 @@ def test_a_query_with_every_key_masked_is_named_and_left_to_pytorch():
     program = export(body, torch.rand(1, 2, 4, 16), mask)
     found = splitcheck.verify(program, "stock", precision="float16", min_block_size=1).models[0].results[0].verification
     assert (found.verdict, "every key is masked" in found.message) == ("differs", True)
-    assert "scaled_dot_product_attention" in found.ways_out[0].type_this
+    way = found.ways_out[0]
+    assert (way.type_this, way.engines, way.torch_segments) == (
+        'autocast_excluded_ops={"torch.ops.aten.scaled_dot_product_attention.default"}',
+        1,
+        0,
+    )
 
 
 def test_attention_that_is_refused_in_half_precision_is_spelt_out():

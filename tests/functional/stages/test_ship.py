@@ -91,7 +91,8 @@ def test_state_is_saved_and_a_bare_engine_loses_it():
 
 def test_fix_makes_a_cache_ship_as_an_engine_and_its_call_runs(tmp_path):
     program = module(Cache(), torch.rand(1, 2, 1, 4))
-    assert ways_out(shipped(program, "engine")[1]["engine"]) == ["lift_mutable_buffers=True"]
+    routes = shipped(program, ["saved", "engine"])[1]
+    assert (routes["saved"].verdict, ways_out(routes["engine"])) == ("works", ["lift_mutable_buffers=True"])
     report = splitcheck.fix(program, ship_as="engine", min_block_size=1, output=tmp_path / "cache.pt2").report
     found = report.models[0].fix
     assert (report.exit_code, found.shipping[0].verdict, found.settings["lift_mutable_buffers"]) == (0, "works", True)
