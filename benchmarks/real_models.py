@@ -44,7 +44,9 @@ def run(*arguments: object) -> dict[str, Any]:
 
 
 def partitions(model: dict[str, Any]) -> list[tuple[int, Counter[str]]]:
-    return [(each["engines"], Counter(fallback["op"] for fallback in each["fallbacks"])) for each in model["results"]]
+    return [
+        (result["engines"], Counter(fallback["op"] for fallback in result["fallbacks"])) for result in model["results"]
+    ]
 
 
 def counts(found: dict[str, Any]) -> str:
@@ -58,22 +60,24 @@ def row(name: str, folder: Path) -> list[str]:
     audit, built = run("drift", cpu, *policies), run("build", cuda, "--require-verify", *policies)
     stock = audit["results"][0]
     codes = [
-        {reason["code"] for fallback in each["fallbacks"] for reason in fallback["reasons"]}
-        for each in audit["results"]
+        {reason["code"] for fallback in result["fallbacks"] for reason in fallback["reasons"]}
+        for result in audit["results"]
     ]
-    builds = [build for each in built["results"] for build in each["builds"] if not build["reused"]]
+    builds = [build for result in built["results"] for build in result["builds"] if not build["reused"]]
     flips = [
-        each["against"]["tensorrt-float64-weights"]["uint8_flips"] for each in audit["resizes"] if each["antialias"]
+        resize["against"]["tensorrt-float64-weights"]["uint8_flips"]
+        for resize in audit["resizes"]
+        if resize["antialias"]
     ]
     return [
         name,
         str(sum(segment["ops"] for segment in stock["segments"])),
         *map(counts, audit["results"]),
-        "UNKNOWN" if any("unknown" in each for each in codes) else ", ".join(sorted(codes[0] - {"small-block"})),
+        "UNKNOWN" if any("unknown" in code for code in codes) else ", ".join(sorted(codes[0] - {"small-block"})),
         "same" if partitions(audit) == [compiled_partition(cpu, policy) for policy in POLICIES] else "DIFFERS",
         "same" if partitions(audit) == partitions(built) else "DIFFERS",
         f"{sum(build['ok'] for build in builds)} of {len(builds)}",
-        ", ".join({each["verification"]["verdict"] for each in built["results"]}),
+        ", ".join({result["verification"]["verdict"] for result in built["results"]}),
         f"{max(flips):.2%}" if flips else "",
         *(fixed(cuda, folder / "fixed.pt2") if stock["torch_segments"] else ("", "")),
     ]

@@ -40,7 +40,7 @@ compileall.compile_dir(ROOT / "splitcheck", quiet=1)  # as pip does for any inst
 
 
 def numbers(*command: object) -> list[float]:
-    return [float(each) for each in subprocess.check_output([sys.executable, "-c", *map(str, command)]).split()]
+    return [float(part) for part in subprocess.check_output([sys.executable, "-c", *map(str, command)]).split()]
 
 
 def medians(*commands: tuple[object, ...], rounds: int = 3) -> list[tuple[float, float]]:

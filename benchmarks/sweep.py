@@ -42,11 +42,11 @@ class Sample(torch.nn.Module):
         super().__init__()
         self.operator = operator
         self.leaves, self.structure = tree_flatten(((sample.input, *sample.args), sample.kwargs))
-        self.inputs = tuple(each.detach().contiguous().clone() for each in self.leaves if torch.is_tensor(each))
+        self.inputs = tuple(leaf.detach().contiguous().clone() for leaf in self.leaves if torch.is_tensor(leaf))
 
     def forward(self, *inputs: torch.Tensor) -> Any:
         given = iter(inputs)
-        leaves = [next(given) if torch.is_tensor(each) else each for each in self.leaves]
+        leaves = [next(given) if torch.is_tensor(leaf) else leaf for leaf in self.leaves]
         args, kwargs = tree_unflatten(leaves, self.structure)
         result = self.operator(*args, **kwargs)
         return tuple(result) if isinstance(result, tuple) else result  # torch cannot save its own named tuples
@@ -56,8 +56,8 @@ def exported(info: Any, dtype: torch.dtype) -> torch.export.ExportedProgram | No
     """A sample with more than one element, where there is one that exports."""
     torch.manual_seed(0)
     try:
-        samples = [Sample(info.op, each) for each in info.sample_inputs("cpu", dtype)]
-        fitting = [each for each in samples if each.inputs and all(x.numel() for x in each.inputs)]
+        samples = [Sample(info.op, given) for given in info.sample_inputs("cpu", dtype)]
+        fitting = [sample for sample in samples if sample.inputs and all(x.numel() for x in sample.inputs)]
         chosen = random.Random(f"{info.full_name} {dtype}").choice([x for x in fitting if x.inputs[0].numel() > 1])
         return torch.export.export(chosen, chosen.inputs)
     except Exception:

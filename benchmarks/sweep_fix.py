@@ -21,18 +21,18 @@ def fixed(program: torch.export.ExportedProgram) -> Case:
         (result,) = splitcheck.audit(program, "stock", min_block_size=1).models[0].results
     except splitcheck.SplitcheckError:
         return {"outcome": "lowering raises"}
-    if not any(each.causes for each in result.fallbacks):
+    if not any(fallback.causes for fallback in result.fallbacks):
         return {"outcome": "no fallback"}
-    if any(LINEAR_ALGEBRA.search(f"{each.op} {each.written_as}") for each in result.fallbacks):
+    if any(LINEAR_ALGEBRA.search(f"{fallback.op} {fallback.written_as}") for fallback in result.fallbacks):
         return {"outcome": "linear algebra"}
     tensors = [node.meta.get("val") for node in program.graph.nodes]
-    if free_unbacked_symbols([each for each in tensors if isinstance(each, torch.Tensor)]):
+    if free_unbacked_symbols([tensor for tensor in tensors if isinstance(tensor, torch.Tensor)]):
         return {"outcome": "sized by the data"}
     try:
         fix = splitcheck.fix(program, min_block_size=1).report.models[0].fix
     except splitcheck.SplitcheckError as error:
         return {"outcome": "remains", "left": [str(error)]}
-    left = [f"{each.op}: {each.detail}" for each in fix.rewrites if not each.applied]
+    left = [f"{rewrite.op}: {rewrite.detail}" for rewrite in fix.rewrites if not rewrite.applied]
     return {"outcome": "one engine" if fix.after == Counts(1, 0) and not left else "remains", "left": left}
 
 

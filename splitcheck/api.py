@@ -213,7 +213,7 @@ def diff(
     """
     from splitcheck.runner.sides import compare_sides
 
-    sides = (os.fspath(each) if isinstance(each, os.PathLike) else each for each in (old, new))
+    sides = (os.fspath(side) if isinstance(side, os.PathLike) else side for side in (old, new))
     asked = _asked(policies, min_block_size, settings, precision, allow_pickle)
     found = compare_sides(next(sides), next(sides), asked, _audit_side)
     return Report(**vars(found))
@@ -266,7 +266,7 @@ def _exported(model: "Model", args: Any, kwargs: Any, dynamic_shapes: Any) -> "s
     if not isinstance(model, torch.nn.Module):
         if not isinstance(model, str | os.PathLike | torch.export.ExportedProgram):
             raise UsageError(f"The model must be a path, an exported program or a module, not {type(model).__name__}.")
-        if any(each is not None for each in (args, kwargs, dynamic_shapes)):
+        if any(argument is not None for argument in (args, kwargs, dynamic_shapes)):
             raise UsageError("args, kwargs and dynamic_shapes go with a module, and this model is already exported.")
         return model if isinstance(model, torch.export.ExportedProgram) else os.fspath(model)
     if not isinstance(args, tuple | list) and not (args is None and kwargs):
@@ -302,7 +302,7 @@ def _run(
     path, program = (source, None) if isinstance(source, str) else (IN_MEMORY, source)
     requests = make_requests(path, asked, attempt or Attempt(program))
     with tempfile.TemporaryDirectory() as scratch:
-        if program and not attempt and not all(can_answer_here(each.job.toolchain) for each in requests):
+        if program and not attempt and not all(can_answer_here(request.job.toolchain) for request in requests):
             for_workers = Attempt(_saved(program, Path(scratch, "model.pt2")))
             requests = make_requests(path, asked | {"allow_pickle": True}, for_workers)  # we wrote the file ourselves
         found = run(requests, RunOptions(in_this_process=True, update_baseline=update_baseline))

@@ -45,7 +45,7 @@ _SECTIONS: tuple[type[Section], ...] = (_Settings, Job, Toolchains, Limits, RunO
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Shows typer the flags in place of the command's `flags` parameter, and gathers them into that."""
-    own = [each for name, each in inspect.signature(command).parameters.items() if name != "flags"]
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "flags"]
     shared = [
         _parameter(section, name, flag)
         for section in _SECTIONS
@@ -55,12 +55,12 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(**given: Any) -> None:
-        typed = {each.name: given.pop(each.name) for each in shared}
+        typed = {parameter.name: given.pop(parameter.name) for parameter in shared}
         command(**given, flags=_gathered({name: value for name, value in typed.items() if value is not None}))
 
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared)]
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared)]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
 
 
@@ -92,7 +92,7 @@ def _values(section: type[Section], typed: dict[str, Any]) -> dict[str, Any]:
     for name, flag in section.marked(Flag).items():
         if name in typed:
             is_mapping = typing.get_origin(section.model_fields[name].annotation) is dict
-            values[name] = dict(_pair(each, name, flag) for each in typed[name]) if is_mapping else typed[name]
+            values[name] = dict(_pair(text, name, flag) for text in typed[name]) if is_mapping else typed[name]
     return values
 
 

@@ -187,7 +187,7 @@ def main() -> None:
 
 
 def _with_command(arguments: list[str]) -> list[str]:
-    commands = [each.__name__ for each in _COMMANDS]
+    commands = [command.__name__ for command in _COMMANDS]
     if not arguments or arguments[0] in (
         *commands,
         "-h",

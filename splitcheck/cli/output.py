@@ -60,7 +60,7 @@ def deliver(report: Report, where: Destinations, verbose: bool = False) -> NoRet
     for model in report.models:
         lines = [] if model.error is None else [model.error]
         if not lines and ("terminal", None) not in where:  # so that a CI log says why the step failed
-            lines = [f"{rule_of(each)}: {each.message}" for each in model.gate.violations]
+            lines = [f"{rule_of(violation)}: {violation.message}" for violation in model.gate.violations]
             lines += (
                 [f"The gate passed only on an emulated policy. {emulated_pass(model)}"] if model.gate.emulated else []
             )

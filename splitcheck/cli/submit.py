@@ -20,7 +20,7 @@ from splitcheck.runner.sides import compare_sides
 
 def models(typed: list[str], flags: Flags, work: Mapping[str, Any], output: Path | None = None) -> None:
     """`work` has the options that the command itself stands for."""
-    paths = [path for each in typed for path in _expanded(each)]
+    paths = [path for pattern in typed for path in _expanded(pattern)]
     asked, attempt = {**flags.asked, **work}, Attempt(output=output)
     requests = [request for path in paths for request in make_requests(path, asked, attempt)]
     job = requests[0].job
@@ -29,7 +29,7 @@ def models(typed: list[str], flags: Flags, work: Mapping[str, Any], output: Path
     if len(requests) > 1 and output:
         raise UsageError(f"One file is written, so name one release and one target, and not {len(requests)}.")
     writes = [(output, ".pt2" if job.fix else ".onnx")] if output else []
-    _submit(requests, flags, [path for each in requests for path in each.reads], writes)
+    _submit(requests, flags, [path for request in requests for path in request.reads], writes)
 
 
 def config(path: Path, shard: str | None, flags: Flags) -> None:
@@ -37,7 +37,7 @@ def config(path: Path, shard: str | None, flags: Flags) -> None:
 
     requests = read_config(path, flags.asked)
     taken, part = take_shard(requests, shard, path, flags.run.update_baseline) if shard else (requests, None)
-    _submit(taken, flags, [path, *(read for each in requests for read in each.reads)], shard=part)
+    _submit(taken, flags, [path, *(read for request in requests for read in request.reads)], shard=part)
 
 
 def sides(old: str, new: str, flags: Flags) -> None:

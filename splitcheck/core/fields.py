@@ -47,7 +47,7 @@ class Section(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            raise UsageError("\n".join(describe(each, cls) for each in error.errors())) from None
+            raise UsageError("\n".join(describe(problem, cls) for problem in error.errors())) from None
 
     @classmethod
     def marked(cls, kind: type[T]) -> dict[str, T]:
@@ -114,7 +114,7 @@ def _as_list(value: Any) -> Any:
 
 
 def _split_at_commas(value: Any) -> Any:
-    return [part for each in _as_list(value) for part in (each.split(",") if isinstance(each, str) else [each])]
+    return [part for item in _as_list(value) for part in (item.split(",") if isinstance(item, str) else [item])]
 
 
 def _operator(typed: str) -> str:

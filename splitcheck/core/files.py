@@ -74,7 +74,7 @@ def is_stream(path: Path) -> bool:
 def _own_descriptor(path: Path) -> int | None:
     if path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve():
         return int(path.name)
-    return next((each for each in (1, 2) if os.path.samestat(os.fstat(each), path.stat())), None)
+    return next((descriptor for descriptor in (1, 2) if os.path.samestat(os.fstat(descriptor), path.stat())), None)
 
 
 @contextmanager

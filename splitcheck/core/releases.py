@@ -69,7 +69,7 @@ def minor(version: str) -> Minor:
 def parse_releases(typed: Iterable[str]) -> list[str]:
     """Full versions, oldest first and once each."""
     known = {"all": list(LAST_PATCH.values())} | {name: [LAST_PATCH.get(name, name)] for name in (*LAST_PATCH, *WHEELS)}
-    names = [each.strip().lower().removeprefix("v") for each in typed]
+    names = [name.strip().lower().removeprefix("v") for name in typed]
     for name in names:
         if name not in known:
             raise UsageError(f"Unknown release '{name}'. Choose from: {', '.join(known)}.")
@@ -77,7 +77,7 @@ def parse_releases(typed: Iterable[str]) -> list[str]:
 
 
 def parse_targets(typed: Iterable[str]) -> list[str]:
-    names = list(dict.fromkeys(each.strip().lower().replace("_", "-") for each in typed))
+    names = list(dict.fromkeys(name.strip().lower().replace("_", "-") for name in typed))
     for name in names:
         if name not in TARGETS:
             jetson = " For Jetson, take standard with --tensorrt-version."

@@ -56,7 +56,7 @@ class Baseline:
         """What got worse, and notes on what else changed. `command` records the present state."""
         violations: list[Violation] = []
         notes: list[str] = []
-        for result in (each for each in model.results if each.policy in covered):
+        for result in (other for other in model.results if other.policy in covered):
             if (then := self._entry(model, result)) is None:
                 message = f"{self.path} has no entry for this; record one with: {command}"
                 violations.append(Violation("baseline", message, result.policy))
@@ -78,9 +78,10 @@ class Baseline:
 
     def marked(self, model: ModelReport, covered: Collection[str]) -> ModelReport:
         """With each cause marked as new or known."""
-        entries = [self._entry(model, each) if each.policy in covered else None for each in model.results]
+        entries = [self._entry(model, result) if result.policy in covered else None for result in model.results]
         results = (
-            with_known_causes(then, each) if then else each for then, each in zip(entries, model.results, strict=True)
+            with_known_causes(then, result) if then else result
+            for then, result in zip(entries, model.results, strict=True)
         )
         return replace(model, results=tuple(results))
 

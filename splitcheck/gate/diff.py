@@ -26,13 +26,13 @@ def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Repor
                 "Join them with `splitcheck merge` first."
             )
     olds, news = (
-        [replace(each, toolchain=each.toolchain or side.toolchain) for each in side.models] for side in (old, new)
+        [replace(model, toolchain=model.toolchain or side.toolchain) for model in side.models] for side in (old, new)
     )
     if not news:
         raise SplitcheckError("The new report has no models. Merge the shards first.")
     pairs = [(_counterpart(model, olds, news), model) for model in news]
     models = [_compared(before, after, policies, limits) for before, after in pairs]
-    if gone := [human_text.title(each) for each in olds if not any(each is before for before, _ in pairs)]:
+    if gone := [human_text.title(entry) for entry in olds if not any(entry is before for before, _ in pairs)]:
         gate = replace(models[-1].gate, notes=(*models[-1].gate.notes, f"Only {_SIDE} has {', '.join(gone)}."))
         models[-1] = replace(models[-1], gate=gate)
     return Report(toolchain=new.toolchain, models=tuple(models))
@@ -40,14 +40,16 @@ def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Repor
 
 def _counterpart(model: ModelReport, olds: list[ModelReport], news: list[ModelReport]) -> ModelReport | None:
     """Where each side is one file, its path does not matter. Nor does the toolchain, where the file has only one."""
-    is_one_file = all(len({each.path for each in side}) == 1 for side in (olds, news))
-    same_file, siblings = ([each for each in side if is_one_file or each.path == model.path] for side in (olds, news))
+    is_one_file = all(len({entry.path for entry in side}) == 1 for side in (olds, news))
+    same_file, siblings = (
+        [entry for entry in side if is_one_file or entry.path == model.path] for side in (olds, news)
+    )
     if len(same_file) == 1:
         return same_file[0]
     candidates, rivals = (
-        [each for each in side if _toolchain(each) == _toolchain(model)] for side in (same_file, siblings)
+        [entry for entry in side if _toolchain(entry) == _toolchain(model)] for side in (same_file, siblings)
     )
-    turn = next(index for index, each in enumerate(rivals) if each is model)  # a config may list a file twice
+    turn = next(index for index, entry in enumerate(rivals) if entry is model)  # a config may list a file twice
     return next(iter(candidates[turn:]), None)
 
 
@@ -75,8 +77,8 @@ def _compared(old: ModelReport | None, new: ModelReport, policies: list[str], li
         if unreliable := new.unreliable or old.unreliable:
             violations.append(Violation("unreliable", unreliable, after.policy))
         notes += [*circumstances(then, now, _SIDE), *growth(then, after), *_checks_left_out(before, after)]
-    names = tuple(each.policy for each in results)
-    is_emulated = not violations and "stock" not in names and any(each.rests_on_emulation for each in results)
+    names = tuple(result.policy for result in results)
+    is_emulated = not violations and "stock" not in names and any(result.rests_on_emulation for result in results)
     waivers = tuple(waiver_uses(limits, results))
     gate = Gate(not violations, tuple(violations), names, is_emulated, waivers, tuple(dict.fromkeys(notes)))
     return replace(new, results=tuple(results), gate=with_scope(gate, results))
@@ -104,7 +106,7 @@ def _checks_left_out(before: Result, after: Result) -> Iterator[str]:
 
 
 def _by_policy(old: ModelReport, new: ModelReport, policies: list[str]) -> Iterator[tuple[Result, Result]]:
-    before, after = ({each.policy: each for each in side.results} for side in (old, new))
+    before, after = ({result.policy: result for result in side.results} for side in (old, new))
     shared = [name for name in after if name in before]
     wanted = policies or (["stock"] if "stock" in shared else shared)
     if not wanted or not set(wanted) <= set(shared):

@@ -77,9 +77,11 @@ def _past_the_limits(case: Case, limits: Limits) -> Iterator[Violation]:
 
 
 def waiver_uses(limits: Limits, results: list[Result]) -> Iterator[WaiverUse]:
-    fallbacks = [each for result in results for outer in result.fallbacks for each in (outer, *outer.inside)]
+    fallbacks = [fallback for result in results for outer in result.fallbacks for fallback in (outer, *outer.inside)]
     for waiver in limits.waivers:
-        matches = sum(any(waiver.covers(each, reason.code) for reason in each.reasons) for each in fallbacks)
+        matches = sum(
+            any(waiver.covers(fallback, reason.code) for reason in fallback.reasons) for fallback in fallbacks
+        )
         yield WaiverUse(waiver.target, waiver.note, matches)
 
 

@@ -51,7 +51,7 @@ def _min_engine_share(least: float, case: Case) -> Iterator[Finding]:
 
 
 def _max_crossing_bytes(most: int, case: Case) -> Iterator[Finding]:
-    found, causes = case.result.crossing_bytes, [each for each in case.result.fallbacks if each.causes]
+    found, causes = case.result.crossing_bytes, [fallback for fallback in case.result.fallbacks if fallback.causes]
     if found is not None and found <= most:
         return
     what = "a tensor whose size depends on the data" if found is None else f"{found:,} bytes"
@@ -59,7 +59,7 @@ def _max_crossing_bytes(most: int, case: Case) -> Iterator[Finding]:
     if not causes:
         yield first_cause(message, case.result)
         return
-    worst = max(causes, key=lambda each: math.inf if each.crossing_bytes is None else each.crossing_bytes)
+    worst = max(causes, key=lambda cause: math.inf if cause.crossing_bytes is None else cause.crossing_bytes)
     yield Finding(f"{message}; the largest cut is for {worst.op} ({size(worst.crossing_bytes)})", worst.source)
 
 
@@ -78,15 +78,15 @@ def _deny(denied: list[str], case: Case) -> Iterator[Finding]:
 def _deny_ops(denied: list[str], case: Case) -> Iterator[Finding]:
     found = []
     for fallback in case.result.fallbacks:
-        for each in (fallback, *fallback.inside):
-            codes = unwaived(each, case.waivers)
-            if codes and any(names_operator(name, each) for name in denied):
-                what = f"{each.op} in PyTorch ({', '.join(codes)})"
-                if each is not fallback:
+        for other in (fallback, *fallback.inside):
+            codes = unwaived(other, case.waivers)
+            if codes and any(names_operator(name, other) for name in denied):
+                what = f"{other.op} in PyTorch ({', '.join(codes)})"
+                if other is not fallback:
                     what += f", inside {fallback.op}"
-                if each.written_as not in (None, each.op):
-                    what += f", written as {each.written_as}"
-                found.append(Finding(what, each.source))
+                if other.written_as not in (None, other.op):
+                    what += f", written as {other.written_as}"
+                found.append(Finding(what, other.source))
     return _none_allowed(found)
 
 

@@ -20,7 +20,7 @@ def regressions(old: Summary, result: Result, waivers: Sequence[Waiver], side: s
                 (pair.new.source, pair.fallback.written_as or pair.new.op), Finding(what, pair.new.source)
             )
     explained = {pair.new.op for pair in blamed}
-    grown = {each: change for each, change in _grown(old, new, result, waivers) if each.op not in explained}
+    grown = {site: change for site, change in _grown(old, new, result, waivers) if site.op not in explained}
     effects = list(_counts(old, new, side))
     if grown:
         effects.append(f"found more work in PyTorch than {side} has: {', '.join(dict.fromkeys(grown.values()))}")
@@ -62,15 +62,15 @@ def _what_is_new(pair: Pair, old: Summary, new: Summary, waivers: Sequence[Waive
 
 def _grown(old: Summary, new: Summary, result: Result, waivers: Sequence[Waiver]) -> Iterator[tuple[Fallback, str]]:
     for outer in result.fallbacks:
-        for each in (outer, *outer.inside):
-            before, after = (old.torch_ops, new.torch_ops) if each is outer else (old.inner_ops, new.inner_ops)
+        for fallback in (outer, *outer.inside):
+            before, after = (old.torch_ops, new.torch_ops) if fallback is outer else (old.inner_ops, new.inner_ops)
             if (
                 before is not None
                 and after
-                and after[each.op] > before.get(each.op, 0)
-                and unwaived(each, waivers, outer)
+                and after[fallback.op] > before.get(fallback.op, 0)
+                and unwaived(fallback, waivers, outer)
             ):
-                yield each, f"{each.op} {before.get(each.op, 0)} → {after[each.op]}"
+                yield fallback, f"{fallback.op} {before.get(fallback.op, 0)} → {after[fallback.op]}"
 
 
 def _counts(old: Summary, new: Summary, side: str) -> Iterator[str]:

@@ -48,4 +48,4 @@ def unwaived(fallback: Fallback, waivers: Sequence[Waiver], holder: Fallback | N
     """The codes of the fallback's reasons that no waiver covers. One for its holder covers it too."""
     places = (fallback, holder) if holder else (fallback,)
     codes = dict.fromkeys(reason.code for reason in fallback.reasons)
-    return [code for code in codes if not any(waiver.covers(each, code) for waiver in waivers for each in places)]
+    return [code for code in codes if not any(waiver.covers(place, code) for waiver in waivers for place in places)]

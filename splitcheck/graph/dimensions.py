@@ -52,10 +52,10 @@ def dynamic_dimensions(program: ExportedProgram) -> dict[str, Dimension]:
 def sizes_named(program: ExportedProgram) -> Iterator[None]:
     """Within the block, tensors are described by input and axis. Of several that share a size, the first names it."""
     names: dict[str, str] = {}
-    for name, each in sorted(dynamic_dimensions(program).items(), key=lambda item: item[1].is_derived):
-        names.setdefault(str(each.step * each.symbol + each.offset), name)
-        shifted = f"({name}{-each.offset:+})" if each.offset else name
-        names.setdefault(str(each.symbol), shifted if each.step == 1 else f"({shifted}/{each.step})")
+    for name, dimension in sorted(dynamic_dimensions(program).items(), key=lambda item: item[1].is_derived):
+        names.setdefault(str(dimension.step * dimension.symbol + dimension.offset), name)
+        shifted = f"({name}{-dimension.offset:+})" if dimension.offset else name
+        names.setdefault(str(dimension.symbol), shifted if dimension.step == 1 else f"({shifted}/{dimension.step})")
     for node in nodes.user_inputs(program):
         if isinstance(nodes.value(node), torch.SymInt):
             names.setdefault(str(nodes.value(node)), node.name)
@@ -82,8 +82,8 @@ def mend_derived(program: ExportedProgram) -> None:
     shapes = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
     if shapes is None:
         return
-    for each in dynamic_dimensions(program).values():
-        exported_sizes(shapes).setdefault(each.symbol, sympy.Integer(each.symbol_at(each.exported)))
+    for dimension in dynamic_dimensions(program).values():
+        exported_sizes(shapes).setdefault(dimension.symbol, sympy.Integer(dimension.symbol_at(dimension.exported)))
     for product in [key for key in shapes.var_to_range if not key.is_Symbol]:
         del shapes.var_to_range[product]
 
@@ -104,5 +104,5 @@ def _dimension(size: Any) -> Dimension | None:
     if not (step.is_Integer and offset.is_Integer and step > 0):
         return None
     bounds = size.node.shape_env.bound_sympy(expression)
-    lowest, highest = (int(each) if abs(each) < 2**62 else None for each in (bounds.lower, bounds.upper))
+    lowest, highest = (int(bound) if abs(bound) < 2**62 else None for bound in (bounds.lower, bounds.upper))
     return Dimension(symbol, int(step), int(offset), exported, lowest or 0, highest)

@@ -87,7 +87,9 @@ def is_view_or_write(node: Node) -> bool:
 def arguments(node: Node) -> dict[str, Any]:
     """Every argument of the node's operator by name, with the defaults of those that are not given."""
     schema = node.target._schema  # type: ignore[union-attr]
-    return {each.name: each.default_value for each in schema.arguments} | by_name(node, node.args, node.kwargs)
+    return {argument.name: argument.default_value for argument in schema.arguments} | by_name(
+        node, node.args, node.kwargs
+    )
 
 
 def by_name(node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,7 +108,7 @@ CACHE_WRITES = packets("slice_scatter index_copy")
 
 def wrapped_operators(node: Node) -> list[torch._ops.OpOverload]:
     """What a wrapper such as `auto_functionalized` calls."""
-    return [each for each in node.args if isinstance(each, torch._ops.OpOverload)]
+    return [argument for argument in node.args if isinstance(argument, torch._ops.OpOverload)]
 
 
 def packet(node: Node) -> Any:
@@ -177,7 +179,7 @@ def as_call(program: ExportedProgram, leaves: list[Any]) -> tuple[tuple[Any, ...
 
 def cuda_device(module: GraphModule) -> torch.device | None:
     """The GPU that the graph was exported on. None for a CPU export."""
-    return next((each.device for each in map(value, module.graph.nodes) if getattr(each, "is_cuda", False)), None)
+    return next((tensor.device for tensor in map(value, module.graph.nodes) if getattr(tensor, "is_cuda", False)), None)
 
 
 def changes_device(cast: Node) -> bool:
@@ -246,9 +248,9 @@ def with_inside(node: Node) -> list[Node]:
 
 def recompile(module: GraphModule) -> None:
     """After an edit of its graph or of a branch."""
-    for each in module.modules():
-        if isinstance(each, GraphModule):
-            each.recompile()
+    for inner in module.modules():
+        if isinstance(inner, GraphModule):
+            inner.recompile()
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ class Cause:
 
     @property
     def every(self) -> list[Fallback]:
-        return [each for found in self.fallbacks.values() for each in found]
+        return [fallback for found in self.fallbacks.values() for fallback in found]
 
     @property
     def first(self) -> Fallback:
@@ -30,7 +30,7 @@ class Cause:
     @property
     def reasons(self) -> list[Reason]:
         """Its own come first."""
-        found = dict.fromkeys(reason for each in self.every for reason in each.causes)
+        found = dict.fromkeys(reason for fallback in self.every for reason in fallback.causes)
         return sorted(found, key=lambda reason: reason.code != self.code)
 
     @property
@@ -40,16 +40,18 @@ class Cause:
     @property
     def cuts(self) -> list[Fallback]:
         """One node of each, under the first policy that has the cause."""
-        return list({each.cut: each for each in next(iter(self.fallbacks.values())) if each.cut}.values())
+        return list(
+            {fallback.cut: fallback for fallback in next(iter(self.fallbacks.values())) if fallback.cut}.values()
+        )
 
     @property
     def crossing_bytes(self) -> int | None:
-        sizes = [each.crossing_bytes for each in self.cuts]
+        sizes = [cut.crossing_bytes for cut in self.cuts]
         return None if None in sizes else sum(filter(None, sizes))
 
     @property
     def known(self) -> bool | None:
-        return next((each.known for each in self.every if each.known is not None), None)
+        return next((fallback.known for fallback in self.every if fallback.known is not None), None)
 
     @property
     def remedy(self) -> str:
@@ -60,26 +62,31 @@ class Cause:
 def causes(model: ModelReport) -> list[Cause]:
     """New ones first, and then those for which the most bytes cross."""
     codes = defaultdict[str, list[str]](list)
-    known = {each.node: each.known for result in model.results for each in result.fallbacks if each.known is not None}
-    for fallback in (each for result in model.results for each in result.fallbacks):
+    known = {
+        fallback.node: fallback.known
+        for result in model.results
+        for fallback in result.fallbacks
+        if fallback.known is not None
+    }
+    for fallback in (other for result in model.results for other in result.fallbacks):
         codes[fallback.node] += (reason.code for reason in fallback.causes)
     found: dict[object, Cause] = {}
     for result in model.results:
-        for each in (each for each in result.fallbacks if each.causes):
-            code = next(filter(codes[each.node].__contains__, _HARDEST_FIRST), codes[each.node][0])
+        for fallback in (other for other in result.fallbacks if other.causes):
+            code = next(filter(codes[fallback.node].__contains__, _HARDEST_FIRST), codes[fallback.node][0])
             key = (
                 code,
-                each.source,
-                each.written_as or each.op,
-                each.library_source,
-                each.module_class,
-                each.fixed_by,
-                known.get(each.node),
+                fallback.source,
+                fallback.written_as or fallback.op,
+                fallback.library_source,
+                fallback.module_class,
+                fallback.fixed_by,
+                known.get(fallback.node),
             )
-            found.setdefault(key, Cause(code)).fallbacks.setdefault(result.policy, []).append(each)
-    sharing = Counter((next(iter(cause.fallbacks)), each.cut) for cause in found.values() for each in cause.cuts)
+            found.setdefault(key, Cause(code)).fallbacks.setdefault(result.policy, []).append(fallback)
+    sharing = Counter((next(iter(cause.fallbacks)), cut.cut) for cause in found.values() for cut in cause.cuts)
     for cause in found.values():
-        cause.shared = any(sharing[next(iter(cause.fallbacks)), each.cut] > 1 for each in cause.cuts)
+        cause.shared = any(sharing[next(iter(cause.fallbacks)), cut.cut] > 1 for cut in cause.cuts)
     return sorted(found.values(), key=_order)
 
 
@@ -93,7 +100,7 @@ def _order(cause: Cause) -> tuple[float, ...]:
 
 def cautions(model: ModelReport) -> list[tuple[str, str, Source | None]]:
     """Code, message and place, once for all policies."""
-    found = ((each.code, each.message, each.source) for result in model.results for each in result.cautions)
+    found = ((caution.code, caution.message, caution.source) for result in model.results for caution in result.cautions)
     return list(dict.fromkeys(found))
 
 
@@ -101,6 +108,6 @@ def alike(model: ModelReport) -> list[list[Result]]:
     """The results, with those that have one partition together."""
     groups: dict[object, list[Result]] = {}
     for result in model.results:
-        key = result.segments, tuple(each.node for each in result.fallbacks), result.compile_error
+        key = result.segments, tuple(fallback.node for fallback in result.fallbacks), result.compile_error
         groups.setdefault(key, []).append(result)
     return list(groups.values())

@@ -75,8 +75,8 @@ def _partitions(model: ModelReport) -> str:
     for group in groups:
         result = group[0]
         sides = [result.diff.before, result.counts] if result.diff else [result.counts]
-        cell = " → ".join(f"{each.engines} + {each.torch_segments}" for each in dict.fromkeys(sides))
-        if len(groups) > 1 or all(each.policy != "stock" for each in group):
+        cell = " → ".join(f"{side.engines} + {side.torch_segments}" for side in dict.fromkeys(sides))
+        if len(groups) > 1 or all(result.policy != "stock" for result in group):
             cell += f" ({', '.join(map(human_text.starred, group))})"
         cells.append(f"{cell}, {RAISES}" if result.compile_error else cell)
     return "; ".join(cells)
@@ -94,9 +94,9 @@ def footer(report: Report, verbose: bool = False) -> Iterator[Block]:
 
 def general_notes(report: Report, verbose: bool = False) -> Iterator[str]:
     """Said once, however many models they are about."""
-    audits = [model for model in report.models if not model.fix and not any(each.diff for each in model.results)]
-    fallbacks = (each for model in audits for result in model.results for each in result.fallbacks)
-    if verbose and any(each.causes and each.only_forward for each in fallbacks):
+    audits = [model for model in report.models if not model.fix and not any(result.diff for result in model.results)]
+    fallbacks = (fallback for model in audits for result in model.results for fallback in result.fallbacks)
+    if verbose and any(fallback.causes and fallback.only_forward for fallback in fallbacks):
         yield cause_blocks.ONLY_FORWARD
     if on_cpu := [model.path for model in report.models if model.exported_on == "cpu"]:
         paths = {model.path for model in report.models if model.error is None}

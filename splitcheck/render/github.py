@@ -22,17 +22,17 @@ Annotation = tuple[str, str, str, Source | None]
 
 
 def render(report: Report) -> str:
-    found = [each for model in report.models for each in _verdicts(model)]
+    found = [verdict for model in report.models for verdict in _verdicts(model)]
     found += [("warning", "unused waiver", text, None) for text in unused_waivers(report)]
     found.append(("notice", "toolchain", "\n".join([str(report.toolchain), *general_notes(report)]), None))
-    found += [each for model in report.models for each in _details(model)]
+    found += [detail for model in report.models for detail in _details(model)]
     lines = []
     for level in ("error", "warning", "notice"):
-        mine = [each for each in found if each[0] == level]
+        mine = [annotation for annotation in found if annotation[0] == level]
         if len(mine) > SHOWN:  # the rest go into the last one that will show
             rest = "\n".join(f"{title}: {message}" for _, title, message, _ in mine[SHOWN - 1 :])
             mine[SHOWN - 1 :] = [(level, f"{len(mine) - SHOWN + 1} more", rest, None)]
-        lines += [_command(*each) for each in mine]
+        lines += [_command(*annotation) for annotation in mine]
     return "".join(lines)
 
 
@@ -40,15 +40,15 @@ def _verdicts(model: ModelReport) -> Iterator[Annotation]:
     if model.error is not None:
         yield "error", "not audited", f"{human_text.title(model)}: {model.error}", None
         return
-    for each in model.gate.violations:
-        yield "error", rule_of(each), f"{human_text.title(model)}: {each.message}", each.source
+    for violation in model.gate.violations:
+        yield "error", rule_of(violation), f"{human_text.title(model)}: {violation.message}", violation.source
     if model.gate.emulated:
         yield "warning", "passed only on an emulated policy", f"{human_text.title(model)}: {emulated_pass(model)}", None
 
 
 def _details(model: ModelReport) -> Iterator[Annotation]:
     diffs = [result.diff for result in model.results if result.diff]
-    for change in dict.fromkeys(each for diff in diffs for each in diff.changes):
+    for change in dict.fromkeys(change for diff in diffs for change in diff.changes):
         message = f"{human_text.title(model)}: {', '.join(change.codes)} on {change.op}. {described(change)}"
         yield (
             "notice" if change.kind == "removed" else "warning",
@@ -62,7 +62,7 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
         )
         state = {None: "", True: "known ", False: "new "}[cause.known]
         yield "notice" if cause.known else "warning", state + cause.code, message.strip(), cause.first.source
-    for error, source in dict.fromkeys((each.compile_error, each.compile_error_source) for each in model.results):
+    for error, source in dict.fromkeys((result.compile_error, result.compile_error_source) for result in model.results):
         if error:
             yield "warning", "compile() raises", f"{human_text.title(model)}: {error}", source
     for code, message, source in cautions(model):
@@ -77,7 +77,7 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
         if result.timing:
             lines += [
                 f"{result.timing.median_ms:.3f} ms on {platform(result.timing)}",
-                *(each.text for each in conclusions(result.timing)),
+                *(conclusion.text for conclusion in conclusions(result.timing)),
             ]
     if any(result.verification for result in model.results):
         lines.append(SIMULATION)

@@ -36,16 +36,17 @@ def _cases(suite: Element, name: str, model: ModelReport) -> None:
         SubElement(case("audit"), "error", message=printable(model.error)).text = printable(model.error)
         return
     labels: dict[str | None, str] = {
-        each.policy: f"{each.policy}, emulated" if each.rests_on_emulation else each.policy for each in model.results
+        result.policy: f"{result.policy}, emulated" if result.rests_on_emulation else result.policy
+        for result in model.results
     }
-    has_other = model.onnx or any(each.policy is None for each in model.gate.violations)
+    has_other = model.onnx or any(violation.policy is None for violation in model.gate.violations)
     other: dict[str | None, str] = {None: "onnx" if model.onnx else "model"} if has_other else {}
     for policy, label in (labels | other).items():
         element = case(label)
         found = [
-            printable(f"{titled(rule_of(each), each.source)}: {each.message}")
-            for each in model.gate.violations
-            if each.policy == policy
+            printable(f"{titled(rule_of(violation), violation.source)}: {violation.message}")
+            for violation in model.gate.violations
+            if violation.policy == policy
         ]
         if found:
             SubElement(element, "failure", message=found[0]).text = "\n".join(found)

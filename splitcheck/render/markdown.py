@@ -34,7 +34,7 @@ def _draw(block: Block) -> str:
             return "\n".join([fence, *map(printable, block.text.split("\n")), fence])
         case Items():
             return "\n".join(
-                f"- **{_line(item.title)}**" + "".join(f"\\\n  {_line(each)}" for each in item.details)
+                f"- **{_line(item.title)}**" + "".join(f"\\\n  {_line(detail)}" for detail in item.details)
                 for item in block.shortened()
             )
         case Table():

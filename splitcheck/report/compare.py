@@ -56,15 +56,15 @@ class Pair:
 
 
 def summarise(result: Result) -> Summary:
-    inside = [inner for each in result.fallbacks for inner in each.inside]
+    inside = [inner for fallback in result.fallbacks for inner in fallback.inside]
     return Summary(
         engines=result.engines,
         torch_segments=result.torch_segments,
         causes=_causes(result.fallbacks),
-        torch_ops=Counter(each.op for each in result.fallbacks),
+        torch_ops=Counter(fallback.op for fallback in result.fallbacks),
         inner_causes=_causes(inside),
-        inner_ops=Counter(each.op for each in inside),
-        sites=[each.new for each in _unpaired(result)],
+        inner_ops=Counter(inner.op for inner in inside),
+        sites=[pair.new for pair in _unpaired(result)],
     )
 
 
@@ -100,7 +100,7 @@ def changes(old: Summary, result: Result) -> Iterator[Change]:
             yield Change("added", new.op, new.codes, new.source, None, new.crossing_bytes)
         elif _has_moved(was, new):
             yield Change("moved", new.op, new.codes, new.source, was.source, new.crossing_bytes, was.crossing_bytes)
-    yield from (Change("removed", each.op, each.codes, None, each.source, None, each.crossing_bytes) for each in gone)
+    yield from (Change("removed", site.op, site.codes, None, site.source, None, site.crossing_bytes) for site in gone)
 
 
 def with_known_causes(old: Summary, result: Result) -> Result:
@@ -109,13 +109,19 @@ def with_known_causes(old: Summary, result: Result) -> Result:
         if not pair.holder or old.inner_ops is not None:
             name = (pair.holder or pair.fallback).node
             known[name] = known.get(name, True) and pair.old is not None and set(pair.new.codes) <= set(pair.old.codes)
-    return replace(result, fallbacks=tuple(replace(each, known=known.get(each.node)) for each in result.fallbacks))
+    return replace(
+        result, fallbacks=tuple(replace(fallback, known=known.get(fallback.node)) for fallback in result.fallbacks)
+    )
 
 
 def causes_changed(old: Result, new: Result) -> tuple[list[Fallback], list[Fallback]]:
     """For two partitions of one file: the causes that only the old has, and those that only the new has."""
     before, after = (
-        {(each.written_as or each.op, each.source): each for each in reversed(result.fallbacks) if each.causes}
+        {
+            (fallback.written_as or fallback.op, fallback.source): fallback
+            for fallback in reversed(result.fallbacks)
+            if fallback.causes
+        }
         for result in (old, new)
     )
     return [before[key] for key in reversed(before) if key not in after], [
@@ -125,20 +131,20 @@ def causes_changed(old: Result, new: Result) -> tuple[list[Fallback], list[Fallb
 
 def _unpaired(result: Result) -> Iterator[Pair]:
     for outer in result.fallbacks:
-        for each in (each for each in (outer, *outer.inside) if each.causes):
+        for inner in (fallback for fallback in (outer, *outer.inside) if fallback.causes):
             site = Site(
-                op=each.op,
-                codes=tuple(dict.fromkeys(reason.code for reason in each.causes)),
-                inner=each is not outer,
-                text=each.source.text[:300] if each.source else "",
-                module=each.module,
+                op=inner.op,
+                codes=tuple(dict.fromkeys(reason.code for reason in inner.causes)),
+                inner=inner is not outer,
+                text=inner.source.text[:300] if inner.source else "",
+                module=inner.module,
                 reads=", ".join(
-                    f"{x.dtype}{[size if isinstance(size, int) else -1 for size in x.shape]}" for x in each.inputs
+                    f"{x.dtype}{[size if isinstance(size, int) else -1 for size in x.shape]}" for x in inner.inputs
                 ),
                 crossing_bytes=outer.crossing_bytes,
-                source=each.source,
+                source=inner.source,
             )
-            yield Pair(each, None if each is outer else outer, site)
+            yield Pair(inner, None if inner is outer else outer, site)
 
 
 def _sites_of(summary: Summary) -> Iterator[Site]:
@@ -151,7 +157,7 @@ def _sites_of(summary: Summary) -> Iterator[Site]:
         (True, summary.inner_causes, summary.inner_ops),
     ):
         for op, nodes in (ops or {}).items():
-            if codes := tuple(each.removesuffix(f" on {op}") for each in causes or () if each.endswith(f" on {op}")):
+            if codes := tuple(cause.removesuffix(f" on {op}") for cause in causes or () if cause.endswith(f" on {op}")):
                 yield from [Site(op=op, codes=codes, inner=inner)] * min(nodes, 10**5)
 
 
@@ -163,4 +169,4 @@ def _has_moved(old: Site, new: Site) -> bool:
 
 
 def _causes(fallbacks: Iterable[Fallback]) -> list[str]:
-    return sorted({f"{reason.code} on {each.op}" for each in fallbacks for reason in each.causes})
+    return sorted({f"{reason.code} on {fallback.op}" for fallback in fallbacks for reason in fallback.causes})

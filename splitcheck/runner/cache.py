@@ -35,7 +35,7 @@ class CachedResult:
     """The place of one job's result. A file that is damaged, or cannot be read or written, is a miss."""
 
     def __init__(self, job: Job) -> None:
-        self._reads = [Path(each) for each in (job.path, *job.paths)]
+        self._reads = [Path(path) for path in (job.path, *job.paths)]
         self._job, self._as_hashed = job, self._state()
         asked = json.dumps([job.model_dump(), [size for size, *_ in self._as_hashed]], sort_keys=True, default=str)
         self._prefix = blake3(asked.encode()).hexdigest()[:32]
@@ -81,7 +81,7 @@ class CachedResult:
 
     def _state(self) -> list[tuple[int, ...]]:
         """To see that a file was replaced while it was audited."""
-        return [(each.st_size, each.st_ino, each.st_mtime_ns, each.st_ctime_ns) for each in map(os.stat, self._reads)]
+        return [(stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(os.stat, self._reads)]
 
 
 def entry_for(job: Job, attempt: Attempt) -> CachedResult | None:
@@ -89,14 +89,14 @@ def entry_for(job: Job, attempt: Attempt) -> CachedResult | None:
     if job.time or job.build or job.imports or job.allow_pickle or attempt.output or attempt.source or attempt.verbose:
         return None
     with contextlib.suppress(OSError):  # the audit then says what is wrong with the file
-        return CachedResult(job) if all(Path(each).is_file() for each in (job.path, *job.paths)) else None
+        return CachedResult(job) if all(Path(path).is_file() for path in (job.path, *job.paths)) else None
     return None
 
 
 def _trim(folder: Path) -> None:
     """Those that were used longest ago go first."""
     held, total = [(path.stat(), path) for path in folder.iterdir() if path.name != ".gitignore"], 0
-    for stat, path in sorted(held, key=lambda each: -each[0].st_mtime_ns):
+    for stat, path in sorted(held, key=lambda entry: -entry[0].st_mtime_ns):
         total += max(stat.st_size, 4096)
         if total > MOST_BYTES:
             path.unlink(missing_ok=True)
@@ -118,7 +118,7 @@ def _places() -> list[Path]:
 
 @functools.cache
 def _environment() -> list[object]:
-    versions = [each.name for folder in sys.path for each in sorted(Path(folder).glob("*.*-info"))]
+    versions = [entry.name for folder in sys.path for entry in sorted(Path(folder).glob("*.*-info"))]
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
     gpu_host = platform.node() if machine.has_driver() else None
     return [versions, variables, sys.version, sys.platform, platform.machine(), gpu_host]

@@ -29,7 +29,7 @@ def merge(paths: Sequence[Path]) -> Report:
 def _models(report: Report, merged: Toolchain) -> list[ModelReport]:
     """An older report names its toolchain only at the top, where the merged one may name another."""
     own = None if report.toolchain == merged else report.toolchain
-    return [replace(each, toolchain=each.toolchain or own) for each in report.models]
+    return [replace(model, toolchain=model.toolchain or own) for model in report.models]
 
 
 def read_whole(path: Path) -> Report:

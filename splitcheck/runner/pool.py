@@ -55,7 +55,7 @@ def run_in_workers(
             while waiting and len(busy) < most_workers:
                 busy.append(_Worker(*waiting.popleft(), options, threads))
             next(undone, lambda: None)()
-            wait([each.connection for each in busy], timeout=0.2)
+            wait([other.connection for other in busy], timeout=0.2)
             for worker in list(busy):
                 outcome = worker.poll(options.timeout)
                 if isinstance(outcome, ModelReport):

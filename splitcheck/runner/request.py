@@ -29,7 +29,7 @@ class Request:
 
     @property
     def reads(self) -> list[Path]:
-        return [Path(each) for each in (self.job.path, *self.job.paths, *self.limits.paths)]
+        return [Path(path) for path in (self.job.path, *self.job.paths, *self.limits.paths)]
 
 
 def make_requests(path: str, asked: Mapping[str, Any], attempt: Attempt | None = None) -> list[Request]:

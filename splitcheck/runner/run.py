@@ -24,8 +24,8 @@ from splitcheck.toolchain.install.upstream import can_answer_here
 
 def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambda *_: None) -> Report:
     baselines = _open_baselines(requests, options.update_baseline)
-    tasks = [(each.job, replace(each.attempt, verbose=options.verbose)) for each in requests]
-    if options.in_this_process and all(can_answer_here(each.job.toolchain) for each in requests):
+    tasks = [(request.job, replace(request.attempt, verbose=options.verbose)) for request in requests]
+    if options.in_this_process and all(can_answer_here(request.job.toolchain) for request in requests):
         from splitcheck.stages import pipeline
 
         models = [pipeline.run(*task) for task in tasks]
@@ -73,13 +73,13 @@ def _gated(request: Request, model: ModelReport, baselines: dict[Path, Baseline]
 
 def _open_baselines(requests: Sequence[Request], update: bool) -> dict[Path, Baseline]:
     """Before any model is audited, so that a wrong path costs no time."""
-    using = [(Path(each.limits.baseline), each) for each in requests if each.limits.baseline]
+    using = [(Path(request.limits.baseline), request) for request in requests if request.limits.baseline]
     if update and requests and not using:
         raise UsageError("--update-baseline needs a baseline: add --baseline FILE, or `baseline:` under `gate:`.")
     entries = Counter(
-        (path.resolve(), files.relative(each.job.path), policy, each.job.toolchain)
-        for path, each in using
-        for policy in each.covered
+        (path.resolve(), files.relative(user.job.path), policy, user.job.toolchain)
+        for path, user in using
+        for policy in user.covered
     )
     for (_, model, policy, _), times in entries.items():
         if times > 1:

@@ -22,10 +22,10 @@ def take_shard(
     if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
         raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/4, and not '{typed}'.")
     index, total = int(parts[1]), int(parts[2])
-    fleet = _digest([files.relative(each.job.path, config.parent) for each in requests])
-    asked = _digest([updating_baseline, *(_asked(each, config.parent) for each in requests)])
+    fleet = _digest([files.relative(request.job.path, config.parent) for request in requests])
+    asked = _digest([updating_baseline, *(_asked(request, config.parent) for request in requests)])
     taken = requests[index - 1 :: total]
-    return taken, Shard(index, total, fleet, asked, tuple(each.job.path for each in taken))
+    return taken, Shard(index, total, fleet, asked, tuple(request.job.path for request in taken))
 
 
 def _digest(plain: Any) -> str:
@@ -36,7 +36,7 @@ def _asked(request: Request, folder: Path) -> str:
     """What decides the model's verdict. Paths are from the config, since each runner may have its own checkout."""
     from_config = functools.partial(files.relative, start=folder)
     job = request.job.model_dump() | request.job.with_paths(from_config)
-    job["imports"] = [from_config(each) if each.endswith(".py") else each for each in request.job.imports]
+    job["imports"] = [from_config(name) if name.endswith(".py") else name for name in request.job.imports]
     del job["path"], job["toolchain"], job["advice"]
     if request.job.toolchain.named:
         job["toolchain"] = describe(request.job.toolchain).name

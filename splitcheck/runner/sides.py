@@ -19,7 +19,7 @@ def compare_sides(old: T, new: T, asked: Mapping[str, Any], audit: Callable[[T, 
     limits = Limits.checked(asked.get("gate"))
     named = Options.checked({"policies": asked.get("policies")}).policies
     stored = [_stored(side) for side in (old, new)]
-    held = [each.policy for report in filter(None, stored) for model in report.models for each in model.results]
+    held = [result.policy for report in filter(None, stored) for model in report.models for result in model.results]
     policies = named or (held if held and "stock" not in held else ["stock"])
     options = {**asked, "policies": policies, "gate": None, "advice": "none"}
     if stored[0]:  # what the old side was checked for, a new model is too

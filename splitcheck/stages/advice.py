@@ -128,7 +128,7 @@ class _Adviser:
 
 def _a_converter_is_the_remedy(node: Node) -> bool:
     only_writes = all(user.target is nodes.after_call for user in node.users)  # that takes a plugin
-    is_a_type_it_lacks = any(each.dtype == "uint8" or "complex" in each.dtype for each in nodes.tensors(node))
+    is_a_type_it_lacks = any(tensor.dtype == "uint8" or "complex" in tensor.dtype for tensor in nodes.tensors(node))
     is_special = (
         node.target in (*policy_rules.RESIZES, policy_rules.CAST) or has_own_remedy(node) or bool(nodes.branches(node))
     )

@@ -140,7 +140,7 @@ def _with_advice(report: ModelReport, search: Search, attempt: Attempt, progress
     """Trying a remedy runs converters. If one crashes the worker, the next attempt does without."""
     may_convert = not attempt.crashed
     progress("trying remedies", EngineId("advice", 0) if may_convert else None)
-    has_trouble = any(each.compile_error or any(x.causes for x in each.fallbacks) for each in report.results)
+    has_trouble = any(result.compile_error or any(x.causes for x in result.fallbacks) for result in report.results)
     has_trouble = has_trouble or bool(report.narrowed)
     try:
         offers = fix_offers(search) if has_trouble and may_convert else []

@@ -29,7 +29,7 @@ class Engine(torch.nn.Module):
         position = {node: index for index, node in enumerate(self.nodes)}
         described = []
         for node in self.nodes:
-            arguments = map_arg((node.args, node.kwargs), lambda each: f"%{position[each]}")
+            arguments = map_arg((node.args, node.kwargs), lambda source: f"%{position[source]}")
             shapes = tuple((tensor.dtype, tensor.shape) for tensor in nodes.tensors(node))
             described.append((self._what(node), repr(arguments), shapes))
         return tuple(described)

@@ -46,7 +46,7 @@ class GpuBench:
 
     def prepare(self, policy: Policy | None) -> Variant:
         program = flattened(placed(self._model.program, f"cuda:{torch.cuda.current_device()}"))
-        inputs = [_on_device_of(*each) for each in zip(nodes.user_inputs(program), self._inputs, strict=True)]
+        inputs = [_on_device_of(*pair) for pair in zip(nodes.user_inputs(program), self._inputs, strict=True)]
         if policy is None:
             eager = functools.partial(unchecked_module(program), *inputs)
             return Variant(lambda: nullcontext(eager))
@@ -141,12 +141,12 @@ def _on_device_of(node: torch.fx.Node, value: Any) -> Any:
 
 def _runtime(module: torch.nn.Module) -> Literal["C++", "Python"]:
     """Up to 2.12, `use_python_runtime` picks the Python runtime even where the other is installed."""
-    is_chosen = any(type(each).__name__ == "PythonTorchTensorRTModule" for each in module.modules())
+    is_chosen = any(type(inner).__name__ == "PythonTorchTensorRTModule" for inner in module.modules())
     return "C++" if upstream().ENABLED_FEATURES.torch_tensorrt_runtime and not is_chosen else "Python"
 
 
 def _activation_bytes(module: torch.nn.Module) -> int:
-    plans = [each.serialized_engine for each in module.modules() if hasattr(each, "serialized_engine")]
+    plans = [inner.serialized_engine for inner in module.modules() if hasattr(inner, "serialized_engine")]
     logger = upstream("logging").TRT_LOGGER
     return sum(
         sys.modules["tensorrt"].Runtime(logger).deserialize_cuda_engine(plan).device_memory_size_v2 for plan in plans

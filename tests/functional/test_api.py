@@ -73,7 +73,7 @@ def test_a_notebook_gets_the_html_report_in_a_frame(audited):
 
 def test_build():
     (result,) = splitcheck.build(MODELS["thumbnailer"](), "default", compute_capability="8.6").models[0].results
-    assert [(each.ok, "8.6" in each.builder) for each in result.builds] == [(True, True)]
+    assert [(build.ok, "8.6" in build.builder) for build in result.builds] == [(True, True)]
     integers = torch.nn.Linear(4, 4, bias=False).requires_grad_(False)
     integers.weight.data = torch.ones(4, 4, dtype=torch.int32)
     assert splitcheck.build(integers, args=(torch.ones(1, 4, dtype=torch.int32),), min_block_size=1).exit_code == 1

@@ -90,9 +90,9 @@ def test_every_config_key_and_report_key_is_documented():
     ] == []
     keys = {
         field.name
-        for each in vars(report).values()
-        if dataclasses.is_dataclass(each)
-        for field in dataclasses.fields(each)
+        for var in vars(report).values()
+        if dataclasses.is_dataclass(var)
+        for field in dataclasses.fields(var)
     }
     assert [key for key in keys if f"`{key}`" not in format_] == []
 

@@ -18,7 +18,7 @@ class Unbuilt(torch.nn.Module):
         caches = module.graph.find_nodes(op="placeholder")
         writes = (torch.ops.aten.index_copy.default, torch.ops.aten.slice_scatter.default)
         written = [
-            each for each in caches if any(user.target in writes and user.args[0] is each for user in each.users)
+            cache for cache in caches if any(user.target in writes and user.args[0] is cache for user in cache.users)
         ]
         self.aliased_io = {each.name: (each.target, "kv_cache_update") for each in written}  # as a built engine reports
 
@@ -48,15 +48,15 @@ def compiled_partition(path, policy="stock", inputs=None, **settings):
     ]
     calls = [
         node.target
-        for each in graphs
-        if hasattr(each, "graph")
-        for node in each.graph.nodes
+        for graph in graphs
+        if hasattr(graph, "graph")
+        for node in graph.graph.nodes
         if node.op == "call_function"
     ]
     left = Counter(
-        _get_qualified_name(each).removeprefix("torch.ops.") for each in calls if each is not operator.getitem
+        _get_qualified_name(call).removeprefix("torch.ops.") for call in calls if call is not operator.getitem
     )
-    return sum(isinstance(each, Unbuilt) for each in compiled.modules()), left
+    return sum(isinstance(module, Unbuilt) for module in compiled.modules()), left
 
 
 def audited_partition(result):

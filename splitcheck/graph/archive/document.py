@@ -107,10 +107,10 @@ def _reader(hint: Any, rule: TextRule) -> Reader:
         return lambda data, depth: None if data is None else present(data, depth)
     if origin is list:
         item = _reader(arguments[0], rule)
-        return lambda data, depth: [item(each, depth + 1) for each in _expect(data, list)]
+        return lambda data, depth: [item(member, depth + 1) for member in _expect(data, list)]
     if origin is dict:
         item = _reader(arguments[1], rule)
-        return lambda data, depth: {rule(key): item(each, depth + 1) for key, each in _expect(data, dict).items()}
+        return lambda data, depth: {rule(key): item(member, depth + 1) for key, member in _expect(data, dict).items()}
     if hint is str:
         return lambda data, _: rule(_expect(data, str))
     if hint is float:  # infinities and NaN are written as strings
@@ -142,7 +142,7 @@ def _read_object(cls: Any, data: Any, depth: int) -> Any:
     if depth > bounds.NESTING:
         raise bounds.over("levels of nesting", bounds.NESTING)
     readers = _field_readers(cls)
-    fields = {name: readers[name](each, depth + 1) for name, each in _expect(data, dict).items() if name in readers}
+    fields = {name: readers[name](member, depth + 1) for name, member in _expect(data, dict).items() if name in readers}
     if "metadata" in fields:
         fields["metadata"] = {key: text for key, text in fields["metadata"].items() if key in _KEPT_METADATA}
     try:

@@ -22,14 +22,16 @@ def overloads(name: str) -> list[str]:
     """As Torch-TensorRT spells them. It ignores an operator that is named without its overload."""
     found = _registered(name.removeprefix("torch.ops."))
     return (
-        [f"{name}.{each}" for each in found.overloads()] if isinstance(found, torch._ops.OpOverloadPacket) else [name]
+        [f"{name}.{overload}" for overload in found.overloads()]
+        if isinstance(found, torch._ops.OpOverloadPacket)
+        else [name]
     )
 
 
 def check_names(names: Iterable[str], option: str, module: GraphModule) -> list[str]:
     """Raises for a name that is wrong. Returns notes on those of custom operators that nothing here knows."""
     notes = []
-    for name in (each.removeprefix("torch.ops.") for each in names):
+    for name in (typed.removeprefix("torch.ops.") for typed in names):
         if PLAIN_FUNCTION.fullmatch(name) or PLAIN_FUNCTION.fullmatch(f"torch.ops.{name}") or _registered(name):
             continue
         in_model = {".".join(nodes.op_name(node).split(".")[:2]) for node in nodes.walk(module) if nodes.packet(node)}

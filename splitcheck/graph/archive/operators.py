@@ -64,8 +64,8 @@ def _check_argument(target: str, argument: schema.Argument, program: schema.Expo
         raise SplitcheckError(
             f"{argument.as_operator} is not registered here. Load the module that defines it with --import."
         )
-    for each in argument.as_string_to_argument.values() if kind == "as_string_to_argument" else ():
-        if each.type in ("as_graph", "as_operator", "as_string_to_argument"):
+    for inner in argument.as_string_to_argument.values() if kind == "as_string_to_argument" else ():
+        if inner.type in ("as_graph", "as_operator", "as_string_to_argument"):
             raise bounds.unsafe("a nested argument of", target)
 
 

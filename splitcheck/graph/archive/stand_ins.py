@@ -86,7 +86,7 @@ def _signature(calls: list[schema.Node]) -> str:
 
 def _outputs(recorded: list[Node], *args: Any, **kwargs: Any) -> Any:
     given = tree_leaves((args, kwargs))
-    node = max(recorded, key=lambda each: _likeness(_arguments(each), given))
+    node = max(recorded, key=lambda call: _likeness(_arguments(call), given))
     pairs = zip(_sizes(_arguments(node)), _sizes(given), strict=False)
     renamed = {str(then): now for then, now in pairs if isinstance(then, torch.SymInt)}
 
@@ -98,7 +98,7 @@ def _outputs(recorded: list[Node], *args: Any, **kwargs: Any) -> Any:
     def output(then: Any) -> Any:
         if not isinstance(then, torch.Tensor):
             return size(then)
-        return torch.zeros([size(each) for each in then.shape], dtype=then.dtype, device=then.device)
+        return torch.zeros([size(length) for length in then.shape], dtype=then.dtype, device=then.device)
 
     return tree_map(output, nodes.value(node))
 

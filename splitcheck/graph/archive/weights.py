@@ -35,7 +35,7 @@ def read_payloads(container: Container, kind: str, allow_pickle: bool) -> dict[s
             continue
         meta = payload.tensor_meta
         dtype = deserialize_scalar_type(meta.dtype)
-        sizes, strides = ([each.as_int for each in sizes] for sizes in (meta.sizes, meta.strides))
+        sizes, strides = ([size.as_int for size in sizes] for sizes in (meta.sizes, meta.strides))
         last = meta.storage_offset.as_int + sum(
             (size - 1) * stride for size, stride in zip(sizes, strides, strict=True)
         )

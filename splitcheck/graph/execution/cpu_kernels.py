@@ -135,4 +135,4 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, attn_bias: Tensor | No
 def _top_k(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, ...]:
     """The order of ties is open. Like `sort` and `argmax`, this puts the first first."""
     ranked = x.sort(dim=dim, descending=largest, stable=True)
-    return tuple(each.narrow(dim, 0, k).contiguous() if x.ndim else each for each in ranked)
+    return tuple(result.narrow(dim, 0, k).contiguous() if x.ndim else result for result in ranked)

@@ -16,12 +16,12 @@ def difference(expected: Any, actual: Any) -> Difference:
     ours, theirs = (
         [
             torch.as_tensor(leaf).detach().cpu()
-            for leaf in tree_leaves(each)
+            for leaf in tree_leaves(side)
             if isinstance(leaf, torch.Tensor | int | float)
         ]
-        for each in (expected, actual)
+        for side in (expected, actual)
     )
-    if [each.shape for each in ours] != [each.shape for each in theirs]:
+    if [tensor.shape for tensor in ours] != [tensor.shape for tensor in theirs]:
         return Difference(False, None)
     pairs = list(zip(ours, theirs, strict=True))
     error = max((largest_error(a, b) for a, b in pairs), default=0.0)

@@ -44,7 +44,7 @@ def seeded_inputs(program: ExportedProgram, options: Options, floats: tuple[floa
     def make(recorded: Any) -> Any:
         if not isinstance(recorded, torch.Tensor):
             return size(recorded)
-        shape, dtype = [size(each) for each in recorded.shape], recorded.dtype
+        shape, dtype = [size(length) for length in recorded.shape], recorded.dtype
         if dtype.is_floating_point or dtype.is_complex:
             return (torch.rand(shape, generator=generator) * (floats[1] - floats[0]) + floats[0]).to(dtype)
         return torch.randint(256 if dtype == torch.uint8 else 2, shape, generator=generator).to(dtype)
@@ -138,7 +138,7 @@ def _samples(model: Model) -> list[Any] | None:
     if model.container is None:
         leaves = tree_leaves(model.program.example_inputs)
         is_real = model.program.example_inputs and not any(map(is_fake, leaves))
-        return [own_copy(each) for each in leaves] if is_real else None
+        return [own_copy(leaf) for leaf in leaves] if is_real else None
     if (member := samples_member(model.container)) is None:
         return None
     try:

@@ -87,10 +87,16 @@ def run_graph(module: GraphModule, inputs: Iterable[Any], visit: Visit = Call.ru
 def steps(module: GraphModule, inputs: Iterable[Any], visit: Visit) -> Generator[Node, None, Any]:
     """Pauses before each node, and returns the graph's output."""
     values: dict[Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
-    last_reader = {each: node for node in module.graph.nodes for each in node.all_input_nodes}
+    last_reader = {source: node for node in module.graph.nodes for source in node.all_input_nodes}
 
-    def on_host(each: Any) -> Any:
-        return values[each] if isinstance(each, Node) else torch.device("cpu") if type(each) is torch.device else each
+    def on_host(argument: Any) -> Any:
+        return (
+            values[argument]
+            if isinstance(argument, Node)
+            else torch.device("cpu")
+            if type(argument) is torch.device
+            else argument
+        )
 
     for node in module.graph.nodes:
         yield node
@@ -100,9 +106,9 @@ def steps(module: GraphModule, inputs: Iterable[Any], visit: Visit) -> Generator
         if node.op != "placeholder":
             values[node] = _result(module, node, args, kwargs, visit)
         del args, kwargs  # or they would live on while the generator is paused
-        for each in node.all_input_nodes:
-            if last_reader[each] is node:
-                del values[each]
+        for source in node.all_input_nodes:
+            if last_reader[source] is node:
+                del values[source]
 
 
 def _result(module: GraphModule, node: Node, args: Any, kwargs: Any, visit: Visit) -> Any:
@@ -114,7 +120,7 @@ def _result(module: GraphModule, node: Node, args: Any, kwargs: Any, visit: Visi
     if isinstance(target, GraphModule):
         return run_graph(target, args, visit)
     if target in nodes.REGIONS:  # what `autocast` did is in the types that its nodes record
-        region = next(index for index, each in enumerate(args) if callable(each))
+        region = next(index for index, argument in enumerate(args) if callable(argument))
         return args[region](*args[region + 1 :])
     if node.target == "_guards_fn":
         return None

@@ -31,7 +31,7 @@ class Convention:
     """What pixel positions are computed in."""
 
     def apply(self, image: Array) -> Array:
-        return resample(image, *(taps(each, self.kernel, self.precision) for each in (self.rows, self.columns)))
+        return resample(image, *(taps(axis, self.kernel, self.precision) for axis in (self.rows, self.columns)))
 
 
 def pytorch(axes: tuple[Axis, Axis], mode: Mode, antialias: bool) -> Convention:

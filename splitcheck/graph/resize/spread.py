@@ -19,9 +19,9 @@ def compare(expected: Array, actual: Array, *conventions: Convention) -> Compari
     error = np.abs(expected.astype(np.float64) - actual)
     flips = levels(expected) != levels(actual)
     edge = np.zeros(error.shape[-2:], bool)
-    for each in conventions:
-        radius = RADIUS[each.kernel.mode]
-        edge |= _reaches_outside(each.rows, radius)[:, None] | _reaches_outside(each.columns, radius)
+    for convention in conventions:
+        radius = RADIUS[convention.kernel.mode]
+        edge |= _reaches_outside(convention.rows, radius)[:, None] | _reaches_outside(convention.columns, radius)
 
     def spread(where: Array) -> Spread | None:
         part = error[..., where]

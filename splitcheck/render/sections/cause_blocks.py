@@ -13,7 +13,7 @@ ONLY_FORWARD = (
 
 
 def blocks(model: ModelReport) -> Iterator[Block]:
-    items = (*(_cause(each, model) for each in causes(model)), *_casualties(model))
+    items = (*(_cause(cause, model) for cause in causes(model)), *_casualties(model))
     if items:
         yield Heading("Causes")
         yield Items(items, shown=12)
@@ -23,7 +23,7 @@ def cost(cause: Cause) -> str:
     """Empty where nothing crosses, or an older report does not say."""
     if cause.crossing_bytes == 0:
         return ""
-    edges = {each.at_edge for each in cause.cuts}
+    edges = {cut.at_edge for cut in cause.cuts}
     where = "at the model's edge" if edges == {True} else "in the middle of the model"
     what = "A size that depends on the data" if cause.crossing_bytes is None else human_text.size(cause.crossing_bytes)
     return f"{what} crosses {where}{', for it and another cause' if cause.shared else ''}."
@@ -34,7 +34,9 @@ def _cause(cause: Cause, model: ModelReport) -> Item:
     details = quoted(first.source)
     if first.library_source:
         details += [Line(f"which calls {first.library_source}", "quiet"), *quoted(first.library_source)]
-    for inner in dict.fromkeys(each.source for each in first.inside if each.causes and each.source != first.source):
+    for inner in dict.fromkeys(
+        fallback.source for fallback in first.inside if fallback.causes and fallback.source != first.source
+    ):
         details += [Line(titled("in a branch", inner), "quiet"), *quoted(inner)]
     messages = {reason.code: reason.message for reason in reversed(reasons)}
     codes = list(dict.fromkeys(reason.code for reason in reasons))
@@ -49,15 +51,17 @@ def _cause(cause: Cause, model: ModelReport) -> Item:
 
 def _operator(cause: Cause) -> str:
     first = cause.first
-    ops = ", ".join(dict.fromkeys(inner.op for each in cause.every for inner in (each, *each.inside) if inner.causes))
+    ops = ", ".join(
+        dict.fromkeys(inner.op for fallback in cause.every for inner in (fallback, *fallback.inside) if inner.causes)
+    )
     module = f"{first.module_class} ({first.module})" if first.module_class and first.module else ""
     module = module or first.module_class or first.module
-    shapes = " → ".join(", ".join(map(str, each[:3])) for each in (first.inputs, first.outputs) if each)
+    shapes = " → ".join(", ".join(map(str, tensors[:3])) for tensors in (first.inputs, first.outputs) if tensors)
     return f"{ops}{f' in {module}' if module else ''}{f': {shapes}' if shapes else ''}"
 
 
 def _remedy(cause: Cause) -> Line:
-    policies = [name for name in cause.first.cured_by if all(name in each.cured_by for each in cause.every)]
+    policies = [name for name in cause.first.cured_by if all(name in fallback.cured_by for fallback in cause.every)]
     by_policy = f"the policy {' or '.join(f'`{name}`' for name in policies)}" if policies else ""
     if cause.first.fixed_by:
         return Line(f"`{cause.first.fixed_by}` cures it{f', and so does {by_policy}' if policies else ''}.", "good")
@@ -69,7 +73,7 @@ def _remedy(cause: Cause) -> Line:
 def _casualties(model: ModelReport) -> list[Item]:
     stranded: dict[int, list[str]] = {}
     for result in model.results:
-        stranded.setdefault(sum(not each.causes for each in result.fallbacks), []).append(result.policy)
+        stranded.setdefault(sum(not fallback.causes for fallback in result.fallbacks), []).append(result.policy)
     counts = [f"{number} under {', '.join(names)}" for number, names in stranded.items() if number]
     line = Line(f"Supported operators left out by min_block_size: {'; '.join(counts)}.", "quiet")
     return [Item(Line("small-block: casualties, not causes", "warn"), (line,))] if counts else []

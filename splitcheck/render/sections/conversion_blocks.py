@@ -15,20 +15,21 @@ def blocks(model: ModelReport) -> Iterator[Block]:
         yield Heading(f"Under {', '.join(names)}, compile() raises in a converter")
         yield Items(tuple(dict.fromkeys(map(_failure, conversion.failures))), shown=12)
         if conversion.ways_out:
-            yield Items(tuple(way_out(each, "converts") for each in conversion.ways_out))
+            yield Items(tuple(way_out(way, "converts") for way in conversion.ways_out))
         else:
             yield Line("No setting that was tried gets round it. Write the step with other operators or types.")
 
 
 def unchecked(model: ModelReport) -> list[str]:
     conversions = [result.conversion for result in model.results if result.conversion]
-    for each in conversions:
-        if each.checked_by is None:
-            return [f"Conversion was not checked: {each.why_not or 'there were no bindings'}."]
-    left = (each for conversion in conversions for each in conversion.unchecked)
+    for found in conversions:
+        if found.checked_by is None:
+            return [f"Conversion was not checked: {found.why_not or 'there were no bindings'}."]
+    left = (complaint for conversion in conversions for complaint in conversion.unchecked)
     return list(
         dict.fromkeys(
-            f"The conversion of {titled(each.op, each.source)} is unchecked: {each.message}." for each in left
+            f"The conversion of {titled(complaint.op, complaint.source)} is unchecked: {complaint.message}."
+            for complaint in left
         )
     )
 

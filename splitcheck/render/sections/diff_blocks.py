@@ -12,10 +12,12 @@ _TONES: dict[str, Tone] = {"added": "bad", "removed": "good", "moved": "warn"}
 def blocks(model: ModelReport) -> Iterator[Block]:
     diffs = [(result, result.diff) for result in model.results if result.diff]
     if all(
-        not diff.changes and (diff.before, diff.old_crossing_bytes) == (each.counts, each.crossing_bytes)
-        for each, diff in diffs
+        not diff.changes and (diff.before, diff.old_crossing_bytes) == (result.counts, result.crossing_bytes)
+        for result, diff in diffs
     ):
-        now = "; ".join(f"{human_text.partition(each.counts)} under {human_text.labelled(each)}" for each, _ in diffs)
+        now = "; ".join(
+            f"{human_text.partition(result.counts)} under {human_text.labelled(result)}" for result, _ in diffs
+        )
         yield Line(f"No cut changed since {diffs[0][1].old_path}: {now}.")
         return
     yield Line(f"Against {diffs[0][1].old_path}:")
@@ -32,7 +34,7 @@ def blocks(model: ModelReport) -> Iterator[Block]:
     for result, diff in diffs:
         if diff.changes:
             yield Heading(f"Cuts under {human_text.labelled(result)}")
-            yield Items(tuple(_item(*each) for each in Counter(diff.changes).items()), shown=30)
+            yield Items(tuple(_item(*counted) for counted in Counter(diff.changes).items()), shown=30)
 
 
 def described(change: Change) -> str:

@@ -43,7 +43,7 @@ def blocks(model: ModelReport) -> Iterator[Block]:
 def _resize(resize: Resize, *others: Resize) -> Iterator[Block]:
     yield Heading(titled(f"Resize {resize.node}", resize.source) + (f" ×{len(others) + 1}" if others else ""))
     yield from quoted(resize.source)
-    if places := dict.fromkeys(str(each.source) for each in others if each.source not in (None, resize.source)):
+    if places := dict.fromkeys(str(other.source) for other in others if other.source not in (None, resize.source)):
         yield Line(f"The same resize is at {', '.join(places)}.", "quiet")
     facts = [
         resize.mode + (f" with coefficient {resize.cubic_coefficient}" if resize.cubic_coefficient else ""),
@@ -58,17 +58,17 @@ def _resize(resize: Resize, *others: Resize) -> Iterator[Block]:
         yield Line(
             "TensorRT's own resize layer takes this one. Its rows show the same convention at each precision.", "quiet"
         )
-    measured = {name: each for name, each in resize.against.items() if not each.by_construction}
+    measured = {name: row for name, row in resize.against.items() if not row.by_construction}
     rows = tuple(
         (
             name,
-            f"{each.max:.2g}",
-            f"{each.mean:.2g}",
-            f"{each.uint8_flips:.2%}",
-            _largest(each.interior),
-            _largest(each.edge),
+            f"{row.max:.2g}",
+            f"{row.mean:.2g}",
+            f"{row.uint8_flips:.2%}",
+            _largest(row.interior),
+            _largest(row.edge),
         )
-        for name, each in measured.items()
+        for name, row in measured.items()
     )
     yield Table(("against", ">max", ">mean", ">changed", ">inner max", ">edge max"), rows)
     for name in resize.against:
@@ -80,8 +80,8 @@ def _resize(resize: Resize, *others: Resize) -> Iterator[Block]:
             f"{integer.uint8_flips:.2%} of the pixels that PyTorch's integer kernel gives.",
             "warn",
         )
-    yield Items(tuple(_explained(name, each) for name, each in measured.items() if each.causes or each.model_outputs))
-    yield HeatMaps({f"{name}, up to {each.max:.2g}": each.heat for name, each in measured.items()})
+    yield Items(tuple(_explained(name, row) for name, row in measured.items() if row.causes or row.model_outputs))
+    yield HeatMaps({f"{name}, up to {row.max:.2g}": row.heat for name, row in measured.items()})
 
 
 def _largest(part: Spread | None) -> str:

@@ -55,7 +55,7 @@ def _build(build: Build) -> tuple[str, str, str]:
 
 
 def _timing(name: str, timing: Timing) -> tuple[str, ...]:
-    memory = ("" if each is None else human_text.size(each) for each in (timing.activation_bytes, timing.peak_bytes))
+    memory = ("" if used is None else human_text.size(used) for used in (timing.activation_bytes, timing.peak_bytes))
     label = f"{name}, CUDA graphs" if timing.cuda_graphs else name
     return label, f"{timing.median_ms:.3f}", f"{timing.p10_ms:.3f} to {timing.p90_ms:.3f}", *memory
 
@@ -63,10 +63,11 @@ def _timing(name: str, timing: Timing) -> tuple[str, ...]:
 def conclusions(timing: Timing) -> tuple[Line, ...]:
     lines = [
         Line(
-            f"Against {each.over}: {each.verdict}, {each.ratio:.2f}× (95% interval {each.low:.2f} to {each.high:.2f})",
-            "good" if each.verdict == "faster" else "plain",
+            f"Against {speedup.over}: {speedup.verdict}, {speedup.ratio:.2f}× "
+            f"(95% interval {speedup.low:.2f} to {speedup.high:.2f})",
+            "good" if speedup.verdict == "faster" else "plain",
         )
-        for each in timing.speedups
+        for speedup in timing.speedups
     ]
     return (
         (*lines, Line(f"Outputs against eager: {difference(timing.against_eager)}"))

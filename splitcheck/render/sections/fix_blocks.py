@@ -26,10 +26,10 @@ def blocks(fix: Fix) -> Iterator[Block]:
     )
     remains = "What remains without the recipe's settings" if fix.added else "What remains"
     for heading, applied in (("Rewritten", True), (remains, False)):
-        if items := tuple(dict.fromkeys(_rewrite(each) for each in fix.rewrites if each.applied == applied)):
+        if items := tuple(dict.fromkeys(_rewrite(rewrite) for rewrite in fix.rewrites if rewrite.applied == applied)):
             yield Heading(heading)
             yield Items(items, shown=20)
-    if (fix.with_settings or fix.after).torch_segments and all(each.applied for each in fix.rewrites):
+    if (fix.with_settings or fix.after).torch_segments and all(rewrite.applied for rewrite in fix.rewrites):
         yield Line("Some steps stay in PyTorch. An audit of the file, with the recipe's settings, says why.", "warn")
     if fix.outputs is None:
         yield Line(f"No rewrite improves the partition. {fix.output} is an unchanged copy.")

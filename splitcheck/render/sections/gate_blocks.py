@@ -22,7 +22,9 @@ def blocks(model: ModelReport) -> Iterator[Block]:
         yield Line(verdict(model), "warn" if set(gate.unchecked.values()) - {NOT_ASKED} else "good")
     yield from (Line(note) for note in gate.notes)
     yield from (
-        Line(f"Waived {each.target} ×{each.matches}: {each.note}", "quiet") for each in gate.waivers if each.matches
+        Line(f"Waived {waiver.target} ×{waiver.matches}: {waiver.note}", "quiet")
+        for waiver in gate.waivers
+        if waiver.matches
     )
 
 
@@ -39,11 +41,11 @@ def verdict(model: ModelReport) -> str:
 def _violations(gate: Gate) -> Iterator[Item]:
     """One that holds under several policies is shown once."""
     policies: dict[Violation, list[str]] = {}
-    for each in gate.violations:
-        policies.setdefault(replace(each, policy=None), []).extend(filter(None, [each.policy]))
-    for each, names in policies.items():
-        title = titled(rule_of(replace(each, policy=", ".join(dict.fromkeys(names)))), each.source)
-        yield Item(Line(title, "bad"), (Line(each.message), *quoted(each.source)))
+    for violation in gate.violations:
+        policies.setdefault(replace(violation, policy=None), []).extend(filter(None, [violation.policy]))
+    for shared, names in policies.items():
+        title = titled(rule_of(replace(shared, policy=", ".join(dict.fromkeys(names)))), shared.source)
+        yield Item(Line(title, "bad"), (Line(shared.message), *quoted(shared.source)))
 
 
 def status(model: ModelReport) -> str:

@@ -20,7 +20,7 @@ def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
         if not group[0].compile_error:
             yield Flow(", ".join(map(human_text.labelled, group)), group[0].segments)
         elif group[0].conversion is None:
-            names = ", ".join(each.policy for each in group)
+            names = ", ".join(result.policy for result in group)
             yield Line(f"Under {names}, compile() raises: {group[0].compile_error}.", "bad")
     yield from conversion_blocks.blocks(model)
     yield from cause_blocks.blocks(model)
@@ -37,24 +37,28 @@ def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
 def is_clean(model: ModelReport) -> bool:
     results = model.results
     return not model.narrowed and all(
-        each.counts == Counts(1, 0) and not (each.compile_error or each.cautions or each.rests_on_emulation)
-        for each in results
+        result.counts == Counts(1, 0) and not (result.compile_error or result.cautions or result.rests_on_emulation)
+        for result in results
     )
 
 
 def in_one_line(model: ModelReport) -> str:
     """For a clean model."""
-    under = ", ".join(each.policy for each in model.results)
+    under = ", ".join(result.policy for result in model.results)
     is_converted = all(result.converts for result in model.results)
     return f"One engine{' that converts' if is_converted else ''}, with no cut, under {under}."
 
 
 def policy_key(models: Sequence[ModelReport]) -> list[Line]:
     """Left out where the policies make no difference."""
-    results = [each for model in models for each in model.results]
-    matters = any(len(alike(model)) > 1 or any(each.rests_on_emulation for each in model.results) for model in models)
+    results = [result for model in models for result in model.results]
+    matters = any(
+        len(alike(model)) > 1 or any(result.rests_on_emulation for result in model.results) for model in models
+    )
     return [
-        Line(f"{name}: {meaning(name)}", "quiet") for name in dict.fromkeys(each.policy for each in results) if matters
+        Line(f"{name}: {meaning(name)}", "quiet")
+        for name in dict.fromkeys(result.policy for result in results)
+        if matters
     ]
 
 

@@ -59,8 +59,12 @@ def _changes(old: ModelReport | None, new: ModelReport) -> Iterator[Item]:
         yield from (way_out(way, "converts") for way in ways_out if way.release)
     if earlier:
         vanished, appeared = causes_changed(earlier, result)
-        yield from (Item(Line(_cut("A cut appears", each), "bad"), tuple(quoted(each.source))) for each in appeared)
-        yield from (Item(Line(_cut("A cut vanishes", each), "good"), tuple(quoted(each.source))) for each in vanished)
+        yield from (
+            Item(Line(_cut("A cut appears", change), "bad"), tuple(quoted(change.source))) for change in appeared
+        )
+        yield from (
+            Item(Line(_cut("A cut vanishes", change), "good"), tuple(quoted(change.source))) for change in vanished
+        )
 
 
 def _cut(what: str, fallback: Fallback) -> str:

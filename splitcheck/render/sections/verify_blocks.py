@@ -62,7 +62,7 @@ def _differs(found: Verification) -> Iterator[Block]:
         details.append(Line(f"compiled: {', '.join(found.actual)}", code=True))
     yield Items((Item(Line(titled(found.op or "", found.source), "bad"), tuple(details)),))
     if found.ways_out:
-        yield Items(tuple(way_out(each, "agrees") for each in found.ways_out))
+        yield Items(tuple(way_out(way, "agrees") for way in found.ways_out))
     elif found.stage == "outputs" and any("16" in output.dtype for output in found.outputs):
         yield Line(
             "No setting that was tried makes it agree. Compute that step in float32, or export a float32 model and "
@@ -77,7 +77,10 @@ def _unchecked(found: Verification) -> Iterator[Block]:
         yield Line(f"Not simulated: {found.message}.", "warn")
         return
     items = (
-        Item(Line(titled(each.op, each.source), "warn"), (*quoted(each.source), Line(f"Unchecked: {each.message}.")))
-        for each in found.unchecked
+        Item(
+            Line(titled(complaint.op, complaint.source), "warn"),
+            (*quoted(complaint.source), Line(f"Unchecked: {complaint.message}.")),
+        )
+        for complaint in found.unchecked
     )
     yield Items(tuple(dict.fromkeys(items)), shown=12)

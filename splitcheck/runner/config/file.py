@@ -53,8 +53,8 @@ def read_config(path: Path, overrides: dict[str, Any]) -> list[Request]:
         asked = _merged(_layer(config.defaults, folder), _layer(entry, folder), overrides)
         own = _anchored(entry.path, folder)
         # A file with an entry of its own is left out of the globs, so that the entry overrides them.
-        files = [each for each in _matches(entry.path, folder) if each == own or each not in named]
-        requests += [request for each in files for request in make_requests(each, asked)]
+        files = [match for match in _matches(entry.path, folder) if match == own or match not in named]
+        requests += [request for file in files for request in make_requests(file, asked)]
     return requests
 
 
@@ -71,7 +71,9 @@ def _validated(path: Path, overrides: dict[str, Any]) -> Config:
             document.complain(problem["loc"], describe(problem, Config))
     sections = list(_sections(data))
     # Settings differ between releases. Where several may answer, each checks its own when the requests are made.
-    has_one_release = not any("releases" in each for _, each in [*sections, ((), overrides)]) and locate().has_policies
+    has_one_release = (
+        not any("releases" in entry for _, entry in [*sections, ((), overrides)]) and locate().has_policies
+    )
     for place, section in sections:
         if has_one_release:
             _check_settings(document, place, section.get("settings"))
@@ -113,7 +115,7 @@ def _sections(data: Any) -> Iterator[tuple[Place, dict[str, Any]]]:
     data = data if isinstance(data, dict) else {}
     models = data.get("models")
     entries = (
-        [(("models", index), each) for index, each in enumerate(models)]
+        [(("models", index), entry) for index, entry in enumerate(models)]
         if isinstance(models, list)
         else [(("models",), models)]
     )
@@ -156,7 +158,7 @@ def _matches(pattern: str, folder: Path) -> list[str]:
         if not glob.has_magic(pattern) or Path(_anchored(pattern, folder)).exists():
             return [_anchored(pattern, folder)]
     found = glob.glob(str(_as_path(pattern)), root_dir=folder, recursive=True)  # noqa: PTH207
-    return sorted(_anchored(each, folder) for each in found if not (folder / each).is_dir())
+    return sorted(_anchored(match, folder) for match in found if not (folder / match).is_dir())
 
 
 def _layer(options: Defaults, folder: Path) -> dict[str, Any]:

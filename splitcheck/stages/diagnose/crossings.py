@@ -28,20 +28,20 @@ def received(plan: Plan) -> list[list[Node]]:
 
 
 def crossing_bytes(plan: Plan) -> int | None:
-    return _bytes(node for each in received(plan) for node in each)
+    return _bytes(node for values in received(plan) for node in values)
 
 
 def cuts(plan: Plan) -> dict[Node, Cut]:
     """For each operator in PyTorch."""
     crossing, found = received(plan), dict[Node, Cut]()
     sent = defaultdict[Node, list[Node]](list)
-    for node in (node for each in crossing for node in each):
+    for node in (node for values in crossing for node in values):
         sent[nodes.producer(node)].append(node)
     passing = _passing(plan, sent, crossing)
     groups = [(index, group) for index, part in enumerate(plan.parts) if not part.engine for group in _joined(part.ops)]
     for number, (index, group) in enumerate(groups, 1):
-        inward = {each for node in group for each in node.all_input_nodes}.intersection(crossing[index])
-        size = _bytes([*inward, *passing[index], *(each for node in group for each in sent[node])])
+        inward = {source for node in group for source in node.all_input_nodes}.intersection(crossing[index])
+        size = _bytes([*inward, *passing[index], *(value for node in group for value in sent[node])])
         found |= dict.fromkeys(group, Cut(number, size, index in (0, len(plan.parts) - 1)))
     return found
 
@@ -49,12 +49,12 @@ def cuts(plan: Plan) -> dict[Node, Cut]:
 def _passing(plan: Plan, sent: dict[Node, list[Node]], crossing: list[list[Node]]) -> dict[int, list[Node]]:
     """What goes from engine to engine, such as a skip connection. It is put down to the first part that it passes."""
     read_in_pytorch = {
-        node for part, each in zip(plan.parts, crossing, strict=True) if not part.engine for node in each
+        node for part, values in zip(plan.parts, crossing, strict=True) if not part.engine for node in values
     }
     passing = defaultdict[int, list[Node]](list)
     for index, part in enumerate(plan.parts):
         if part.engine:
-            passing[index + 1] = [each for node in part.ops for each in sent[node] if each not in read_in_pytorch]
+            passing[index + 1] = [value for node in part.ops for value in sent[node] if value not in read_in_pytorch]
     return passing
 
 
@@ -70,11 +70,11 @@ def _joined(ops: tuple[Node, ...]) -> list[list[Node]]:
         groups.append(group := [start])
         seen.add(start)
         for node in group:  # it grows as it goes
-            group += (new := [each for each in dict.fromkeys(neighbours[node]) if each not in seen])
+            group += (new := [other for other in dict.fromkeys(neighbours[node]) if other not in seen])
             seen.update(new)
     return groups
 
 
 def _bytes(crossing: Iterable[Node]) -> int | None:
-    sizes = [each.bytes for each in nodes.tensors(*set(crossing))]
+    sizes = [tensor.bytes for tensor in nodes.tensors(*set(crossing))]
     return None if None in sizes else sum(filter(None, sizes))

@@ -42,14 +42,14 @@ class Explainer:
     def reasons(self, node: Node) -> tuple[Reason, ...]:
         unknown = Reason("unknown", "none of the partitioner's known checks refuses this node")
         found, remedy = dict.fromkeys(self._reasons(node)), own_remedy(node)
-        return tuple(each if each.code in MEANT else replace(each, remedy=each.remedy or remedy) for each in found) or (
-            unknown,
-        )
+        return tuple(
+            reason if reason.code in MEANT else replace(reason, remedy=reason.remedy or remedy) for reason in found
+        ) or (unknown,)
 
     def culprits(self, node: Node) -> list[tuple[Node, tuple[Reason, ...]]]:
         """The node with its reasons; or for a branch, the nodes inside that keep it in PyTorch."""
         inside = [inner for branch in nodes.branches(node) for inner in branch.graph.nodes if nodes.is_operator(inner)]
-        found = [each for inner in inside if self._reasons(inner) for each in self.culprits(inner)]
+        found = [culprit for inner in inside if self._reasons(inner) for culprit in self.culprits(inner)]
         return found or [(node, self.reasons(node))]
 
     def inside(self, holder: Node) -> Iterator[Fallback]:
@@ -74,10 +74,10 @@ class Explainer:
         if not (converters := self._checks.converters(node)):
             message = "its converter runs PyTorch in a plugin, and fallback_pytorch_plugin_ops is on"
             return [*found, Reason("excluded", message)]
-        accepting = [each for each in converters if each.accepts]
+        accepting = [converter for converter in converters if converter.accepts]
         if not accepting:
             found += self._refused(node, found)
-        takes_dynamic_shapes = any(each.takes_dynamic_shapes for each in accepting or converters)
+        takes_dynamic_shapes = any(converter.takes_dynamic_shapes for converter in accepting or converters)
         if self._checks.needs_dynamic_shapes(node) and not takes_dynamic_shapes:
             shapes = ", ".join(map(str, nodes.tensors(*node.all_input_nodes) or nodes.tensors(node)))
             found.append(Reason("dynamic-shape", f"its converter takes only static shapes, and it has {shapes}"))
@@ -114,9 +114,11 @@ class Explainer:
         elif device := checks.other_device(node):
             yield Reason("device-transfer", f"its result is on {device}, and engines run on {checks.target_device}")
         if checks.exceeds_rank(node):
-            yield Reason("rank", f"a tensor has {max(len(each.shape) for each in touched)} dimensions; the limit is 8")
+            yield Reason(
+                "rank", f"a tensor has {max(len(tensor.shape) for tensor in touched)} dimensions; the limit is 8"
+            )
         if checks.is_complex(node):
-            yield Reason("complex", f"it works on {next(each for each in touched if 'complex' in each.dtype)}")
+            yield Reason("complex", f"it works on {next(tensor for tensor in touched if 'complex' in tensor.dtype)}")
         if checks.is_bfloat16_on_turing(node):
             yield Reason("converter-refused", "TensorRT-RTX has no bfloat16 on Turing GPUs")
         if checks.is_left_out_as_data_dependent(node):

@@ -40,4 +40,4 @@ def _starts_a_tail(node: Node) -> bool:
 
 def _sizes_from_data(*of: Node) -> set[object]:
     values = tree_leaves(list(map(nodes.value, of)))
-    return set(free_unbacked_symbols([each for each in values if isinstance(each, torch.Tensor | torch.SymInt)]))
+    return set(free_unbacked_symbols([value for value in values if isinstance(value, torch.Tensor | torch.SymInt)]))

@@ -32,9 +32,9 @@ def range_cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
 def _entering_engines(plan: Plan) -> list[tuple[Node, int, torch.SymInt]]:
     """Each dynamic size once: the first node that brings it into an engine, and which of its dimensions it is."""
     found: dict[Any, tuple[Node, int, torch.SymInt]] = {}
-    for part in (each for each in plan.parts if each.engine):
+    for part in (part for part in plan.parts if part.engine):
         inside = set(part.ops)
-        for node in (each for each in part.reads if nodes.producer(each) not in inside):
+        for node in (read for read in part.reads if nodes.producer(read) not in inside):
             for index, size in enumerate(getattr(nodes.value(node), "shape", [nodes.value(node)])):
                 if isinstance(size, torch.SymInt):
                     found.setdefault(size.node.expr, (node, index, size))

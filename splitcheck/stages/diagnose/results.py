@@ -54,7 +54,9 @@ def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fal
             is_casualty = node in plan.supported and settings.min_block_size > 1
             described = replace(
                 fallback(node, (stranded,) if is_casualty else explainer.reasons(node)),
-                cured_by=() if is_casualty else tuple(name for name, each in supported_by.items() if node in each),
+                cured_by=()
+                if is_casualty
+                else tuple(name for name, supported in supported_by.items() if node in supported),
                 inside=tuple(explainer.inside(node)),
                 **cut_of[node]._asdict(),
             )

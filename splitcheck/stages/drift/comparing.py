@@ -64,7 +64,7 @@ class ResizeSample:
         def method(image: Array) -> Array:
             if not self.call.antialias:
                 return exactly(image).astype(image.dtype)
-            rounded, exact = (cuda_resize(each, self.axes, self.call.mode) for each in (image, image.astype(float)))
+            rounded, exact = (cuda_resize(pixels, self.axes, self.call.mode) for pixels in (image, image.astype(float)))
             return np.asarray(rounded + (exactly(image) - exact).round(9), image.dtype)
 
         return method

@@ -73,7 +73,7 @@ def _pair(samples: ResizeSamples, theirs: list[OnnxResize], folded: list[Node]) 
     return {
         node: found[0]
         for node, found in fitting.items()
-        if len(found) == 1 and sum(found[0] in each for each in fitting.values()) == 1
+        if len(found) == 1 and sum(found[0] in fits for fits in fitting.values()) == 1
     }
 
 
@@ -91,8 +91,8 @@ def _wrong_attributes(sample: ResizeSample, resize: OnnxResize) -> dict[str, Any
     alone = {name: _with(sample, resize, right | {name: resize.attributes[name]}) for name in right}
     return {
         name: right[name]
-        for name, each in alone.items()
-        if causes(mended, each) or mended.kernel.mode != each.kernel.mode
+        for name, resize in alone.items()
+        if causes(mended, resize) or mended.kernel.mode != resize.kernel.mode
     }
 
 
@@ -122,7 +122,7 @@ def _write_corrected(model: onnx.ModelProto, changes: dict[int, dict[str, Any]],
         raise SplitcheckError(
             f"{source.name} keeps its weights in files beside it. Write the corrected copy into the same folder."
         )
-    changed_names = {name for each in changes.values() for name in each}
+    changed_names = {name for change in changes.values() for name in change}
     if changed_names and opset(model) < COORDINATES_OPSET:  # onnx's converter would change what each Resize computes
         raise SplitcheckError(
             f"{source.name} has opset {opset(model)}, whose Resize lacks the attributes that need correcting. "
@@ -143,6 +143,6 @@ def _write_corrected(model: onnx.ModelProto, changes: dict[int, dict[str, Any]],
 
 
 def _set_attributes(node: onnx.NodeProto, changed: dict[str, Any]) -> None:
-    kept = [each for each in node.attribute if each.name not in changed]
+    kept = [attribute for attribute in node.attribute if attribute.name not in changed]
     del node.attribute[:]
     node.attribute.extend([*kept, *(onnx.helper.make_attribute(name, value) for name, value in changed.items())])

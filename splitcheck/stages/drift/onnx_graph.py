@@ -18,7 +18,7 @@ Shape = list[int | None]
 
 
 def opset(model: onnx.ModelProto) -> int:
-    return next(int(each.version) for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    return next(int(opset.version) for opset in model.opset_import if opset.domain in ("", "ai.onnx"))
 
 
 def resize_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
@@ -50,8 +50,10 @@ class Scope:
         if isinstance(source, onnx.TensorProto):
             value = None if uses_external_data(source) else onnx.numpy_helper.to_array(source)
         else:
-            inputs: Any = {each: self.constant(each, depth + 1) for each in dict.fromkeys(source.input)}
-            if any(each is None for each in inputs.values()) or any(each.ref_attr_name for each in source.attribute):
+            inputs: Any = {operand: self.constant(operand, depth + 1) for operand in dict.fromkeys(source.input)}
+            if any(given is None for given in inputs.values()) or any(
+                attribute.ref_attr_name for attribute in source.attribute
+            ):
                 return None
             (value,) = map(np.asarray, ReferenceEvaluator(source, opsets={"": self._version}).run(None, inputs))
         return value if value is not None and value.size <= _LARGEST_CONSTANT else None
@@ -78,4 +80,4 @@ def _graphs(model: onnx.ModelProto) -> Iterator[Any]:
 
 
 def _subgraphs(graph: Any) -> list[onnx.GraphProto]:
-    return [each.g for node in graph.node for each in node.attribute if each.HasField("g")]
+    return [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]

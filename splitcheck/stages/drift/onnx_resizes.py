@@ -74,12 +74,13 @@ def read_resizes(model: onnx.ModelProto) -> list[OnnxResize]:
         if len(shape) != 4:
             continue
         sizes = (*shape[2:], *scope.shape(node.output[0])[2:])
-        if any(each.ref_attr_name for each in node.attribute):
+        if any(attribute.ref_attr_name for attribute in node.attribute):
             found.append(OnnxResize(number, name, {}, sizes, unread="its attributes come from a function's caller"))
             continue
         attributes = DEFAULTS | ({COORDINATES: "asymmetric"} if is_old else {})
         attributes |= {
-            each.name: each.s.decode() if each.s else onnx.helper.get_attribute_value(each) for each in node.attribute
+            attribute.name: attribute.s.decode() if attribute.s else onnx.helper.get_attribute_value(attribute)
+            for attribute in node.attribute
         }
         if attributes.get("mode") in MODES:
             _, _, scales, target = [node.input[0], "", node.input[1], ""] if is_old else [*node.input, "", "", ""][:4]
@@ -117,5 +118,5 @@ def _with_sizes(resize: OnnxResize, scope: Scope, name: str, shape: list[int | N
         return replace(resize, unread=f"it has {_ASPECT}={policy}, on other than a fixed height and width")
     scale = min(ratios) if policy == "not_larger" else max(ratios)
     height, width = (scale if axis in wanted else 1.0 for axis in (2, 3))
-    out = [size and math.floor(size * each + 0.5) for size, each in zip(shape[2:], (height, width), strict=True)]
+    out = [size and math.floor(size * scale + 0.5) for size, scale in zip(shape[2:], (height, width), strict=True)]
     return replace(resize, sizes=(*shape[2:], *out), scales=(height, width))

@@ -30,11 +30,12 @@ def _read(file: Path) -> list[torch.Tensor]:
     if file.suffix.lower() in (".npy", ".npz", ".pt", ".pth"):
         tensors = [tensor for _, tensor in read_tensors(file)]
         if not tensors or not all(
-            each.ndim >= 2 and each.numel() and each.float().isfinite().all() for each in tensors
+            tensor.ndim >= 2 and tensor.numel() and tensor.float().isfinite().all() for tensor in tensors
         ):
             raise UsageError(f"{file} must hold finite tensors whose last two dimensions are height and width.")
         return [
-            each.movedim(-1, -3) if each.ndim > 2 and each.shape[-1] <= 4 < each.shape[-3] else each for each in tensors
+            tensor.movedim(-1, -3) if tensor.ndim > 2 and tensor.shape[-1] <= 4 < tensor.shape[-3] else tensor
+            for tensor in tensors
         ]
     try:
         from PIL import Image

@@ -94,7 +94,9 @@ def _add_model_outputs(
 ) -> None:
     model.require_real_operators()
     inputs = model_inputs(model, options)
-    references = {node: functools.partial(as_on_cuda, node) for node, each in samples.items() if each.call.antialias}
+    references = {
+        node: functools.partial(as_on_cuda, node) for node, sample in samples.items() if sample.call.antialias
+    }
     try:
         expected = run_on_host(model.program, inputs, references)
         for node, named in methods.items():

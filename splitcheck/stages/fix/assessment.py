@@ -90,5 +90,5 @@ class Assessment:
         for node in near:
             if (position := nodes.origin(node)) is not None and node.op == "call_function":
                 return self._nodes[position]
-            near += [each for each in (*node.users, *node.all_input_nodes) if each not in near]
+            near += [other for other in (*node.users, *node.all_input_nodes) if other not in near]
         return self._nodes[-1]

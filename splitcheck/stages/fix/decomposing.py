@@ -33,7 +33,7 @@ def _one_level_down(operator: OpOverload, formulas: Formulas) -> Callable[..., A
 
 
 def _is_final(operator: OpOverload) -> bool:
-    if not any("Tensor" in str(each.type) for each in operator._schema.returns):
+    if not any("Tensor" in str(result.type) for result in operator._schema.returns):
         return True
     is_lowered = operator.overloadpacket in _LOWERED_BY_A_PASS or operator._schema.is_mutable
     return operator.namespace != "prims" and (is_lowered or is_known(operator))
@@ -55,6 +55,6 @@ class _Decomposing(TorchDispatchMode):
             raise Declined(f"its decomposition ends in {operator}, which has no converter")
         self._open.append(operator)
         with self:
-            result = parts(*(list(each) if isinstance(each, list) else each for each in args), **kwargs)
+            result = parts(*(list(argument) if isinstance(argument, list) else argument for argument in args), **kwargs)
         self._open.pop()
         return result

@@ -130,7 +130,9 @@ class Editor:
             operands: Any = caller.args[-1]
             caller.args = (*caller.args[:-1], type(operands)([*operands, outer]))
         graphs = [branch.graph for branch in nodes.branches(caller)]
-        return {each: _placeholder(each, len(each.find_nodes(op="placeholder")), name, fake) for each in graphs}[graph]
+        return {other: _placeholder(other, len(other.find_nodes(op="placeholder")), name, fake) for other in graphs}[
+            graph
+        ]
 
 
 def _placeholder(graph: Graph, at: int, name: str, fake: torch.Tensor) -> Node:

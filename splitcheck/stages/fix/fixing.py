@@ -121,8 +121,8 @@ def _left(rewriter: Rewriter) -> Iterator[Rewrite]:
         return Rewrite(node.name, nodes.op_name(node), False, why, nodes.source(node), None, rule, trouble)
 
     for node, reasons in trial.fallbacks.items():
-        trouble = ", ".join(dict.fromkeys(each.code for each in reasons))
-        meant = [each.message for each in reasons if each.code in MEANT]
+        trouble = ", ".join(dict.fromkeys(reason.code for reason in reasons))
+        meant = [reason.message for reason in reasons if reason.code in MEANT]
         yield entry(node, trouble, *meant[:1])
     yield from (entry(node, why) for node, why in trial.failing.items())
     yield from (entry(node, f"it computes something else: {why}") for node, why in trial.differing.items())

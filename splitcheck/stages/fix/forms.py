@@ -35,19 +35,19 @@ class Traced:
 
     def __init__(self, node: Node, form: Form) -> None:
         leaves, structure = tree_flatten(form.args)
-        self.inputs: list[Node | Tensor] = [each for each in leaves if isinstance(each, Node | Tensor)]
+        self.inputs: list[Node | Tensor] = [leaf for leaf in leaves if isinstance(leaf, Node | Tensor)]
         wanted = tree_leaves(nodes.value(node))
 
         def call(*values: Any) -> list[Any]:
             given = iter(values)
-            filled = [next(given) if isinstance(each, Node | Tensor) else _on_host(each) for each in leaves]
+            filled = [next(given) if isinstance(leaf, Node | Tensor) else _on_host(leaf) for leaf in leaves]
             results = tree_leaves(form.function(*tree_unflatten(filled, structure)))
             return [_laid_out(new, old, node, values) for new, old in zip(results, wanted, strict=True)]
 
         mode: Any = detect_fake_mode(wanted)
         refusal = Declined("its rewrite holds only for some values of a dynamic size")
         with torch.no_grad(), symbolically(mode), sizes_left_free(mode.shape_env, refusal):
-            self.module: GraphModule = make_fx(call)(*(_on_host(nodes.value(each)) for each in self.inputs))
+            self.module: GraphModule = make_fx(call)(*(_on_host(nodes.value(given)) for given in self.inputs))
         self.module.graph.eliminate_dead_code()
         operators = list(filter(nodes.is_operator, self.module.graph.nodes))
         _check_cost(node, operators)
@@ -56,8 +56,14 @@ class Traced:
     def splice(self, editor: Editor, node: Node) -> None:
         device, given, made = tree_leaves(nodes.value(node))[0].device, iter(self.inputs), dict[Node, Any]()
 
-        def outer(each: Any) -> Any:
-            return made[each] if isinstance(each, Node) else device if isinstance(each, torch.device) else each
+        def outer(argument: Any) -> Any:
+            return (
+                made[argument]
+                if isinstance(argument, Node)
+                else device
+                if isinstance(argument, torch.device)
+                else argument
+            )
 
         for inner in self.module.graph.nodes:
             args, kwargs = map_aggregate((inner.args, inner.kwargs), outer)
@@ -95,7 +101,7 @@ def _laid_out(new: Tensor, old: Tensor, node: Node, inputs: tuple[Any, ...]) -> 
             raise Declined("it is a view, in a model that changes tensors in place")
     elif _shares_memory(new, inputs):
         new = new.clone()
-    return nodes.aten.alias(new) if any(new is each for each in inputs) and not nodes.writes_in_place(node) else new
+    return nodes.aten.alias(new) if any(new is given for given in inputs) and not nodes.writes_in_place(node) else new
 
 
 def _in_exported_layout(editor: Editor, node: Node, new: Node, old: Node) -> Node:
@@ -128,12 +134,12 @@ def is_inexact(value: Any) -> bool:
 
 
 def _shares_memory(tensor: Tensor, others: Any) -> bool:
-    return any(isinstance(each, Tensor) and each.untyped_storage() is tensor.untyped_storage() for each in others)
+    return any(isinstance(other, Tensor) and other.untyped_storage() is tensor.untyped_storage() for other in others)
 
 
 def _check_cost(node: Node, operators: list[Node]) -> None:
     own = max(_SMALL, *map(_elements, (node, *node.all_input_nodes)))
-    made = [_elements(each) for each in operators if not getattr(each.target, "is_view", False)]
+    made = [_elements(operator) for operator in operators if not getattr(operator.target, "is_view", False)]
     if len(operators) > MOST_OPERATORS:
         raise Declined(f"its rewrite takes {len(operators)} operators")
     if max(made, default=0) > MOST_MEMORY * own or sum(made) > MOST_WORK * own:
@@ -142,12 +148,14 @@ def _check_cost(node: Node, operators: list[Node]) -> None:
 
 def _elements(node: Node) -> int:
     """At the largest size that the program takes."""
-    tensors = [each for each in tree_leaves(nodes.value(node)) if isinstance(each, Tensor)]
-    return sum(math.prod(map(upper_bound, each.shape)) for each in tensors)
+    tensors = [leaf for leaf in tree_leaves(nodes.value(node)) if isinstance(leaf, Tensor)]
+    return sum(math.prod(map(upper_bound, tensor.shape)) for tensor in tensors)
 
 
 def upper_bound(size: Any) -> int:
     if isinstance(size, int):
         return size
     ranges = size.node.shape_env.var_to_range
-    return int(size.node.expr.subs({each: min(ranges[each].upper, _UNBOUNDED) for each in size.node.expr.free_symbols}))
+    return int(
+        size.node.expr.subs({symbol: min(ranges[symbol].upper, _UNBOUNDED) for symbol in size.node.expr.free_symbols})
+    )

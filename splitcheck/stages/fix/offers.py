@@ -59,7 +59,10 @@ def _converts(offer: Offer) -> bool:
 
 def _with_cures(result: Result, offer: Offer) -> Result:
     command = " ".join(["splitcheck fix", *(f"--allow {name}" for name in offer.allow)])
-    marked = (replace(each, fixed_by=command) if each.node in offer.cured else each for each in result.fallbacks)
+    marked = (
+        replace(fallback, fixed_by=command) if fallback.node in offer.cured else fallback
+        for fallback in result.fallbacks
+    )
     return replace(result, fallbacks=tuple(marked))
 
 
@@ -83,7 +86,7 @@ def _offer(rewriter: Rewriter, job: Job) -> Offer:
         node.name
         for node in plan.ops(engine=False)
         if node not in plan.supported
-        and remaining.isdisjoint(base.draft.places[base.own(each)][0] for each in nodes.with_inside(node))
+        and remaining.isdisjoint(base.draft.places[base.own(inner)][0] for inner in nodes.with_inside(node))
     )
     remedy = replace(best.remedy, step=Step("rewrite the file", command, "; ".join(costs) or EXACT))
     return Offer(remedy, best.as_set, allow, cured)

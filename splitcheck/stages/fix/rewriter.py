@@ -80,7 +80,9 @@ class Rewriter:
     def _proposals(self) -> Iterator[RuleAt]:
         """For each node in trouble, the first rule that has not been tried there and has an offer."""
         trial = self.best
-        refused = [node for node, reasons in trial.fallbacks.items() if all(each.code not in MEANT for each in reasons)]
+        refused = [
+            node for node, reasons in trial.fallbacks.items() if all(reason.code not in MEANT for reason in reasons)
+        ]
         for node in dict.fromkeys([*refused, *trial.failing, *trial.differing]):
             if not nodes.is_operator(node) or len(trial.draft.made_by.get(node, ())) >= _DEEPEST:
                 continue

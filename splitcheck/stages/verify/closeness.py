@@ -79,12 +79,13 @@ class Reference:
 
         args, kwargs = tree_map_only(Tensor, nudged, (self.call.args, self.call.kwargs))
         results = tree_leaves(replace(self.call, args=args, kwargs=kwargs).run())
-        return [torch.as_tensor(each) if isinstance(each, float) else each for each in results]
+        return [torch.as_tensor(result) if isinstance(result, float) else result for result in results]
 
 
 def tolerance_of(values: Iterable[Any]) -> float:
     """That of the coarsest type among them."""
-    return max((TOLERANCE.get(getattr(each, "dtype", None), FULL_PRECISION) for each in values), default=FULL_PRECISION)  # type: ignore[arg-type]
+    dtypes = (value.dtype for value in values if isinstance(value, Tensor))
+    return max((TOLERANCE.get(dtype, FULL_PRECISION) for dtype in dtypes), default=FULL_PRECISION)
 
 
 def like(expected: Any, actual: Tensor) -> Tensor:
@@ -118,7 +119,7 @@ def mismatch(expected: Tensor, actual: Tensor, tolerance: float, slack: Tensor |
     if not wrong.any():
         return None
     error = largest_error(a[wrong], b[wrong])
-    shown = (tuple(map(_as_text, each[wrong][:_SHOWN].tolist())) for each in (expected, actual))
+    shown = (tuple(map(_as_text, side[wrong][:_SHOWN].tolist())) for side in (expected, actual))
     message = f"{int(wrong.sum())} of {wrong.numel()} values differ"
     return Mismatch(message, error if math.isfinite(error) else None, *shown)
 

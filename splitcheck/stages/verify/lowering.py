@@ -37,7 +37,7 @@ def check_lowering(reference: ReferenceRun, lowered: Lowered) -> Findings:
 
 
 def lowered_inputs(lowered: Lowered, inputs: list[Any]) -> list[Any]:
-    return [own_copy(each) for each in (*inputs, *lowered.buffers.values())]
+    return [own_copy(buffer) for buffer in (*inputs, *lowered.buffers.values())]
 
 
 class _SideBySide:
@@ -169,7 +169,7 @@ class _SideBySide:
         attributes = self._lowered.module.graph.find_nodes(op="get_attr")
         kept = {
             *self._lowered.buffers,
-            *(each.target for each in attributes if any(map(nodes.writes_in_place, each.users))),
+            *(attribute.target for attribute in attributes if any(map(nodes.writes_in_place, attribute.users))),
         }
         for node in self._program.graph.find_nodes(op="placeholder"):
             name = names.get(node.name)

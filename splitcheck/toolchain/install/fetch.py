@@ -53,7 +53,7 @@ def _default_cache() -> Path:
     """A user id with no passwd entry, as under `docker run --user`, has no home that it can write to."""
     with contextlib.suppress(RuntimeError):  # no home at all
         folder = platformdirs.user_cache_path("splitcheck")
-        nearest = next(each for each in (folder, *folder.parents) if os.access(each, os.F_OK))
+        nearest = next(parent for parent in (folder, *folder.parents) if os.access(parent, os.F_OK))
         if sys.platform == "win32" or nearest == folder or (folder.is_absolute() and os.access(nearest, os.W_OK)):
             return folder
     folder = Path(tempfile.gettempdir()) / f"splitcheck-{os.getuid()}"
@@ -108,7 +108,7 @@ def _supplied(version: str) -> Path | None:
         return next(path.glob(f"torch_tensorrt-{version}-*.whl"), None)
     if not path.is_file():
         raise SplitcheckError(f"SPLITCHECK_WHEEL names {path}, which is not a file or a folder. {_offline(version)}")
-    return path if next((each for each in WHEELS if f"-{each}-" in path.name), NEWEST) == version else None
+    return path if next((wheel for wheel in WHEELS if f"-{wheel}-" in path.name), NEWEST) == version else None
 
 
 def _pip_download(version: str) -> str:

@@ -35,7 +35,7 @@ class Reader:
         kind = layer.type.name
         name = _CLASSES.get(kind, f"I{kind.title().replace('_', '')}Layer")
         layer.__class__ = getattr(sys.modules["tensorrt"], name, type(layer))
-        inputs = [each and self.wire(each) for each in map(layer.get_input, range(layer.num_inputs))]
+        inputs = [tensor and self.wire(tensor) for tensor in map(layer.get_input, range(layer.num_inputs))]
         while inputs and inputs[-1] is None:
             inputs.pop()
         outputs = tuple(self.wire(layer.get_output(index)) for index in range(layer.num_outputs))

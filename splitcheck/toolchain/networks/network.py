@@ -76,9 +76,9 @@ class Network:
     def simulate(self, *inputs: Any, held_as: Mapping[str, torch.dtype] = HELD_AS) -> list[torch.Tensor]:
         """The engine's outputs, from its layers alone."""
         converted = self.converted
-        wires = [each.result for node, each in converted.items() if node.op == "placeholder"]
+        wires = [made.result for node, made in converted.items() if node.op == "placeholder"]
         known = {wire: wire.holding(value, held_as) for wire, value in zip(wires, inputs, strict=True)}
-        evaluator = Evaluator((layer for each in converted.values() for layer in each.layers), held_as)
+        evaluator = Evaluator((layer for made in converted.values() for layer in made.layers), held_as)
         return [evaluator.value(wire, known) for wire in next(reversed(converted.values())).result]
 
     def _record(self, run_node: Callable[[Node], Any], node: Node) -> Any:
@@ -87,7 +87,7 @@ class Network:
         return result
 
     def _convert(self, run_node: Callable[[Node], Any], node: Node) -> Any:
-        if any(self._interpreter.env.get(each) is _UNKNOWN for each in node.all_input_nodes):
+        if any(self._interpreter.env.get(source) is _UNKNOWN for source in node.all_input_nodes):
             why = "it reads a value from a node that was not converted"
         elif is_collective(node):
             why = "it converts only inside a distributed job"
@@ -142,10 +142,10 @@ def _can_be_an_input(value: Any) -> bool:
 
 def _valid(result: Any) -> Any:
     """TensorRT checks a layer only when the shape of its output is asked for. A refused one has none."""
-    for each in tree_leaves(result):
-        if isinstance(each, sys.modules["tensorrt"].ITensor):
+    for leaf in tree_leaves(result):
+        if isinstance(leaf, sys.modules["tensorrt"].ITensor):
             try:
-                len(each.shape)
+                len(leaf.shape)
             except (RuntimeError, ValueError) as error:
                 raise Refused("TensorRT refuses one of its layers") from error
     return result

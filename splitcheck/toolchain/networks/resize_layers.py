@@ -36,7 +36,7 @@ def emitted_resize(call: nodes.ResizeCall, axes: tuple[Axis, Axis], policy: Poli
 
     def resize(image: Array) -> Array:
         held_as = HELD_AS | {"FLOAT": torch.float64}
-        planes = [network.simulate(each, held_as=held_as)[0].numpy() for each in image.reshape(-1, *plane)]
+        planes = [network.simulate(channel, held_as=held_as)[0].numpy() for channel in image.reshape(-1, *plane)]
         return np.reshape(planes, (*image.shape[:-2], *sizes))
 
     try:

@@ -100,7 +100,7 @@ class Checks:
 
     def is_complex(self, node: Node) -> bool:
         if not has(Hook.COMPLEX_CHECK):
-            is_complex = any("complex" in each.dtype for each in nodes.tensors(node, *node.all_input_nodes))
+            is_complex = any("complex" in tensor.dtype for tensor in nodes.tensors(node, *node.all_input_nodes))
             return is_complex and node not in converter_registry().DYNAMO_CONVERTERS
         return bool(_ask("_has_complex_dtype", node))
 
@@ -113,7 +113,7 @@ class Checks:
 
     def is_excluded_operator(self, node: Node) -> bool:
         name = converter_registry().ConverterRegistry.qualified_name_or_str(node.target)
-        return any(each in self._all_settings.torch_executed_ops for each in (node.target, name))
+        return any(spelling in self._all_settings.torch_executed_ops for spelling in (node.target, name))
 
     def is_in_excluded_module(self, node: Node) -> bool:
         if not has(Hook.EXCLUDED_MODULES):
@@ -132,7 +132,7 @@ class Checks:
 
     def converters(self, node: Node) -> list[Converter]:
         """Those that the settings allow."""
-        return [Converter(self._accepts(each, node), each.supports_dynamic_shapes) for each in self._allowed(node)]
+        return [Converter(self._accepts(entry, node), entry.supports_dynamic_shapes) for entry in self._allowed(node)]
 
     def refusal(self, node: Node) -> str:
         """What the validators have to say."""
@@ -140,7 +140,7 @@ class Checks:
 
     def _allowed(self, node: Node) -> list[Any]:
         no_plugins = has(Hook.PYTORCH_PLUGINS) and self._all_settings.fallback_pytorch_plugin_ops
-        return [each for each in converters_for(node.target) if not (no_plugins and each.requires_pytorch_plugin)]
+        return [entry for entry in converters_for(node.target) if not (no_plugins and entry.requires_pytorch_plugin)]
 
     def _accepts(self, entry: Any, node: Node) -> bool:
         try:

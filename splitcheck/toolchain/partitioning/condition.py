@@ -82,7 +82,7 @@ def _refusing_helper(test: ast.expr, is_guarded: bool) -> str:
 
 
 def _values_in(test: ast.expr, variables: dict[str, Any]) -> str:
-    names = dict.fromkeys(each.id for each in ast.walk(test) if isinstance(each, ast.Name) and each.id in variables)
+    names = dict.fromkeys(node.id for node in ast.walk(test) if isinstance(node, ast.Name) and node.id in variables)
     return ", ".join(f"{name} is {text}" for name in names if (text := _show(variables[name])))
 
 

@@ -46,7 +46,9 @@ def _inputs(module: GraphModule) -> Iterator[str]:
 
 def _types(in_engines: list[Node]) -> Iterator[str]:
     """The partitioner does not ask whether TensorRT has a type."""
-    read = {nodes.dtype(each): node for node in in_engines for each in node.all_input_nodes if each.op != "get_attr"}
+    read = {
+        nodes.dtype(source): node for node in in_engines for source in node.all_input_nodes if source.op != "get_attr"
+    }
     for dtype, node in read.items():
         if dtype is not None and upstream().dtype.try_from(dtype) is None:
             yield (
@@ -61,9 +63,9 @@ def _unbounded(in_engines: list[Node]) -> Iterator[str]:
         return
     inside = set(in_engines)
     for node in (
-        each for reader in in_engines for each in reader.all_input_nodes if nodes.producer(each) not in inside
+        source for reader in in_engines for source in reader.all_input_nodes if nodes.producer(source) not in inside
     ):
         sizes: list[Any] = list(getattr(nodes.value(node), "shape", [nodes.value(node)]))
         symbolic = [size.node for size in sizes if hasattr(size, "node")]
-        if any(each.shape_env.bound_sympy(each.expr).upper > 2**62 for each in symbolic if each.is_int()):
+        if any(symbol.shape_env.bound_sympy(symbol.expr).upper > 2**62 for symbol in symbolic if symbol.is_int()):
             yield f"a size of {node.name} has no upper bound; export with Dim(max=...), or use torch._check"

@@ -49,7 +49,7 @@ class Part:
 
     @property
     def reads(self) -> list[Node]:
-        return list(dict.fromkeys(each for node in self.ops for each in node.all_input_nodes))
+        return list(dict.fromkeys(source for node in self.ops for source in node.all_input_nodes))
 
 
 @dataclass(frozen=True)
@@ -217,8 +217,8 @@ class Partitioner:
 def _is_up_to_the_policy(node: Node) -> bool:
     """Whether the node's converter may differ between policies."""
     on_bytes = any(
-        nodes.dtype(each) == torch.uint8
-        for each in tree_leaves([nodes.value(x) for x in (node, *node.all_input_nodes)])
+        nodes.dtype(leaf) == torch.uint8
+        for leaf in tree_leaves([nodes.value(x) for x in (node, *node.all_input_nodes)])
     )
     return on_bytes or node.target in policy_rules.RESIZES or bool(nodes.branches(node))
 

@@ -44,7 +44,7 @@ class Ranges:
 
     def renamed(self, lowered: GraphModule) -> dict[str, Node]:
         """Inputs with a range whose name Python reserves, such as `input`. `compile()` loses track of those."""
-        ranged = [each.name for each in self.inputs if each]
+        ranged = [given.name for given in self.inputs if given]
         placeholders = lowered.graph.find_nodes(op="placeholder")
         return {node.target: node for node in placeholders if node.target in ranged and node.name != node.target}
 
@@ -74,7 +74,7 @@ class Ranges:
     def _input(self, node: Node) -> Any:
         shape = {f"{node.name}:{index}": size for index, size in enumerate(getattr(nodes.value(node), "shape", ()))}
         own = [self._dimensions[name] for name in shape if name in self._dimensions]
-        if not any(each.symbol in self._by_symbol and not each.is_derived for each in own):
+        if not any(dimension.symbol in self._by_symbol and not dimension.is_derived for dimension in own):
             return None
         least, best, most = zip(*(self._range(name, size) for name, size in shape.items()), strict=True)
         return upstream().Input(min_shape=least, opt_shape=best, max_shape=most, name=node.name, torch_tensor=None)

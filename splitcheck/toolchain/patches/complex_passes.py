@@ -97,7 +97,8 @@ class _CudaMeans(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return func(
-            *(self._device if isinstance(each, str) and each == "cuda" else each for each in args), **kwargs or {}
+            *(self._device if isinstance(argument, str) and argument == "cuda" else argument for argument in args),
+            **kwargs or {},
         )
 
 
@@ -114,7 +115,7 @@ def legacy_complex_pass_faked() -> AbstractContextManager[None]:
                 nodes.value(node).fake_device = device
             elif device and node.target.endswith("_reshaped"):  # before 2.12; only the device is read before it is set
                 node.meta["val"] = next(
-                    each for each in map(nodes.value, self.gm.graph.nodes) if getattr(each, "is_cuda", False)
+                    value for value in map(nodes.value, self.gm.graph.nodes) if getattr(value, "is_cuda", False)
                 )
         with next(filter(None, mode), nullcontext()), _CudaMeans(device), host_weights_as_recorded(self.gm):
             propagate(self, *mode)

@@ -30,7 +30,7 @@ def lowering(program: ExportedProgram) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(free_memory_unasked())
         stack.enter_context(weights_as_recorded((held.get(spec.target or ""), node) for spec, node in placeholders))
-        if not any(storage(each) and each.is_cuda for each in held.values()):  # a live program may be on a GPU
+        if not any(storage(weight) and weight.is_cuda for weight in held.values()):  # a live program may be on a GPU
             stack.enter_context(folding_on_host())
         stack.enter_context(attention_strides_as_recorded(program.graph_module))
         yield

@@ -31,7 +31,11 @@ def recorded(module: GraphModule) -> Iterator[None]:
 
 
 def _call_marking(region: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-    return call(region, *(_Marker(each).run if isinstance(each, GraphModule) else each for each in args), **kwargs)
+    return call(
+        region,
+        *(_Marker(argument).run if isinstance(argument, GraphModule) else argument for argument in args),
+        **kwargs,
+    )
 
 
 class _Marker(Interpreter):

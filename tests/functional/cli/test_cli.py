@@ -104,9 +104,12 @@ def test_settings_of_every_shape_reach_the_compile(pt2, cli):
         1,
         "--format",
         "json",
-        *(part for each in settings for part in ("--set", each)),
+        *(part for setting in settings for part in ("--set", setting)),
     )
-    assert [each["op"] for each in done.model["results"][0]["fallbacks"]] == ["aten.sin.default", "aten.cos.default"]
+    assert [fallback["op"] for fallback in done.model["results"][0]["fallbacks"]] == [
+        "aten.sin.default",
+        "aten.cos.default",
+    ]
 
 
 def test_a_report_never_replaces_the_model(pt2, cli):

@@ -92,7 +92,7 @@ def test_a_closed_stream_keeps_the_exit_code(command, streams, report):
 
 def test_an_audit_with_every_stream_closed(models):
     subprocess.run(f"{SPLITCHECK} a.pt2 b.pt2 --output report.json <&- >&- 2>&-", shell=True, check=True)
-    assert [each["error"] for each in json.loads(Path("report.json").read_text())["models"]] == [None, None]
+    assert [model["error"] for model in json.loads(Path("report.json").read_text())["models"]] == [None, None]
 
 
 @pytest.mark.parametrize("pattern", ["../model.pt2", "../mod*.pt2"])

@@ -68,7 +68,7 @@ def test_denying_any_operator_left_in_pytorch_at_any_depth_fails_the_gate(cli, n
     for holder in holders:
         step = holder(step)
     run = cli(save(step), *QUICK, "--deny-op", name, "--format", "json")
-    assert (run.code, {each["rule"] for each in run.model["gate"]["violations"]}) == (1, {"deny-op"})
+    assert (run.code, {violation["rule"] for violation in run.model["gate"]["violations"]}) == (1, {"deny-op"})
 
 
 @pytest.mark.parametrize("region", [in_no_grad, in_autocast])

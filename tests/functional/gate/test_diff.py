@@ -72,7 +72,7 @@ def against_baseline(cli, saved, body, *flags, edit=lambda text: text):
 )
 def test_what_changed(body, kinds, code, saved, cli):
     run = cli("diff", saved(before), saved(body), *BLOCK_1, "--format", "json")
-    assert ([each["kind"] for each in run.model["results"][0]["diff"]["changes"]], run.code) == (kinds, code)
+    assert ([change["kind"] for change in run.model["results"][0]["diff"]["changes"]], run.code) == (kinds, code)
 
 
 def test_a_report_serves_as_a_side_in_every_format(saved, cli):
@@ -94,7 +94,7 @@ def test_a_fleet_is_paired_by_path(saved, cli):
     cli(saved(before), saved(added), *BLOCK_1, "--output", "old.json")
     cli(saved(added), saved(moved), *BLOCK_1, "--output", "new.json")
     run = cli("diff", "old.json", "new.json", "--format", "json")
-    assert [each["gate"]["passed"] for each in run.json["models"]] == [True, False]
+    assert [model["gate"]["passed"] for model in run.json["models"]] == [True, False]
     assert "before.pt2" in run.json["models"][-1]["gate"]["notes"][-1]
 
 
@@ -113,14 +113,16 @@ def test_a_new_failure_to_convert_is_worse():
 @pytest.mark.parametrize(("body", "line"), [(added_first, "(x * 2).lgamma()"), (in_a_branch, "y.digamma()")])
 def test_one_regression_is_one_finding_at_the_new_line(body, line, saved, cli):
     run = against_baseline(cli, saved, body, "--format", "json", "--format", "terminal=report.txt")
-    assert [line in each["source"]["text"] for each in run.model["gate"]["violations"]] == [True]
-    assert [each["known"] for each in run.model["results"][0]["fallbacks"]] == [False, True]
+    assert [line in violation["source"]["text"] for violation in run.model["gate"]["violations"]] == [True]
+    assert [fallback["known"] for fallback in run.model["results"][0]["fallbacks"]] == [False, True]
     assert [Path("report.txt").read_text().count(mark) for mark in ("  new: ", "  known: ")] == [1, 1]
 
 
 def test_so_it_is_against_a_baseline_that_records_no_sites(saved, cli):
     run = against_baseline(cli, saved, added, "--format", "json", edit=lambda text: text.replace('"sites"', '"other"'))
-    assert [each["source"]["text"] for each in run.model["gate"]["violations"]] == ["return early.lgamma() + 1"]
+    assert [violation["source"]["text"] for violation in run.model["gate"]["violations"]] == [
+        "return early.lgamma() + 1"
+    ]
 
 
 def test_a_baseline_notes_a_cut_that_grew_and_a_limit_fails_it(saved, cli):
@@ -143,7 +145,7 @@ def test_causes_are_in_the_order_of_their_bytes_and_the_edge_is_told_from_the_mi
         return (large.sum(0) + 1).i0()
 
     report = splitcheck.audit(export(body, torch.rand(64, 8)), "stock", min_block_size=1)
-    found = [(each.crossing_bytes, each.at_edge) for each in report.models[0].results[0].fallbacks]
+    found = [(fallback.crossing_bytes, fallback.at_edge) for fallback in report.models[0].results[0].fallbacks]
     assert found == [(64, False), (4096, False), (32, True)]
     text = str(report)
     assert (

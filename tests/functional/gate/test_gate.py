@@ -18,7 +18,7 @@ BASELINE = (*BLOCK_1, "--baseline", "ci/baseline.json")
 def test_a_gated_model_with_no_engine_fails(pt2):
     model = splitcheck.audit(pt2("six_taps")).models[0]
     assert judge(model, Limits(), ["stock"]).passed
-    assert [each.rule for each in judge(model, Limits(max_engines=1), ["stock"]).violations] == ["no-engine"]
+    assert [violation.rule for violation in judge(model, Limits(max_engines=1), ["stock"]).violations] == ["no-engine"]
     assert not judge(dataclasses.replace(model, error="no", results=()), Limits(), ["stock"]).passed
 
 

@@ -73,9 +73,9 @@ def test_a_fleet_starts_with_its_summary_and_a_clean_model_is_two_lines(audited)
 
 def test_no_emulation_note_where_the_partition_is_todays(audited):
     report = audited("seven_taps")
-    assert [(each.emulated, each.as_today) for each in report.models[0].results if each.policy == "default"] == [
-        (True, True)
-    ]
+    assert [
+        (result.emulated, result.as_today) for result in report.models[0].results if result.policy == "default"
+    ] == [(True, True)]
     assert ("Emulated" in words(report), "stock, off, default " in words(report)) == (False, True)
 
 

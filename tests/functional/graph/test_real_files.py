@@ -19,11 +19,11 @@ from tests.support.models import MODELS, export, module
 def summary(report):
     return [
         (
-            each.counts,
-            [segment.ops for segment in each.segments],
-            [(f.op, [r.code for r in f.reasons]) for f in each.fallbacks],
+            result.counts,
+            [segment.ops for segment in result.segments],
+            [(f.op, [r.code for r in f.reasons]) for f in result.fallbacks],
         )
-        for each in report.models[0].results
+        for result in report.models[0].results
     ]
 
 
@@ -57,7 +57,7 @@ def test_a_cpu_export_is_called_one(pt2, cli):
 def test_keyword_and_non_tensor_inputs(audited, pt2, cli):
     """Torch-TensorRT's compile() raises on the string, so the model is audited and passes no gate."""
     assert [cli(pt2("keywords"), "--min-block-size", 1, *gate).code for gate in ([], ["--max-engines", 9])] == [0, 1]
-    assert [each.op for each in audited("keywords").models[0].results[0].fallbacks] == ["aten.lgamma.default"]
+    assert [fallback.op for fallback in audited("keywords").models[0].results[0].fallbacks] == ["aten.lgamma.default"]
 
 
 def test_weights_are_the_files_and_tied_ones_stay_tied(pt2):
@@ -142,7 +142,7 @@ def custom(tmp_path_factory):
 def test_unregistered_operators_get_stand_ins_that_do_not_stay(custom, tmp_path):
     for path in (custom / "mixed.pt2", archives.labelled_cuda(custom / "mixed.pt2", tmp_path / "cuda.pt2")):
         model = splitcheck.audit(path, "stock", min_block_size=1).models[0]
-        assert {"shop.blur.default", "shop.pick.default"} <= {each.op for each in model.results[0].fallbacks}
+        assert {"shop.blur.default", "shop.pick.default"} <= {fallback.op for fallback in model.results[0].fallbacks}
         assert [note.split()[0] for note in model.notes] == [
             "shop.blur.default",
             "shop.pick.default",
@@ -217,7 +217,7 @@ def test_a_refusal_is_one_line_with_the_cause(says, pt2, cli, tmp_path):
 def test_one_bad_model_does_not_stop_the_others(pt2, cli, tmp_path):
     run = cli("missing.pt2", pt2("whole"), tmp_path, "--max-engines", 1, "--format", "json")
     assert run.code == 3
-    assert [(bool(each["error"]), each["gate"]["passed"]) for each in run.json["models"]] == [
+    assert [(bool(model["error"]), model["gate"]["passed"]) for model in run.json["models"]] == [
         (True, False),
         (False, True),
         (True, False),

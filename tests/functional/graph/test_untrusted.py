@@ -87,7 +87,7 @@ def signature(document):
             in_spec=signature(d)["in_spec"].replace("mode", "a=exit()"), forward_arg_names=None
         ),
         lambda d: signature(d).update(forward_arg_names=[f"a={TOUCH}", "b", "c"]),
-        lambda d: next(each for each in d["graph_module"]["graph"]["inputs"] if "as_string" in each).update(
+        lambda d: next(given for given in d["graph_module"]["graph"]["inputs"] if "as_string" in given).update(
             as_string=f"' or {TOUCH} or '"
         ),
     ],

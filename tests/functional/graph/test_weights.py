@@ -118,7 +118,7 @@ def machine_code(index, size_in, size_out, mode):
 @given(st.integers(2, 4000), st.integers(40, 900), modes, st.data())
 def test_the_cuda_weights_follow_the_machine_code(size_in, size_out, mode, data):
     index = data.draw(st.integers(0, size_out - 1))
-    pixels, weights, inside = (each[index] for each in cuda_taps(Axis(size_in, size_out), mode))
+    pixels, weights, inside = (tap[index] for tap in cuda_taps(Axis(size_in, size_out), mode))
     found = dict(zip(pixels[inside].tolist(), weights[inside].tolist(), strict=True))
     assert found == machine_code(index, size_in, size_out, mode)
 

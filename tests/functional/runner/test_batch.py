@@ -27,7 +27,7 @@ def fleet(pt2, cli):
 
 def test_the_order_is_stable_and_shards_merge_to_the_whole(fleet, cli):
     whole = cli("batch", fleet, "--jobs", 3, *JSON)
-    assert [each["path"] for each in whole.json["models"]] == [f"{index}.pt2" for index in range(5)]
+    assert [model["path"] for model in whole.json["models"]] == [f"{index}.pt2" for index in range(5)]
     assert "[5/5]" in whole.err
     assert [cli("batch", fleet, "--shard", f"{index}/2", "--output", f"{index}.json").code for index in (1, 2)] == [
         1,
@@ -95,7 +95,7 @@ def test_a_wrong_entry_costs_one_model_and_names_it(pt2, cli):
     wrong = {"path": str(pt2("dynamic_batch")), "model_outputs": True, "sizes": {"frames:0": 4}}
     Path("audits.yaml").write_text(json.dumps({"models": [str(pt2("whole")), wrong]}))
     run = cli("batch", "audits.yaml", *JSON)
-    assert (run.code, [bool(each["results"]) for each in run.json["models"]]) == (2, [True, False])
+    assert (run.code, [bool(model["results"]) for model in run.json["models"]]) == (2, [True, False])
     assert "dynamic_batch.pt2: 'frames:0' is not a dynamic dimension" in run.err
 
 
@@ -127,7 +127,7 @@ def test_a_crash_a_kill_and_a_hang_each_cost_one_model(pt2, cli):
         entries += [{"path": str(pt2("whole")), "imports": name}, {"path": str(pt2("whole"))}]
     Path("audits.yaml").write_text(json.dumps({"models": entries}))
     run = cli("batch", "audits.yaml", "--timeout", 8, *JSON)
-    errors = [each["error"] for each in run.json["models"]]
+    errors = [model["error"] for model in run.json["models"]]
     assert (run.code, errors[1::2]) == (3, [None] * 3)
     assert ["SIGABRT" in errors[0], "memory" in errors[2], "Timed out" in errors[4]] == [True] * 3
 
@@ -140,7 +140,7 @@ def test_one_models_imports_do_not_reach_the_next(pt2, cli):
     path = str(pt2("many_cuts"))
     Path("audits.yaml").write_text(json.dumps({"models": [{"path": path, "imports": "lgamma.py"}, path]}))
     models = cli("batch", "audits.yaml", "--jobs", 1, "--min-block-size", 1, *JSON).json["models"]
-    assert [each["results"][0]["engines"] for each in models] == [1, 21]
+    assert [model["results"][0]["engines"] for model in models] == [1, 21]
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])

@@ -28,8 +28,8 @@ def holds(new, old):
 
 def test_the_config_and_its_baseline_still_pass(stored, cli):
     run = cli("batch", "audits.yaml", "--format", "json")
-    assert (run.code, [each["gate"]["policies"] for each in run.json["models"]]) == (0, [["stock", "default"]] * 3)
-    assert [each["matches"] for each in run.model["gate"]["waivers"]] == [1]
+    assert (run.code, [model["gate"]["policies"] for model in run.json["models"]]) == (0, [["stock", "default"]] * 3)
+    assert [waiver["matches"] for waiver in run.model["gate"]["waivers"]] == [1]
 
 
 def test_an_update_keeps_the_entries_that_it_did_not_audit(stored, cli):

@@ -30,7 +30,7 @@ def test_as_many_engines_build_as_were_predicted(name, pt2, cli, tmp_path):
     run = cli("build", labelled_cuda(pt2(name), tmp_path / "cuda.pt2"), *JSON)
     assert run.code == 0
     for result in run.model["results"]:
-        assert [(each["ok"], each["bytes"] > 0, each["error"]) for each in result["builds"]] == [
+        assert [(build["ok"], build["bytes"] > 0, build["error"]) for build in result["builds"]] == [
             (True, True, None)
         ] * result["engines"]
     assert "evidence, not proof" in run.model["notes"][0]
@@ -38,7 +38,7 @@ def test_as_many_engines_build_as_were_predicted(name, pt2, cli, tmp_path):
 
 def test_an_identical_engine_is_built_once(pt2, cli):
     stock, off, default, all_ = (
-        [each["reused"] for each in result["builds"]]
+        [build["reused"] for build in result["builds"]]
         for result in cli("build", pt2("thumbnailer"), *JSON).model["results"]
     )
     assert (stock, off, default, all_) == ([False] * 3, [True] * 3, [False], [True])
@@ -83,7 +83,7 @@ def test_a_failed_build_fails_the_run_under_any_policy_that_was_built(pt2, cli, 
     (tmp_path / "sabotage.py").write_text(SABOTAGE.format(statement))
     command = (pt2("thumbnailer"), "--require-build", "--import", "sabotage.py", "--advice", "none", *JSON)
     run = cli(*command)
-    assert (run.code, {each["policy"] for each in run.model["gate"]["violations"]}) == (1, {"default", "all"})
+    assert (run.code, {violation["policy"] for violation in run.model["gate"]["violations"]}) == (1, {"default", "all"})
     assert cli(*command, "--policy", "stock").code == 0
 
 

@@ -46,10 +46,10 @@ def test_a_converter_that_fails_fails_the_gate_and_its_way_out_builds(op, cli):
     assert (run.code, violation["rule"], violation["source"]) == (1, "compile", result["compile_error_source"])
     assert result["compile_error"].startswith(op) and says in result["compile_error"]
     assert "Error Code" not in result["compile_error"] and violation["source"]["line"]
-    assert not all(each.ok for each in stock(path, splitcheck.build).builds)
+    assert not all(build.ok for build in stock(path, splitcheck.build).builds)
     way = result["conversion"]["ways_out"][0]
     mended = stock(path, splitcheck.build, settings=eval(f"dict({way['type_this']})"))
-    assert (mended.compile_error, [each.ok for each in mended.builds]) == (None, [True] * way["engines"])
+    assert (mended.compile_error, [build.ok for build in mended.builds]) == (None, [True] * way["engines"])
     assert ("truncate_double" in way["type_this"]) == (says == "float64")
 
 
@@ -57,15 +57,17 @@ def test_every_failing_node_is_named_and_no_other():
     program = export(lambda x: (x.sqrt().long() + 1).exp().cos() + x, torch.tensor([1, 2, 8]))
     report = splitcheck.audit(program, min_block_size=1)
     failures = report.models[0].results[0].conversion.failures
-    assert [each.op for each in failures] == ["aten.sqrt.default", "aten.exp.default"]
+    assert [failure.op for failure in failures] == ["aten.sqrt.default", "aten.exp.default"]
     assert str(report).count("compile() raises in a converter") == 1
     assert "It converts with this setting, giving" in str(report)
 
 
 def test_no_model_that_builds_is_said_to_fail(audited):
     conversions = [result.conversion for name in MODELS for result in audited(name).models[0].results]
-    assert [each for each in conversions if each and (each.failures or each.unchecked)] == []
-    assert {each.checked_by.split()[0] for each in conversions if each} == {"TensorRT-RTX"}
+    assert [
+        conversion for conversion in conversions if conversion and (conversion.failures or conversion.unchecked)
+    ] == []
+    assert {conversion.checked_by.split()[0] for conversion in conversions if conversion} == {"TensorRT-RTX"}
 
 
 def test_a_plugin_is_unchecked_and_what_follows_it_is_not():
@@ -76,7 +78,7 @@ def test_a_plugin_is_unchecked_and_what_follows_it_is_not():
     report = splitcheck.audit(export(body, *inputs), min_block_size=1, gate={"max_engines": 1})
     assert (report.exit_code, "is unchecked: it needs a plugin" in " ".join(str(report).split())) == (0, True)
     failures = stock(export(lambda x, at: body(x, at).long().sqrt(), *inputs)).conversion.failures
-    assert [each.op for each in failures] == ["aten.sqrt.default"]
+    assert [failure.op for failure in failures] == ["aten.sqrt.default"]
 
 
 def test_with_no_bindings_it_says_that_nothing_was_converted(pt2, monkeypatch):
@@ -123,7 +125,7 @@ def test_a_mask_that_is_taken_as_causal_without_proof(setting, codes):
         return torch.ops.aten._scaled_dot_product_efficient_attention(heads, heads, heads, mask, False)[0] * 2
 
     program = export(body, torch.rand(2, 2, 8, 16).half(), torch.zeros(2, 2, 8, 8).half())
-    assert [each.code for each in stock(program, settings={"attn_bias_is_causal": setting}).cautions] == codes
+    assert [caution.code for caution in stock(program, settings={"attn_bias_is_causal": setting}).cautions] == codes
 
 
 def test_the_cause_is_quoted_and_not_a_harmless_complaint():

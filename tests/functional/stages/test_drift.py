@@ -49,8 +49,10 @@ def test_a_uint8_resize_shows_what_calling_float_costs(cli):
 
 def test_the_outputs_of_chained_resizes(pt2, cli):
     resizes = cli("drift", pt2("resized_twice"), "--model-outputs", *JSON).model["resizes"]
-    errors = [{name: row["model_outputs"]["max_error"] for name, row in each["against"].items()} for each in resizes]
-    assert [each["pytorch-cpu"] < 1e-3 < 1 < each["opencv"] for each in errors] == [True, True]
+    errors = [
+        {name: row["model_outputs"]["max_error"] for name, row in resize["against"].items()} for resize in resizes
+    ]
+    assert [problem["pytorch-cpu"] < 1e-3 < 1 < problem["opencv"] for problem in errors] == [True, True]
 
 
 @pytest.mark.parametrize(("policy", "noted"), [("all", True), ("stock,all", False)])

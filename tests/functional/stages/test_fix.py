@@ -63,7 +63,7 @@ def test_a_cuda_export_becomes_one_engine_that_builds_and_agrees(name, pt2, cli)
     assert (run.code, run.model["fix"]["after"]) == (0, {"engines": 1, "torch_segments": 0})
     (result,) = cli("build", "fixed.pt2", "--policy", "stock", "--require-verify", *FIX[2:]).model["results"]
     assert result["verification"]["verdict"] == "agrees"
-    assert (result["torch_segments"], [each["ok"] for each in result["builds"]]) == (0, [True])
+    assert (result["torch_segments"], [build["ok"] for build in result["builds"]]) == (0, [True])
     assert not any(b'"cpu"' in data for name, data in archives.members("fixed.pt2").items() if name.endswith(".json"))
 
 
@@ -101,7 +101,7 @@ def test_weights_are_kept_and_fixing_again_changes_nothing(pt2, cli):
 )
 def test_what_is_left_and_why(name, why, pt2, cli):
     fix = cli("fix", pt2(name), *FIX).model["fix"]
-    assert [(each["applied"], why in each["detail"]) for each in fix["rewrites"]] == [(False, True)]
+    assert [(rewrite["applied"], why in rewrite["detail"]) for rewrite in fix["rewrites"]] == [(False, True)]
     assert fix["before"] == fix["after"]
 
 
@@ -111,7 +111,7 @@ def test_only_the_rewrites_that_help_are_applied(cli):
         return (small * 2).to(torch.uint8)
 
     torch.export.save(export(body, torch.rand(1, 1, 8, 8)), "model.pt2")
-    assert [each["applied"] for each in cli("fix", "model.pt2", *FIX).model["fix"]["rewrites"]] == [True, False]
+    assert [rewrite["applied"] for rewrite in cli("fix", "model.pt2", *FIX).model["fix"]["rewrites"]] == [True, False]
     assert torch.export.load("fixed.pt2").module()(torch.rand(1, 1, 8, 8)).dtype == torch.uint8
 
 
@@ -133,7 +133,7 @@ def test_uint8_that_is_changed_in_place_is_left():
         return levels.float()
 
     fix = splitcheck.fix(export(body, torch.rand(2, 2)), min_block_size=1).report.models[0].fix
-    assert not any(each.applied for each in fix.rewrites)
+    assert not any(rewrite.applied for rewrite in fix.rewrites)
     assert "in place" in fix.rewrites[0].detail
 
 
@@ -148,8 +148,8 @@ def test_the_input_is_never_overwritten(pt2, cli):
 def left_because(run):
     """Why the rules left their nodes, where the output is an unchanged copy."""
     fix = run.model["fix"]
-    assert (run.code, fix["after"], any(each["applied"] for each in fix["rewrites"])) == (0, fix["before"], False)
-    return " ".join(each["detail"] for each in fix["rewrites"])
+    assert (run.code, fix["after"], any(rewrite["applied"] for rewrite in fix["rewrites"])) == (0, fix["before"], False)
+    return " ".join(rewrite["detail"] for rewrite in fix["rewrites"])
 
 
 def test_a_rewrite_that_does_not_check_is_left_out(pt2, cli, monkeypatch):

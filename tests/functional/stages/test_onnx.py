@@ -86,7 +86,7 @@ def test_an_export_with_wrong_attributes_is_reported_and_corrected(coefficient, 
         "image.pt",
         *JSON,
     )
-    assert (run.code, [each["code"] for each in run.model["onnx"]["mismatches"]]) == (int(bool(wrong)), wrong)
+    assert (run.code, [mismatch["code"] for mismatch in run.model["onnx"]["mismatches"]]) == (int(bool(wrong)), wrong)
     against = run.model["resizes"][0]["against"]["onnx"]
     if wrong:
         assert (against["mean"], against["max"]) == (pytest.approx(mean, rel=0.15), pytest.approx(largest, rel=0.35))
@@ -120,7 +120,7 @@ def test_bilinear_exports(how, attributes, wrong, cli):
         "good.onnx",
         *JSON,
     )
-    assert [each["code"] for each in run.model["onnx"]["mismatches"]] == wrong
+    assert [mismatch["code"] for mismatch in run.model["onnx"]["mismatches"]] == wrong
     image = torch.rand(1, 3, 40, 40)
     np.testing.assert_allclose(
         in_onnx_runtime(onnx.load("good.onnx"), image.numpy()),

@@ -16,7 +16,7 @@ from tests.support.refusals import REFUSALS
 
 
 def reasons(report, index=0):
-    return [reason for each in report.models[0].results[index].fallbacks for reason in each.reasons]
+    return [reason for fallback in report.models[0].results[index].fallbacks for reason in fallback.reasons]
 
 
 @pytest.mark.parametrize(
@@ -45,17 +45,17 @@ def reasons(report, index=0):
     ],
 )
 def test_codes_by_policy(name, stock, default, all_, audited):
-    found = [" ".join(sorted({each.code for each in reasons(audited(name), index)})) for index in range(4)]
+    found = [" ".join(sorted({reason.code for reason in reasons(audited(name), index)})) for index in range(4)]
     assert found == [stock, stock, default, all_]
 
 
 def test_no_model_has_an_unknown_reason(audited):
-    codes = {each.code for name in MODELS for index in range(4) for each in reasons(audited(name), index)}
+    codes = {reason.code for name in MODELS for index in range(4) for reason in reasons(audited(name), index)}
     assert codes <= set(CATALOGUE) - {"unknown"}
 
 
 def test_a_reason_has_its_numbers(audited):
-    assert [each.message for each in reasons(audited("seven_taps"), 2)] == [
+    assert [reason.message for reason in reasons(audited("seven_taps"), 2)] == [
         "height 720 → 224 reads 7 pixels per output pixel; the limit is 6"
     ]
 
@@ -83,18 +83,18 @@ def test_an_excluded_layer_is_traced_to_the_users_line_not_torchs(settings, pt2)
         .results[0]
         .fallbacks
     )
-    assert ([each.code for each in fallback.reasons], fallback.module) == (["excluded"], "conv")
+    assert ([reason.code for reason in fallback.reasons], fallback.module) == (["excluded"], "conv")
     assert "self.conv(" in fallback.source.text
 
 
 def test_a_fallback_at_the_end_of_a_long_chain():
     program = export(lambda x: functools.reduce(lambda value, _: value.sin(), range(600), x).lgamma(), torch.rand(2))
-    assert [each.code for each in reasons(splitcheck.audit(program, "stock"))] == ["no-converter"]
+    assert [reason.code for reason in reasons(splitcheck.audit(program, "stock"))] == ["no-converter"]
 
 
 def test_data_dependent(pt2):
     report = splitcheck.audit(pt2("nonzero"), "stock", min_block_size=1, settings={"fallback_data_dependent_ops": True})
-    assert [each.code for each in reasons(report)] == ["data-dependent"]
+    assert [reason.code for reason in reasons(report)] == ["data-dependent"]
 
 
 def test_a_real_move_to_the_cpu_is_seen():
@@ -102,7 +102,7 @@ def test_a_real_move_to_the_cpu_is_seen():
         x = torch.empty(4, device="cuda:0")
     report = splitcheck.audit(export(lambda x: ((x + 1).cpu() * 2).to(x.device).relu(), x), "stock", min_block_size=1)
     assert report.models[0].results[0].engines == 2
-    assert {each.code for each in reasons(report)} == {"device-transfer"}
+    assert {reason.code for reason in reasons(report)} == {"device-transfer"}
 
 
 @pytest.mark.parametrize("name", REFUSALS)
@@ -148,5 +148,5 @@ def test_a_lowering_pass_that_throws_is_an_error_at_its_stage(pt2, monkeypatch):
 
 def test_only_a_fused_resize_that_feeds_a_rounding_gets_the_caution(audited, pt2, tmp_path):
     stock, _, default, _ = splitcheck.audit(labelled_cuda(pt2("thumbnailer"), tmp_path / "cuda.pt2")).models[0].results
-    assert (stock.cautions, [each.code for each in default.cautions]) == ((), ["resize-feeds-rounding"])
+    assert (stock.cautions, [caution.code for caution in default.cautions]) == ((), ["resize-feeds-rounding"])
     assert audited("six_taps").models[0].results[2].cautions == ()

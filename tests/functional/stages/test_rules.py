@@ -107,8 +107,8 @@ def test_a_rule_gives_one_engine_that_computes_the_same(rule, body, make, tmp_pa
     torch.manual_seed(0)
     torch.export.save(exported(rule, body, make), cpu := tmp_path / "cpu.pt2")
     fix, found = fixed(cpu, allow=[rule] if RULES[rule].needs_allow else [], output=tmp_path / "fixed.pt2")
-    assert (fix.after, rule in [each.rule for each in fix.rewrites]) == (Counts(1, 0), True)
-    assert all(each.applied and each.source for each in fix.rewrites)
+    assert (fix.after, rule in [rewrite.rule for rewrite in fix.rewrites]) == (Counts(1, 0), True)
+    assert all(rewrite.applied and rewrite.source for rewrite in fix.rewrites)
     inputs = make()
     torch.testing.assert_close(
         found.program.module()(*inputs), body(*inputs), atol=TOLERANCE.get(rule, 2e-5), rtol=1e-5
@@ -137,7 +137,10 @@ def test_a_rule_that_changes_the_numbers_waits_to_be_allowed(cli):
 def test_a_rule_that_throws_costs_only_itself(monkeypatch):
     monkeypatch.setitem(RULES, "max-with-index", dataclasses.replace(RULES["max-with-index"], offer=lambda node: 1 / 0))
     fix, _ = fixed(export(lambda x: sum((x.exp2() + 1).max(1)) + 1, torch.rand(3, 4)))
-    assert [(each.op, each.applied) for each in fix.rewrites] == [("aten.exp2.default", True), ("aten.max.dim", False)]
+    assert [(rewrite.op, rewrite.applied) for rewrite in fix.rewrites] == [
+        ("aten.exp2.default", True),
+        ("aten.max.dim", False),
+    ]
     assert "ZeroDivisionError" in fix.rewrites[1].detail
 
 
@@ -146,7 +149,7 @@ def test_a_formula_that_overflows_is_caught_though_the_models_inputs_are_small(m
 
     monkeypatch.setitem(FORMULAS, torch.ops.prims.hypot.default, lambda x, y: (x * x + y * y).sqrt())
     fix, _ = fixed(export(lambda x, y: x.hypot(y) + 1, torch.rand(9, 9), torch.rand(9, 9)))
-    assert [(each.applied, "not the same" in each.detail) for each in fix.rewrites] == [(False, True)]
+    assert [(rewrite.applied, "not the same" in rewrite.detail) for rewrite in fix.rewrites] == [(False, True)]
 
 
 @pytest.mark.parametrize(
@@ -161,13 +164,13 @@ def test_a_formula_that_overflows_is_caught_though_the_models_inputs_are_small(m
 )
 def test_what_remains_is_listed_with_why(body, shape, options, why):
     fix, _ = fixed(export(body, torch.rand(shape)), **options)
-    assert any(why in each.detail and each.trouble for each in fix.rewrites if not each.applied)
+    assert any(why in rewrite.detail and rewrite.trouble for rewrite in fix.rewrites if not rewrite.applied)
 
 
 def test_a_dynamic_size_is_never_narrowed():
     program = export(lambda x: filled(x).cummax(0)[0] + 1, torch.rand(5, 4), dynamic=({0: Dim("rows", max=16)},))
     fix, found = fixed(program)
-    assert [(each.rule, each.applied) for each in fix.rewrites] == [("empty", True), ("decomposition", False)]
+    assert [(rewrite.rule, rewrite.applied) for rewrite in fix.rewrites] == [("empty", True), ("decomposition", False)]
     assert torch.equal(found.program.module()(x := torch.rand(13, 4)), program.module()(x))
 
 

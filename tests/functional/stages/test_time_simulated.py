@@ -28,7 +28,7 @@ def test_split_and_fused_both_run_and_match_eager(pt2, cli, simulated):
     run = cli("time", pt2("cast_in_branch"), "--policy", "stock,default", "--max-error", 1e-6, *TIME)
     split, fused = run.model["results"]
     assert (run.code, split["torch_segments"], fused["torch_segments"]) == (0, 1, 0)
-    assert [each["over"] for each in fused["timing"]["speedups"]] == ["stock", "eager"]
+    assert [speedup["over"] for speedup in fused["timing"]["speedups"]] == ["stock", "eager"]
 
 
 def test_an_engine_that_computes_something_else_fails_max_error(cli, simulated):

@@ -45,7 +45,7 @@ def test_rounds_are_interleaved_after_a_warm_up():
     samples = interleaved(variants, wall_clock, rounds=3, warmup=5)
     assert "".join(name for name, _ in itertools.groupby(calls)) == "abc" + "abc" + "bca" + "cab"
     assert calls[:7] == ["a"] * 6 + ["b"]
-    assert [len(each) for each in samples.values()] == [3, 3, 3]
+    assert [len(sample) for sample in samples.values()] == [3, 3, 3]
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(2.0, "faster"), (0.9, "slower"), (1.0, "no clear difference")])
@@ -153,20 +153,20 @@ def timed(pt2):
         )
         report = ModelReport("model.pt2", results=tuple(result_of(partitioner, policy) for policy in policies))
         return bench, with_timings(
-            report, partitioner, Options(policies=[each.name for each in policies], rounds=6), bench, no_progress
+            report, partitioner, Options(policies=[policy.name for policy in policies], rounds=6), bench, no_progress
         )
 
 
 def test_each_distinct_partition_is_compiled_once_and_compared_with_the_split_one(timed):
     bench, report = timed
-    off, default, all_ = (each.timing for each in report.results)
+    off, default, all_ = (result.timing for result in report.results)
     assert bench.prepared == [None, "stock", "default"]
     assert default == all_
-    assert [(each.over, each.ratio, each.verdict) for each in default.speedups] == [
+    assert [(speedup.over, speedup.ratio, speedup.verdict) for speedup in default.speedups] == [
         ("stock", 2, "faster"),
         ("eager", 1.5, "faster"),
     ]
-    assert [(each.over, each.verdict) for each in off.speedups] == [("eager", "slower")]
+    assert [(speedup.over, speedup.verdict) for speedup in off.speedups] == [("eager", "slower")]
     assert (off.against_eager.identical, default.against_eager.max_error) == (True, pytest.approx(0.25))
 
 
@@ -175,7 +175,7 @@ def test_each_distinct_partition_is_compiled_once_and_compared_with_the_split_on
 )
 def test_gates(limit, passes, fails, timed, audited):
     assert judge(timed[1], Limits(**{limit: passes}), ["default"]).passed
-    assert [each.rule for each in judge(timed[1], Limits(**{limit: fails}), ["default"]).violations] == [
+    assert [violation.rule for violation in judge(timed[1], Limits(**{limit: fails}), ["default"]).violations] == [
         limit.replace("_", "-")
     ]
     assert not judge(audited("whole").models[0], Limits(**{limit: passes}), ["stock"]).passed
@@ -216,12 +216,12 @@ def test_cuda_graphs_change_no_compared_output_and_their_failure_costs_no_timing
         report = with_timings(
             report,
             partitioner,
-            Options(policies=[each.name for each in policies], rounds=6),
+            Options(policies=[policy.name for policy in policies], rounds=6),
             GraphsBench(model),
             no_progress,
         )
-    timings = [each.timing for each in report.results]
-    assert [(each.cuda_graphs, each.against_eager.identical) for each in timings] == [(False, True), (True, True)]
+    timings = [result.timing for result in report.results]
+    assert [(timing.cuda_graphs, timing.against_eager.identical) for timing in timings] == [(False, True), (True, True)]
     assert report.notes == (
         "stock was timed without CUDA graphs, which fail on it: RuntimeError: it needs an output allocator",
     )

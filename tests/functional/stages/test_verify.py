@@ -94,7 +94,7 @@ def test_cuda_exports_agree_under_every_policy(name, pt2, tmp_path):
     report = splitcheck.verify(labelled_cuda(pt2(name), tmp_path / "cuda.pt2"), min_block_size=1)
     failing = "compile() raises, so there is no compiled model" if name == "keywords" else ""
     assert {
-        (each.verification.verdict == "agrees", each.verification.message) for each in report.models[0].results
+        (result.verification.verdict == "agrees", result.verification.message) for result in report.models[0].results
     } == {(not failing, failing)}
 
 
@@ -164,7 +164,10 @@ def test_a_write_to_an_input_that_lowering_drops():
 
 def test_what_cannot_be_simulated_never_agrees(monkeypatch):
     plugin = verified(export(lambda x, at: x.index_put((at,), x, accumulate=True) + 1, torch.rand(4), GROUPS))
-    assert (plugin.verdict, [each.op for each in plugin.unchecked]) == ("unchecked", ["aten.index_put.default"])
+    assert (plugin.verdict, [complaint.op for complaint in plugin.unchecked]) == (
+        "unchecked",
+        ["aten.index_put.default"],
+    )
     scaled = verified(export(lambda x: F.interpolate(x, scale_factor=1.5), torch.rand(1, 1, 5, 5)))
     assert (scaled.verdict, "no whole size" in scaled.message) == ("unchecked", True)
     monkeypatch.setattr(machine, "bindings", lambda name: None)

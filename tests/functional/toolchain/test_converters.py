@@ -14,7 +14,7 @@ WRAPPED = [0, 0, 255, 255, 0, 255, 0, 0, 232, 0, 0]
 
 
 def agrees(body, *inputs, **settings):
-    given = [each.float() if each.dtype == torch.bfloat16 else each for each in inputs]
+    given = [given.float() if given.dtype == torch.bfloat16 else given for given in inputs]
     (found,) = run_engine(export(body, *inputs), "default", *given, **settings)
     np.testing.assert_array_equal(found, body(*inputs).numpy())
     return found

@@ -68,7 +68,7 @@ def test_the_size_of_a_derived_dimension(tmp_path):
     program = export(lambda x, y: x[1::8] + y, torch.rand(33), torch.rand(4), dynamic=({0: 8 * rows + 1}, {0: rows}))
     torch.export.save(program, tmp_path / "model.pt2")
     with open_model(tmp_path / "model.pt2") as model:
-        assert [len(each) for each in model_inputs(model, Options(sizes={"inputs_0:0": 41}))] == [41, 5]
+        assert [len(given) for given in model_inputs(model, Options(sizes={"inputs_0:0": 41}))] == [41, 5]
         with pytest.raises(UsageError, match="17 to 129 in steps of 8"):
             model_inputs(model, Options(sizes={"inputs_0:0": 40}))
 
@@ -114,7 +114,7 @@ def test_a_range_that_compile_would_lose_is_warned_of(cli):
     torch.export.save(program, "model.pt2")
     assert "--range input:2=" in cli("model.pt2", *STOCK).out
     run = cli("build", "model.pt2", "--range", "input:2=100,16000,48000", *STOCK)
-    assert (run.code, [each["code"] for each in run.model["results"][0]["cautions"]]) == (0, ["range-ignored"])
+    assert (run.code, [caution["code"] for caution in run.model["results"][0]["cautions"]]) == (0, ["range-ignored"])
     given = upstream().Input(min_shape=(1, 1, 100), opt_shape=(1, 1, 16000), max_shape=(1, 1, 48000))
     with pytest.raises(ValueError, match="Invalid optimization profile"):
         compiled_partition("model.pt2", inputs=[given], min_block_size=1)

@@ -71,7 +71,7 @@ def test_a_graph_under_the_block_size_gets_no_engine(pt2):
     """The dry run would show one."""
     result = only(splitcheck.audit(pt2("six_taps"), "all", settings={"require_full_compilation": True}))
     assert result.counts == Counts(0, 1)
-    assert {reason.code for each in result.fallbacks for reason in each.reasons} == {"small-block"}
+    assert {reason.code for fallback in result.fallbacks for reason in fallback.reasons} == {"small-block"}
     assert compiled_partition(pt2("six_taps"), "all", require_full_compilation=True)[0] == 0
 
 
@@ -126,7 +126,7 @@ def test_a_complex_pass_that_fails_for_want_of_a_gpu_is_not_passed_over(tmp_path
 
 def test_figures_of_a_split(audited):
     stock, off, default, _ = audited("thumbnailer").models[0].results
-    assert [(each.runs_in, each.ops) for each in stock.segments] == [
+    assert [(segment.runs_in, segment.ops) for segment in stock.segments] == [
         ("pytorch", 1),
         ("tensorrt", 1),
         ("pytorch", 1),
@@ -142,7 +142,7 @@ def test_figures_of_a_split(audited):
 
 def test_the_matrix_separates_the_two_rules(pt2):
     results = splitcheck.audit(pt2("thumbnailer"), "matrix", min_block_size=1).models[0].results
-    assert {each.policy: (each.torch_segments, each.emulated) for each in results} == {
+    assert {result.policy: (result.torch_segments, result.emulated) for result in results} == {
         "antialias=off,uint8=off": (3, False),
         "antialias=off,uint8=on": (1, True),
         "antialias=default,uint8=off": (2, True),
@@ -241,7 +241,7 @@ def test_resnet_on_uint8_frames_fuses_under_default():
 
 def test_torchvision_on_the_cpu_picks_an_integer_resize_and_is_told_so():
     result = only(splitcheck.audit(module(v2.Resize(24), pixels(1, 3, 48, 64)), "all", min_block_size=1))
-    assert any("export on the GPU" in reason.message for each in result.fallbacks for reason in each.reasons)
+    assert any("export on the GPU" in reason.message for fallback in result.fallbacks for reason in fallback.reasons)
 
 
 def test_audit_refuses_what_it_cannot_take(tmp_path):

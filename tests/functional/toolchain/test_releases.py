@@ -73,14 +73,14 @@ models:
     formats = ("--format", "json=r.json", "--format", "junit=r.xml", "--format", "terminal=r.txt")
     run("splitcheck", "batch", "audits.yaml", "--update-baseline", *formats, cwd=folder)
     models = json.loads((folder / "r.json").read_text())["models"]
-    return folder, {(Path(each["path"]).stem, each["toolchain"]["torch_tensorrt"]): each for each in models}
+    return folder, {(Path(model["path"]).stem, model["toolchain"]["torch_tensorrt"]): model for model in models}
 
 
 def partition(model):
     if model["compile_raises"]:
         return "raises"
     (result,) = model["results"]
-    return [result["engines"], Counter(each["op"] for each in result["fallbacks"])]
+    return [result["engines"], Counter(fallback["op"] for fallback in result["fallbacks"])]
 
 
 def test_each_release_partitions_as_its_own_compile_does_and_can_be_timed(every_release, pt2):
@@ -106,7 +106,7 @@ def test_idle_dropouts_count_up_to_2_13_and_a_cuda_file_needs_no_gpu(every_relea
 def test_reason_codes_outlive_an_upgrade(every_release):
     for release in LAST_PATCH.values():
         fallbacks = every_release[1]["thumbnailer", release]["results"][0]["fallbacks"]
-        codes = {reason["code"] for each in fallbacks for reason in each["reasons"]}
+        codes = {reason["code"] for fallback in fallbacks for reason in fallback["reasons"]}
         assert codes - {"uint8-select"} == {"antialias-off", "uint8-cast"}
 
 
@@ -116,7 +116,9 @@ def test_what_did_not_run_or_is_unreliable_never_passes(every_release):
     assert (weak["results"][0]["verification"]["verdict"], weak["gate"]["passed"]) == ("unchecked", False)
     assert weak["settings"]["enabled_precisions"] == ["float16", "float32"]
     assert [models["attention_float32", each]["gate"]["passed"] for each in ("2.11.0", "2.14.0")] == [False, True]
-    assert "unreliable" in {each["rule"] for each in models["attention_float32", "2.11.0"]["gate"]["violations"]}
+    assert "unreliable" in {
+        violation["rule"] for violation in models["attention_float32", "2.11.0"]["gate"]["violations"]
+    }
     lost = models["cache", "2.12.1"]["results"][0]["verification"]
     assert (lost["message"], lost["expected"], lost["actual"]) == (
         "the write to the buffer steps is lost",
@@ -178,8 +180,8 @@ models:
 """)
     done = run("splitcheck", "batch", "audits.yaml", "--advice", "none", "--format", "json", cwd=tmp_path)
     models = json.loads(done.stdout)["models"]
-    assert [each["toolchain"]["target"] for each in models] == ["standard", "rtx", "standard", "rtx", "rtx-turing"]
-    assert [sorted(partition(each)[1]) for each in models] == [
+    assert [model["toolchain"]["target"] for model in models] == ["standard", "rtx", "standard", "rtx", "rtx-turing"]
+    assert [sorted(partition(model)[1]) for model in models] == [
         [],
         ["aten.index.Tensor", "aten.index_put.default"],
         ["aten.index_put.default"],
@@ -187,7 +189,7 @@ models:
         ["aten.linear.default"],
     ]
     builds = models[-1]["results"][0]["builds"]
-    assert [(each["ok"], each["builder"][-3:]) for each in builds] == [(True, "7.5")] * 2
+    assert [(build["ok"], build["builder"][-3:]) for build in builds] == [(True, "7.5")] * 2
 
 
 @pytest.fixture
@@ -199,7 +201,7 @@ def older(monkeypatch):
 
 def test_an_older_installed_release_answers_and_the_newest_stands_in_for_its_policies(older, pt2):
     def asked(*policies):
-        jobs = [each.job for each in make_requests("model.pt2", {"policies": policies})]
+        jobs = [request.job for request in make_requests("model.pt2", {"policies": policies})]
         return [(job.toolchain.version, job.policies, job.upgrade_from) for job in jobs]
 
     assert asked() == [("2.12.1", ["stock"], None)]

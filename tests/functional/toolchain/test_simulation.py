@@ -145,7 +145,7 @@ def test_quantization_rounds_ties_to_even_and_saturates(dtype, levels):
             net.add_quantize(x, scale, getattr(trt.DataType, dtype)).get_output(0), scale, trt.float32
         )
 
-    assert evaluated(round_trip, torch.tensor([0.5, 2.5, -1.5, 17, 999]) / 2) == [each / 2 for each in levels]
+    assert evaluated(round_trip, torch.tensor([0.5, 2.5, -1.5, 17, 999]) / 2) == [level / 2 for level in levels]
 
 
 @pytest.mark.parametrize(

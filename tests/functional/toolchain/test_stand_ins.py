@@ -103,7 +103,7 @@ def test_it_is_neither_dropped_nor_reordered(body, exported):
     (result,) = audited(path).results
     assert result.counts == Counts(engines, engines - 1)
     assert engines > 1
-    assert {(each.op[:4], each.reasons[0].code) for each in result.fallbacks} == {("lab.", "no-converter")}
+    assert {(fallback.op[:4], fallback.reasons[0].code) for fallback in result.fallbacks} == {("lab.", "no-converter")}
     assert audited(path, use_fast_partitioner=False).results[0].engines == engines
 
 

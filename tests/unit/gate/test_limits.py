@@ -33,5 +33,8 @@ from splitcheck.gate.limits import Limits
 )
 def test_limits(limits, rules, audited):
     gate = judge(audited("thumbnailer").models[0], Limits(**limits), ["stock"])
-    assert ([each.rule for each in gate.violations], gate.passed) == (rules, not rules)
-    assert all(each.source.file.endswith("models.py") and each.message.startswith("found") for each in gate.violations)
+    assert ([violation.rule for violation in gate.violations], gate.passed) == (rules, not rules)
+    assert all(
+        violation.source.file.endswith("models.py") and violation.message.startswith("found")
+        for violation in gate.violations
+    )

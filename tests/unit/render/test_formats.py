@@ -22,7 +22,7 @@ def gated(report, **limits):
     return dataclasses.replace(
         report,
         models=tuple(
-            dataclasses.replace(each, gate=judge(each, Limits(**limits), ["stock"])) for each in report.models
+            dataclasses.replace(model, gate=judge(model, Limits(**limits), ["stock"])) for model in report.models
         ),
     )
 
@@ -34,7 +34,7 @@ def hostile(audited):
     stock = dataclasses.replace(
         model.results[0],
         fallbacks=tuple(
-            dataclasses.replace(each, source=source, module=HOSTILE) for each in model.results[0].fallbacks
+            dataclasses.replace(fallback, source=source, module=HOSTILE) for fallback in model.results[0].fallbacks
         ),
     )
     model = dataclasses.replace(

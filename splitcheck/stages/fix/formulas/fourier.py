@@ -103,5 +103,5 @@ class Spectrum(Expected):
     def error(self, index: int, actual: Tensor) -> float:
         expected, is_finite = self.result, self.result.isfinite()
         if not is_finite.all():
-            expected, actual = (each[is_finite & actual.isfinite()] for each in (expected, actual))
+            expected, actual = (side[is_finite & actual.isfinite()] for side in (expected, actual))
         return error_within(TOLERANCE * largest_finite(expected), expected, actual, "PyTorch's FFT")

@@ -19,7 +19,7 @@ def _median(x: Tensor, dim: int, keepdim: bool = False, *, skips_nan: bool) -> P
     index = indices.gather(dim, middle)
     if not skips_nan:
         index = torch.where(is_nan.any(dim, keepdim=True), is_nan.float().argmax(dim, keepdim=True), index)
-    return tuple(each if keepdim else each.squeeze(dim) for each in (x.gather(dim, index), index))
+    return tuple(result if keepdim else result.squeeze(dim) for result in (x.gather(dim, index), index))
 
 
 def _searchsorted(
@@ -42,7 +42,7 @@ def _scan(parts: Parts, dim: int, combine: Callable[[Parts, Parts], Parts]) -> P
     """In each round, every element takes in the one that lies twice as far back as in the round before."""
     length, reach = parts[0].shape[dim], 1
     while reach < length:
-        earlier, later = (tuple(each.narrow(dim, start, length - reach) for each in parts) for start in (0, reach))
+        earlier, later = (tuple(part.narrow(dim, start, length - reach) for part in parts) for start in (0, reach))
         pairs = zip(parts, combine(earlier, later), strict=True)
         parts, reach = tuple(torch.cat([old.narrow(dim, 0, reach), new], dim) for old, new in pairs), reach * 2
     return parts

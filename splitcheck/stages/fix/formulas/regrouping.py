@@ -18,12 +18,12 @@ def _index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: st
 def _scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Any, reduce: str, include_self: bool = True) -> Tensor:
     """Each place looks at every source. That suits few sources, and needs none of TensorRT's plugins."""
     source = source[tuple(map(slice, index.shape))] if isinstance(source, Tensor) else x.new_full(index.shape, source)
-    x, index, source = (each.movedim(dim, -1) for each in (x, index, source))
+    x, index, source = (tensor.movedim(dim, -1) for tensor in (x, index, source))
     pads = [
         side for have, want in zip(index.shape[:-1][::-1], x.shape[:-1][::-1], strict=True) for side in (0, want - have)
     ]
     if any(pads):
-        index, source = (F.pad(each, [0, 0, *pads], value=-1) for each in (index, source))
+        index, source = (F.pad(tensor, [0, 0, *pads], value=-1) for tensor in (index, source))
     reduction, neutral = _REDUCTIONS[reduce]
     if not x.is_floating_point() and reduce in ("amax", "amin"):
         neutral = torch.iinfo(x.dtype).min if reduce == "amax" else torch.iinfo(x.dtype).max

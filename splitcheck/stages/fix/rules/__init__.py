@@ -22,8 +22,8 @@ from splitcheck.stages.fix.rules import (
 )
 
 RULES = {
-    each.RULE.name: each.RULE
-    for each in (
+    module.RULE.name: module.RULE
+    for module in (
         *(resize, uint8_resize, stft, short_fft, fft, max_with_index, ceil_mode, empty, bitwise, uint8),
         *(negative_index, wide_where, scatter_mean, variance, in_place, cast_first, decomposition),
     )

@@ -22,10 +22,10 @@ def _offer(node: Node) -> Form | None:
     if not rank or not (given["ceil_mode"] or given.get("divisor_override")):
         return None
     image = given.pop("self")
-    sizes_in, sizes_out = (nodes.value(each).shape[-rank:] for each in (image, node))
+    sizes_in, sizes_out = (nodes.value(end).shape[-rank:] for end in (image, node))
     kernel, stride, padding, dilation = (
-        (list(each) * rank)[:rank]
-        for each in (
+        (list(argument) * rank)[:rank]
+        for argument in (
             given["kernel_size"],
             given["stride"] or given["kernel_size"],
             given["padding"],
@@ -38,7 +38,7 @@ def _offer(node: Node) -> Form | None:
     ]
     if not any(overhangs) and not given.get("divisor_override"):
         return Form(lambda x: pool(x, **given | {"ceil_mode": False}), (image,))
-    pads, window = [side for each in reversed(overhangs) for side in (0, each)], (kernel, stride, padding)
+    pads, window = [side for overhang in reversed(overhangs) for side in (0, overhang)], (kernel, stride, padding)
     if pool in _MAXIMA:
         return Form(_pooled, (image, pool, (*window, dilation), pads, -torch.inf, None))
     if not all(isinstance(size, int) for size in sizes_in):

@@ -10,13 +10,14 @@ from splitcheck.stages.fix.rule import EXACT, Form, Rule
 def _offer(node: Node) -> Form | None:
     if node.target is not aten.index.Tensor:
         return None
-    types = {nodes.dtype(each) for each in nodes.arguments(node)["indices"] if each is not None}
+    types = {nodes.dtype(index) for index in nodes.arguments(node)["indices"] if index is not None}
     return Form(_from_the_start, node.args) if types <= {torch.int32, torch.int64} else None
 
 
 def _from_the_start(x: Tensor, indices: list[Tensor | None]) -> Tensor:
     counted = [
-        each if each is None else each + (each < 0).to(each.dtype) * x.shape[dim] for dim, each in enumerate(indices)
+        index if index is None else index + (index < 0).to(index.dtype) * x.shape[dim]
+        for dim, index in enumerate(indices)
     ]
     return aten.index.Tensor(x, counted)  # type: ignore[no-any-return]
 

@@ -15,7 +15,7 @@ def _offer(node: Node) -> Form | None:
         return None
     given = nodes.arguments(node)
     length, window = given["n_fft"], given["window"]
-    if {nodes.dtype(each) for each in node.all_input_nodes} != {torch.float32}:
+    if {nodes.dtype(source) for source in node.all_input_nodes} != {torch.float32}:
         raise Declined("only a float32 signal and window can be rewritten")
     if length > LONGEST or given.get("align_to_window"):
         raise Declined(f"only frames of up to {LONGEST} samples are rewritten, and none with align_to_window")

@@ -28,7 +28,7 @@ _COMPARING = nodes.packets("eq ne lt le gt ge")
 def _offer(node: Node) -> Edit | None:
     if not _is_uint8(node) or nodes.resize_call(node):
         return None
-    if any(_is_uint8(each) and nodes.writes_in_place(each) for each in node.graph.nodes):
+    if any(_is_uint8(other) and nodes.writes_in_place(other) for other in node.graph.nodes):
         raise Declined("the model changes a uint8 tensor in place, which an int32 copy would not follow")
     if not _can_rewrite(node):
         raise Declined(_why_left(node))
@@ -46,7 +46,7 @@ def _run_of(node: Node) -> set[Node]:
     run, waiting = {node}, [node]
     while waiting:
         member = waiting.pop()
-        joined = [each for each in (*member.all_input_nodes, *member.users) if each not in run and _can_rewrite(each)]
+        joined = [user for user in (*member.all_input_nodes, *member.users) if user not in run and _can_rewrite(user)]
         run.update(joined)
         waiting += joined
     return run
@@ -60,7 +60,9 @@ def _is_uint8(node: Any) -> bool:
 def _scalars(node: Node) -> list[Any]:
     """The arguments that take part in the arithmetic as numbers."""
     given = (*node.args[3 if nodes.packet(node) is aten.pad else 1 :], *node.kwargs.values())
-    return [each for each in map(nodes.value, given) if isinstance(each, int | float | torch.SymInt | torch.SymFloat)]
+    return [
+        number for number in map(nodes.value, given) if isinstance(number, int | float | torch.SymInt | torch.SymFloat)
+    ]
 
 
 def _can_rewrite(node: Node) -> bool:
@@ -72,12 +74,13 @@ def _can_rewrite(node: Node) -> bool:
     if packet in nodes.CASTS:
         return not nodes.changes_device(node) and nodes.dtype(node.args[0]) in (*CAST_SOURCES, torch.uint8)
     if packet in _WRAPPING | _IN_RANGE:
-        operands = [nodes.dtype(each) for each in node.all_input_nodes]
+        operands = [nodes.dtype(source) for source in node.all_input_nodes]
         scalars_fit = all(
-            isinstance(each, int | float) and (packet in _WRAPPING or each in range(256)) for each in _scalars(node)
+            isinstance(scalar, int | float) and (packet in _WRAPPING or scalar in range(256))
+            for scalar in _scalars(node)
         )
-        return scalars_fit and all(each == torch.uint8 for each in operands)
-    return packet in _MOVES | _PICKS and all(nodes.dtype(each) == torch.uint8 for each in tree_leaves(node.args[0]))
+        return scalars_fit and all(operand == torch.uint8 for operand in operands)
+    return packet in _MOVES | _PICKS and all(nodes.dtype(leaf) == torch.uint8 for leaf in tree_leaves(node.args[0]))
 
 
 def _why_left(node: Node) -> str:
@@ -111,10 +114,10 @@ def _apply(editor: Editor, start: Node) -> None:
 
 
 def _twin(editor: Editor, node: Node, twins: dict[Node, Node]) -> Node:
-    def wide(each: Node) -> Node:
-        if each not in twins and _is_uint8(each):
-            twins[each] = editor.call(node, aten._to_copy.default, each, dtype=torch.int32)
-        return twins.get(each, each)
+    def wide(operand: Node) -> Node:
+        if operand not in twins and _is_uint8(operand):
+            twins[operand] = editor.call(node, aten._to_copy.default, operand, dtype=torch.int32)
+        return twins.get(operand, operand)
 
     packet, first = nodes.packet(node), node.args[0]
     if packet in nodes.CASTS:
@@ -129,7 +132,7 @@ def _twin(editor: Editor, node: Node, twins: dict[Node, Node]) -> Node:
     args, kwargs = map_arg(node.args, wide), map_arg(node.kwargs, wide)
     if packet not in _WRAPPING:
         return editor.call(node, node.target, *args, **kwargs)
-    args, kwargs = map_aggregate((args, kwargs), lambda each: each % 256 if isinstance(each, int) else each)
+    args, kwargs = map_aggregate((args, kwargs), lambda operand: operand % 256 if isinstance(operand, int) else operand)
     return _wrap(editor, node, editor.call(node, node.target, *args, **kwargs))
 
 
@@ -153,7 +156,7 @@ def _takes_twin(user: Node, node: Node) -> bool:
     if packet in nodes.CASTS:
         return user.args[0] is node and not _is_uint8(user) and not nodes.changes_device(user)
     if packet in _COMPARING:
-        scalars_fit = all(isinstance(each, float) or each in range(256) for each in _scalars(user))
+        scalars_fit = all(isinstance(scalar, float) or scalar in range(256) for scalar in _scalars(user))
         return scalars_fit and user.all_input_nodes == [node]
     is_promoted = packet in _PROMOTING and nodes.value(user).dtype.is_floating_point
     return is_promoted or packet in (aten.sym_size, aten._assert_tensor_metadata)

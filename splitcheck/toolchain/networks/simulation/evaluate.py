@@ -53,7 +53,7 @@ class Evaluator:
             if layer is None or layer.kind in ("RECURRENCE", "ITERATOR"):
                 raise NotSimulated("a value from a node that was not converted, or from inside a loop")
             needed = () if layer.kind in _CONTROLLING else layer.inputs
-            if missing := [each for each in needed if each and each not in known]:
+            if missing := [source for source in needed if source and source not in known]:
                 pending += missing
             else:
                 known.update(self._outputs(layer, known))
@@ -79,7 +79,7 @@ class Evaluator:
         if layer.kind == "CONDITIONAL_OUTPUT":
             (condition,) = self._members[layer.options.conditional]
             return self.value(layer.inputs[0 if self.value(condition.inputs[0], known) else 1], known)
-        inputs = [known[each] if each else None for each in layer.inputs]
+        inputs = [known[given] if given else None for given in layer.inputs]
         rule = _MOVING.get(layer.kind)
         if layer.kind in _COMPUTING:
             rule, inputs = _COMPUTING[layer.kind], list(map(_widened, inputs))
@@ -90,21 +90,21 @@ class Evaluator:
 
     def _loop_output(self, output: Layer, known: Values) -> Tensor:
         members, kind = self._members[output.options.loop], output.options.kind.name
-        limits = {each.options.kind.name: each.inputs[0] for each in members if each.kind == "TRIP_LIMIT"}
-        recurrences = [each for each in members if each.kind == "RECURRENCE"]
-        iterators = [each for each in members if each.kind == "ITERATOR"]
-        state = {each.outputs[0]: self.value(each.inputs[0], known) for each in recurrences}
+        limits = {member.options.kind.name: member.inputs[0] for member in members if member.kind == "TRIP_LIMIT"}
+        recurrences = [member for member in members if member.kind == "RECURRENCE"]
+        iterators = [member for member in members if member.kind == "ITERATOR"]
+        state = {recurrence.outputs[0]: self.value(recurrence.inputs[0], known) for recurrence in recurrences}
         collected = []
         for trip in range(int(self.value(limits["COUNT"], known))) if "COUNT" in limits else itertools.count():
             scope = ChainMap(dict(state), known)  # what one trip computes is gone in the next
-            for each in iterators:
-                index = -1 - trip if each.options.reverse else trip
-                scope[each.outputs[0]] = self.value(each.inputs[0], known).select(each.options.axis, index)
+            for iterator in iterators:
+                index = -1 - trip if iterator.options.reverse else trip
+                scope[iterator.outputs[0]] = self.value(iterator.inputs[0], known).select(iterator.options.axis, index)
             if "WHILE" in limits and not self.value(limits["WHILE"], scope):
                 break
             if kind != "LAST_VALUE":
                 collected.append(self.value(output.inputs[0], scope))
-            state = {each.outputs[0]: self.value(each.inputs[1], scope) for each in recurrences}
+            state = {recurrence.outputs[0]: self.value(recurrence.inputs[1], scope) for recurrence in recurrences}
         if kind == "LAST_VALUE":
             return self.value(output.inputs[0], state)
         if not collected:

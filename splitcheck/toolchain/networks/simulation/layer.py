@@ -60,6 +60,8 @@ def sizes(given: torch.Tensor | None, fixed: Any) -> list[int]:
 
 
 def require_broadcast(*operands: torch.Tensor) -> None:
-    for lengths in zip(*(each.shape for each in operands), strict=True):
+    for lengths in zip(*(operand.shape for operand in operands), strict=True):
         if len(set(lengths) - {1}) > 1:
-            raise EngineFails(f"the shapes {' and '.join(str(list(each.shape)) for each in operands)} do not broadcast")
+            raise EngineFails(
+                f"the shapes {' and '.join(str(list(operand.shape)) for operand in operands)} do not broadcast"
+            )

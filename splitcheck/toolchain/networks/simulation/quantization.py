@@ -29,8 +29,8 @@ def _spread(scale: Tensor, x: Tensor, axis: int) -> Tensor:
         return scale.reshape(())
     if scale.ndim == 1:
         return scale.reshape(-1, *[1] * (x.ndim - axis % x.ndim - 1))
-    for each in range(x.ndim):
-        scale = scale.repeat_interleave(x.shape[each] // scale.shape[each], each)
+    for dim in range(x.ndim):
+        scale = scale.repeat_interleave(x.shape[dim] // scale.shape[dim], dim)
     return scale
 
 
@@ -39,7 +39,7 @@ def _quantize(layer: Layer, x: Tensor, scale: Tensor) -> Tensor:
 
 
 def _dynamic_quantize(layer: Layer, x: Tensor, global_scale: Tensor) -> tuple[Tensor, Tensor]:
-    data, scales = (each.dtype for each in layer.outputs)
+    data, scales = (output.dtype for output in layer.outputs)
     if (data, scales) != ("FP4", "FP8"):
         raise NotSimulated(f"dynamic quantization to {data}")
     axis = layer.options.axis % x.ndim

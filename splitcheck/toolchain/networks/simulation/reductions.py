@@ -40,7 +40,7 @@ def _normalization(layer: Layer, x: Tensor, scale: Tensor, bias: Tensor) -> Tens
     axes, groups, grouped = axes_of(layer.options.axes), layer.options.num_groups, x
     if groups > 1:  # the channels of a group are one more axis to reduce, and may share a scale and a bias
         grouped, axes = x.unflatten(1, (groups, -1)), [2, *(axis + 1 for axis in axes)]
-        scale, bias = (each.repeat_interleave(x.shape[1] // each.shape[1], 1) for each in (scale, bias))
+        scale, bias = (tensor.repeat_interleave(x.shape[1] // tensor.shape[1], 1) for tensor in (scale, bias))
     centred = grouped - grouped.mean(axes, True)
     normal = centred / (centred.square().mean(axes, True) + layer.options.epsilon).sqrt()
     return torch.addcmul(bias, normal.reshape(x.shape), scale)
@@ -51,7 +51,7 @@ def _attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Te
     options = layer.options.attention
     if options.norm_op.name != "SOFTMAX":
         raise NotSimulated("attention with no softmax")
-    key, value = (each.repeat_interleave(query.shape[1] // each.shape[1], 1) for each in (key, value))
+    key, value = (tensor.repeat_interleave(query.shape[1] // tensor.shape[1], 1) for tensor in (key, value))
     scores = query @ key.mT
     if options.causal_kind.name != "NONE":
         rows, columns = scores.shape[-2:]

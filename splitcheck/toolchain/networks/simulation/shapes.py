@@ -67,14 +67,14 @@ def _slice_axis(x: Tensor, axis: int, first: int, count: int, step: int, mode: s
 
 def _concatenation(layer: Layer, *parts: Tensor) -> Tensor:
     axis = layer.options.axis
-    if len({(*each.shape[:axis], *each.shape[axis + 1 :]) for each in parts}) > 1:
-        raise EngineFails(f"it joins the shapes {[list(each.shape) for each in parts]} along axis {axis}")
+    if len({(*part.shape[:axis], *part.shape[axis + 1 :]) for part in parts}) > 1:
+        raise EngineFails(f"it joins the shapes {[list(part.shape) for part in parts]} along axis {axis}")
     return torch.cat(parts, axis)
 
 
 def _unsqueeze(layer: Layer, x: Tensor, axes: Tensor) -> Tensor:
     rank = x.ndim + axes.numel()
-    for axis in sorted(each % rank for each in axes.flatten().tolist()):
+    for axis in sorted(given % rank for given in axes.flatten().tolist()):
         x = x.unsqueeze(axis)
     return x
 
@@ -88,7 +88,7 @@ def _fill(layer: Layer, shape: Tensor | None = None, alpha: Tensor | None = None
     match layer.options.operation.name:
         case "LINSPACE":
             coordinates = torch.meshgrid([torch.arange(length) for length in lengths], indexing="ij")
-            return alpha + sum(step * each for step, each in zip(beta.flatten(), coordinates, strict=True))
+            return alpha + sum(step * coordinate for step, coordinate in zip(beta.flatten(), coordinates, strict=True))
         case "RANDOM_UNIFORM":
             return alpha + (beta - alpha) * torch.rand(lengths, generator=torch.Generator().manual_seed(0))
         case "RANDOM_NORMAL":

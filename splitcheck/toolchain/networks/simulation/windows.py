@@ -22,7 +22,7 @@ def _convolution(layer: Layer, x: Tensor, kernel: Tensor | None = None, bias: Te
     y = torch.convolution(
         x, kernel, None, list(options.stride_nd), none, list(options.dilation_nd), transposed, none, options.num_groups
     )
-    y = F.pad(y, [-each for each in margins]) if transposed else y
+    y = F.pad(y, [-margin for margin in margins]) if transposed else y
     bias = layer.weights("bias") if bias is None else bias
     return y + bias.reshape(-1, *[1] * len(window)) if bias.numel() else y
 
@@ -52,7 +52,7 @@ def _pooling(layer: Layer, x: Tensor) -> Tensor:
 
 def _margins(before: Iterable[int], after: Iterable[int]) -> list[int]:
     """In the order of `F.pad`: the last axis first."""
-    return [each for pair in reversed(list(zip(before, after, strict=True))) for each in pair]
+    return [width for pair in reversed(list(zip(before, after, strict=True))) for width in pair]
 
 
 LAYERS: LayerFunctions = {"CONVOLUTION": _convolution, "DECONVOLUTION": _convolution, "POOLING": _pooling}
