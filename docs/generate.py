@@ -4,25 +4,33 @@ import json
 from pathlib import Path
 
 from splitcheck.core.reasons import CATALOGUE
+from splitcheck.core.topics import TERMS
 from splitcheck.runner.config.file import json_schema
 from splitcheck.stages.fix.rules import RULES
 
 ROOT = Path(__file__).parents[1]
-REASONS = """<!-- Written by docs/generate.py from splitcheck/reasons.py. -->
+REASONS = """<!-- Written by docs/generate.py from splitcheck/core/reasons.py. -->
 # Reasons
 
 Each operator that runs in PyTorch lists every reason that applies. A `torch.cond` carries the reasons of the nodes in
 its branches. `splitcheck explain REASON` prints the same text.
 """ + "".join(f"\n## {code}\n\n{entry.meaning}\n\n{entry.remedy}\n" for code, entry in CATALOGUE.items())
-REWRITES = """<!-- Written by docs/generate.py from splitcheck/rewrite/rules/. -->
+REWRITES = """<!-- Written by docs/generate.py from splitcheck/stages/fix/rules/. -->
 # The rules of `fix`
 
 [`splitcheck fix`](fix.md) tries these in order at each node that falls back or fails. `splitcheck explain RULE` prints
 the same text.
 """ + "".join(f"\n## {name}\n\n{rule.explanation}\n\n{rule.terms}\n" for name, rule in RULES.items())
+GLOSSARY = """<!-- Written by docs/generate.py from splitcheck/core/topics.py. -->
+# Glossary
+
+`splitcheck explain TERM` prints the same text.
+
+""" + "".join(f"- **{term}.** {meaning}\n" for term, meaning in TERMS.items())
 GENERATED = {
-    ROOT / "docs" / "reasons.md": REASONS,
-    ROOT / "docs" / "rules.md": REWRITES,
+    ROOT / "docs" / "glossary.md": GLOSSARY,
+    ROOT / "docs" / "reference" / "reasons.md": REASONS,
+    ROOT / "docs" / "reference" / "rules.md": REWRITES,
     ROOT / "configs" / "schema.json": json.dumps(json_schema(), indent=1) + "\n",
 }
 

@@ -1,4 +1,4 @@
-"""The catalogue of reasons for a fallback. It feeds the reports, `splitcheck explain` and docs/reasons.md."""
+"""The catalogue of reasons for a fallback. It feeds the reports, `splitcheck explain` and the manual."""
 
 from dataclasses import dataclass
 

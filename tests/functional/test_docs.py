@@ -6,6 +6,7 @@ import re
 import runpy
 import shlex
 import shutil
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -14,9 +15,9 @@ import yaml
 import splitcheck
 from splitcheck import report
 from splitcheck.core.jobs import Options, Toolchains
+from splitcheck.core.topics import GUIDES
 from splitcheck.gate.limits import Limits
 from splitcheck.runner.config.file import read_config
-from splitcheck.toolchain.install import machine
 from tests.support import ROOT
 
 README = (ROOT / "README.md").read_text("utf-8")
@@ -25,7 +26,7 @@ COMMANDS = re.findall(
     "".join(re.findall(r"```sh\n(.*?)```", README, re.DOTALL)),
     re.MULTILINE,
 )
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 @pytest.fixture
@@ -46,8 +47,7 @@ def fixed(tmp_path_factory):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_readmes_commands(command, checkout, fixed):
     shutil.copy(fixed, "fixed.pt2")
-    needs_gpu = command.startswith("time") and not machine.has_gpu()
-    assert checkout(*shlex.split(command)).code == (3 if needs_gpu else 0)
+    assert checkout(*shlex.split(command)).code == 0
 
 
 def test_the_readmes_output_is_real(checkout):
@@ -84,7 +84,7 @@ def test_generated_files_are_current():
 
 
 def test_every_config_key_and_report_key_is_documented():
-    gate, format_ = ((ROOT / "docs" / name).read_text("utf-8") for name in ("gate.md", "report.md"))
+    gate, format_ = ((ROOT / "docs/reference" / name).read_text("utf-8") for name in ("gate.md", "report.md"))
     assert [
         key for key in (*Options.model_fields, *Toolchains.model_fields, *Limits.model_fields) if f"`{key}`" not in gate
     ] == []
@@ -99,8 +99,30 @@ def test_every_config_key_and_report_key_is_documented():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_start_page_is_the_script_that_ci_runs():
+    page, script = ((ROOT / name).read_text("utf-8") for name in ("docs/start.md", "examples/start.sh"))
+    assert script.endswith("".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)))
+    assert (ROOT / "examples/start_export.py").read_text("utf-8") in page
+
+
+@pytest.mark.parametrize("name", GUIDES)
+def test_explain_knows_each_guide_by_every_name(name, cli):
+    assert (ROOT / f"docs/guides/{name}.md").exists()
+    assert all(f"docs/guides/{name}.md" in cli("explain", other).out for other in (name, *GUIDES[name].also_called))
+
+
+def test_the_config_in_the_guide_to_ci_passes(checkout, fixed):
+    shutil.copy(fixed, "fixed.pt2")
+    config = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/guides/ci.md").read_text("utf-8"), re.DOTALL)[1]
+    Path("audits.yaml").write_text(config)
+    assert checkout("batch", "audits.yaml").code == 0
 
 
 def test_the_examples_hold_no_absolute_path():

@@ -53,7 +53,8 @@ class Call:
         if self.target is aten.view.dtype or (is_seeded(self.node) and nodes.packet(self.node) not in PRODUCTS):
             # Bits, and the numbers that are drawn, depend on the type.
             args = tuple(map(_as_recorded, self.node.args, self.args))
-            return widened(replace(self, args=args, wide=None).run(), wide)
+            result = widened(replace(self, args=args, wide=None).run(), wide)
+            return self.args[0].copy_(result) if nodes.packet(self.node).__name__.endswith("_") else result
         result = self._kernel(*widened(self.args, wide), **widened(self.kwargs, wide))
         is_cast = nodes.packet(self.node) in nodes.CASTS and nodes.dtype(self.node) != nodes.dtype(self.node.args[0])
         return result.clone() if is_cast and result is self.args[0] else widened(result, wide)

@@ -1,4 +1,4 @@
-"""Whether a value is that of one PyTorch operator, but for rounding. docs/verify.md states these rules."""
+"""Whether a value is that of one PyTorch operator, but for rounding. docs/reference/verify.md states these rules."""
 
 import math
 from collections.abc import Iterable

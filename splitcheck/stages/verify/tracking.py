@@ -72,13 +72,18 @@ class Tracker:
             self.highest = largest, node
 
     def _untipped(self, node: Node, value: Tensor) -> Tensor:
-        for choice in self.reference.choices.get(node, ()):
-            is_alike = choice.shape == value.shape and choice.is_floating_point() == value.is_floating_point()
-            if is_alike and not torch.equal(choice, value.to(choice.dtype)) and self._reads_but_rounding(node):
-                moved = (choice - value).abs() > self._limit * choice.abs() if choice.is_floating_point() else None
-                self.ties += int((choice != value if moved is None else moved).sum())
-                return choice.to(value.dtype, copy=True)
-        return value
+        """Of a node's several results, the value is taken to be the one that it is most like."""
+        alike = [
+            choice
+            for choice in self.reference.choices.get(node, ())
+            if choice.shape == value.shape and choice.is_floating_point() == value.is_floating_point()
+        ]
+        choice = min(alike, key=lambda other: int((other != value).sum()), default=None)
+        if choice is None or torch.equal(choice, value.to(choice.dtype)) or not self._reads_but_rounding(node):
+            return value
+        moved = (choice - value).abs() > self._limit * choice.abs() if choice.is_floating_point() else choice != value
+        self.ties += int(moved.sum())
+        return choice.to(value.dtype, copy=True)
 
     def _reads_but_rounding(self, node: Node) -> bool:
         """Whether the node's inputs are the original's but for rounding, which for a step must be well under one."""

@@ -390,3 +390,8 @@ def test_settings_that_do_nothing_are_pointed_out():
         False,
         *[True] * 3,
     ]
+
+
+@pytest.mark.parametrize("body", [lambda x: (x * 2).uniform_() + x, lambda x: (x * 2).nonzero(as_tuple=True)])
+def test_a_draw_in_place_and_several_index_outputs_are_no_alarm_in_half_precision(body):
+    assert verified(export(body, torch.rand(3, 4).half())).verdict != "differs"
