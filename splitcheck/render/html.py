@@ -3,7 +3,7 @@ import html
 import re
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from splitcheck.render.document import document
 from splitcheck.report import Report, human_text
@@ -31,7 +31,7 @@ def render(report: Report) -> str:
 
 def _with_code(text: str) -> Markup:
     """Escapes the text, and sets what is between backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(human_text.printable(text))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(human_text.printable(text))))
 
 
 def framed(report: Report) -> str:

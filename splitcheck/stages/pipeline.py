@@ -63,6 +63,8 @@ def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelRe
         if attempt.verbose:
             traceback.print_exc()
         message = _message(error)
+        if isinstance(error, CompileRaises) and job.settings.get("enable_autocast") and not job.fix:
+            message += " If autocast is the cause, `splitcheck fix` with the same settings finds the steps to exclude."
         if report.unreliable:
             message += f" That may not happen on a GPU host: {report.unreliable}."
         raises = isinstance(error, CompileRaises) and not report.unreliable

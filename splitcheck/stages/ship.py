@@ -16,11 +16,16 @@ from splitcheck.stages.remedies.search import Search, Trial
 from splitcheck.toolchain.blame import NEEDS_A_GPU, require_upstreams
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.install.hooks import Hook
-from splitcheck.toolchain.install.upstream import has
+from splitcheck.toolchain.install.settings import engines_take
+from splitcheck.toolchain.install.upstream import has, location
 from splitcheck.toolchain.networks.network import why_no_networks
 from splitcheck.toolchain.shipping import Shipper, why_not_saved_here, written_by_engines
 
 _BARE_MODULE = "with require_full_compilation, compile() returns a bare engine module, which save() refuses"
+_NO_AUTOCAST = (
+    "the function that makes a bare engine ignores enable_autocast, and says nothing. For half precision, export the "
+    "model after .half(), and verify that"
+)
 _PLAIN_WORDS = {
     "Input model is of type nn.Module": _BARE_MODULE,
     "Not all inputs provided are torch.Tensor": "save() takes only tensors as positional inputs",
@@ -57,6 +62,8 @@ def remedies_for(trial: Trial, route: Route) -> Iterator[Remedy]:
 def ship(search: Search, trial: Trial, route: Route) -> Shipping:
     if why_not := why_no_networks() if route == "engine" else why_not_saved_here():
         return Shipping(route, "unchecked", why_not)
+    if route == "engine" and trial.settings.get("enable_autocast") and not engines_take("enable_autocast", location()):
+        return Shipping(route, "fails", _NO_AUTOCAST)
     if route == "engine":  # that function does not partition, so it converts the smallest blocks too
         trial = search.apply((*trial.remedies, SMALL_ENGINES), trial.scenario.policy)
     if trial.compile_error and (route != "engine" or trial.refusal or trial.conversion.failures):

@@ -32,6 +32,7 @@ _REPLACEMENTS = {
     "debug": "torch_tensorrt.dynamo.Debugger replaced it. Here, use --verbose",
 }
 """For a release that lacks a setting, by a pattern of its name."""
+_BARE_ENGINE = "convert_exported_program_to_serialized_trt_engine"
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -136,19 +137,23 @@ def _expected(name: str, annotation: ast.expr) -> str:
     return f"{written} (for example, {name}={example})" if example else written
 
 
-@functools.cache
 def signature(toolchain: Location) -> dict[str, ast.expr]:
     """The annotation of each keyword of `compile()`. It also accepts, and ignores, the one that bare engines need."""
+    of_engines = _keywords(_BARE_ENGINE, toolchain).items()
+    return _keywords("compile", toolchain) | {name: kind for name, kind in of_engines if name == "lift_mutable_buffers"}
+
+
+def engines_take(name: str, toolchain: Location) -> bool:
+    return name in _keywords(_BARE_ENGINE, toolchain)
+
+
+@functools.cache
+def _keywords(function: str, toolchain: Location) -> dict[str, ast.expr]:
     tree = ast.parse((toolchain.package / "dynamo" / "_compiler.py").read_text("utf-8"))
-    keywords = {
-        node.name: {keyword.arg: keyword.annotation for keyword in node.args.kwonlyargs if keyword.annotation}
-        for node in tree.body
-        if isinstance(node, ast.FunctionDef)
-    }
-    if "compile" not in keywords:
-        raise moved("torch_tensorrt.dynamo.compile")
-    of_engines = keywords.get("convert_exported_program_to_serialized_trt_engine", {})
-    return keywords["compile"] | {name: kind for name, kind in of_engines.items() if name == "lift_mutable_buffers"}
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name == function:
+            return {keyword.arg: keyword.annotation for keyword in node.args.kwonlyargs if keyword.annotation}
+    raise moved(f"torch_tensorrt.dynamo.{function}")
 
 
 def _type(annotation: ast.expr) -> Any:

@@ -186,3 +186,11 @@ def test_a_rewrite_holds_at_other_sizes(body, shape, dynamic, other):
     fix, found = fixed(export(body, torch.rand(shape), dynamic=(dynamic,)), allow="stft")
     assert fix.after == Counts(1, 0)
     torch.testing.assert_close(found.program.module()(x := torch.rand(other)), body(x))
+
+
+def test_a_global_pool_with_the_channels_last_and_a_dynamic_batch():
+    def body(frames):
+        return F.adaptive_avg_pool2d(frames.permute(0, 3, 1, 2) * 2, 1).flatten(1) + 1
+
+    fix, _ = fixed(export(body, torch.rand(2, 5, 6, 3), dynamic=({0: Dim("batch", max=8)},)))
+    assert (fix.before.torch_segments, fix.after, fix.verification.verdict) == (1, Counts(1, 0), "agrees")

@@ -79,6 +79,11 @@ def test_require_full_compilation_breaks_saving_and_a_plain_audit_says_so():
     assert (audit.exit_code, "save() refuses" in audit.models[0].notes[0]) == (0, True)
 
 
+def test_a_bare_engine_would_ignore_autocast():
+    _, routes = shipped(plain(), "engine", enable_autocast=True, autocast_low_precision_type="float16")
+    assert (verdicts(routes), ways_out(routes["engine"])) == (["fails"], ["--ship-as saved"])
+
+
 def test_an_output_that_is_none():
     _, routes = shipped(export(lambda x: (x.sin() * 2, None), torch.rand(4)))
     assert (verdicts(routes), ways_out(routes["engine"])) == (["works", "fails", "fails"], ["--ship-as saved"])

@@ -11,6 +11,7 @@ from splitcheck.gate.limits import Limits
 from splitcheck.render import github, junit, markdown, terminal
 from splitcheck.render import html as html_format
 from splitcheck.render.blocks import Strip
+from splitcheck.render.document import footer
 from splitcheck.render.formats import SUFFIXES, renderer
 from splitcheck.report import ModelReport, Segment, Source
 from splitcheck.runner.merge import merge
@@ -146,3 +147,19 @@ def test_github_says_where_it_has_to_cut_an_annotation(hostile):
     messages = [line.split("::", 2)[2] for line in lines]
     assert 3500 < max(map(len, messages)) <= 4096
     assert re.search(r"Cut here, with \d+ more lines to go", max(messages, key=len))
+
+
+def test_a_page_sets_code_as_code_and_draws_no_bar_where_compile_raises(audited):
+    report = audited("thumbnailer")
+    model = report.models[0]
+    results = tuple(dataclasses.replace(result, compile_error="it breaks") for result in model.results)
+    model = dataclasses.replace(model, results=results, notes=("Run `splitcheck <fix>`.",))
+    page = html_format.render(dataclasses.replace(report, models=(model,)))
+    assert "Run <code>splitcheck &lt;fix&gt;</code>." in page
+    assert ('class="strip"' in page, "100%</td>" in page, ">compile() raises</td>" in page) == (False, False, True)
+
+
+def test_the_small_print_is_two_lines_until_it_is_asked_for(audited):
+    report = audited("thumbnailer")
+    brief, verbose = (terminal.render_blocks(footer(report, is_verbose)) for is_verbose in (False, True))
+    assert (len(brief.splitlines()), "CUDA-only" in brief, "CUDA-only" in verbose) == (2, False, True)
