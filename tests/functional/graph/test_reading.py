@@ -15,6 +15,7 @@ from torchvision.transforms import v2
 
 import splitcheck
 from splitcheck.render import html, terminal
+from splitcheck.render.document import general_notes
 from tests.support.models import export
 
 
@@ -41,12 +42,9 @@ def test_a_cause_has_the_users_line_the_librarys_and_the_class(strict):
     (found,) = report.models[0].results[0].fallbacks
     assert (found.source.text, found.module_class) == ("small = self.steps(x * 2)", "Resize")
     assert found.library_source.file.endswith("_geometry.py" if strict else "_transform.py")
-    text = words(dataclasses.replace(report, models=report.models * 2))
-    assert (text.count("strict=True"), "in Resize (steps.0)" in text, "which calls torchvision" in text) == (
-        not strict,
-        True,
-        True,
-    )
+    twice = dataclasses.replace(report, models=report.models * 2)
+    assert ("in Resize (steps.0)" in words(twice), "which calls torchvision" in words(twice)) == (True, True)
+    assert " ".join(general_notes(twice, verbose=True)).count("strict=True") == (not strict)
 
 
 def test_dimensions_are_named_by_input_and_axis():

@@ -33,7 +33,7 @@ def test_as_many_engines_build_as_were_predicted(name, pt2, cli, tmp_path):
         assert [(build["ok"], build["bytes"] > 0, build["error"]) for build in result["builds"]] == [
             (True, True, None)
         ] * result["engines"]
-    assert "evidence, not proof" in run.model["notes"][0]
+    assert "evidence, not proof" in run.model["notes"][-1]
 
 
 def test_an_identical_engine_is_built_once(pt2, cli):

@@ -250,7 +250,7 @@ def test_a_sound_model_in_half_precision_agrees_within_the_users_limit(cli):
     run = cli("verify", *half, "--format", "json", "--format", "terminal=report.txt")
     (output,) = run.model["results"][0]["verification"]["outputs"]
     assert (run.code, output["original_dtype"], 1e-5 < output["relative_error"] < 0.01) == (0, "float32", True)
-    assert "times under 65504" in " ".join(Path("report.txt").read_text().split())
+    assert "of the limit, 65504" in " ".join(Path("report.txt").read_text().split())
     assert cli(*half, "--max-relative-error", 1e-5).code == 1
     assert "its values were not checked" in cli(*half).words
 
