@@ -113,7 +113,7 @@ def measure(name: str, folder: Path) -> None:
         model, seconds = run("fix", path, "--output", folder / "fixed.pt2", *half)
         fix = model["fix"] or sys.exit(model["error"])
         print(
-            f"{name}, fix, {seconds / verifying:.1f} times verify ({seconds:.0f} s, {verifying:.0f} s):", fix["after"]
+            f"{name}, fix, {seconds / verifying:.1f} times verify ({seconds:.0f} s, {verifying:.0f} s):", fix["with_settings"]
         )
         print(f"  {described(fix['verification'])}; {fix['half_share']:.2%} in float16; {fix['settings']}")
 
