@@ -7,8 +7,11 @@ import sys
 
 import torch
 
+from splitcheck.toolchain.install.locate import locate
 from splitcheck.toolchain.install.upstream import upstream
+from splitcheck.toolchain.patches.importing import load
 
+load(locate())
 torch_tensorrt = upstream()
 torch.cuda.mem_get_info = lambda: (1, 1)
 program = torch.export.load(sys.argv[1])

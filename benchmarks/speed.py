@@ -62,7 +62,7 @@ def peer(folder: Path) -> str:
     cached = ("env", "SPLITCHECK_NO_CACHE=0", *SPLITCHECK, path)
     first = ("sh", "-c", 'rm -rf "$0" && exec "$@"', cache_folder() / "results", *cached)
     dry_run = (sys.executable, Path(__file__).with_name("peer.py"), path)
-    ours, again, theirs = medians(first, cached, dry_run, rounds=15)
+    ours, again, theirs = medians(first, cached, dry_run, rounds=7)
     return (
         f"GPT-2, four policies against one dry run: {ours[0] / theirs[0]:.2f} of the time "
         f"({ours[0]:.1f} s, {theirs[0]:.1f} s), "

@@ -11,10 +11,10 @@ from benchmarks import zoo
 from benchmarks.speed import SPLITCHECK, medians, numbers
 
 EAGER = """
-import resource, statistics, sys, timeit, torch
+import psutil, resource, statistics, sys, timeit, torch
 program = torch.export.load(sys.argv[1])
 module, (args, kwargs) = program.module(), program.example_inputs
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = psutil.Process().memory_info().rss / 1024
 with torch.no_grad():
     seconds = statistics.median(timeit.repeat(lambda: module(*args, **kwargs), number=1, repeat=9))
 print(seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024)
