@@ -112,9 +112,8 @@ def measure(name: str, folder: Path) -> None:
         _, verifying = run("verify", path, "--policy", "stock")
         model, seconds = run("fix", path, "--output", folder / "fixed.pt2", *half)
         fix = model["fix"] or sys.exit(model["error"])
-        print(
-            f"{name}, fix, {seconds / verifying:.1f} times verify ({seconds:.0f} s, {verifying:.0f} s):", fix["with_settings"]
-        )
+        print(f"{name}, fix, {seconds / verifying:.1f} times verify ({seconds:.0f} s, {verifying:.0f} s)")
+        print(f"  {fix['with_settings']}")
         print(f"  {described(fix['verification'])}; {fix['half_share']:.2%} in float16; {fix['settings']}")
 
 

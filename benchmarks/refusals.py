@@ -1,9 +1,12 @@
 """Which validators the test models get a refusal from, and what splitcheck says: python -m benchmarks.refusals"""
 
 import splitcheck
+from splitcheck.toolchain.install.locate import locate
 from splitcheck.toolchain.install.upstream import converter_registry
+from splitcheck.toolchain.patches.importing import load
 from tests.support.refusals import REFUSALS
 
+load(locate())
 registry = converter_registry()
 always = registry.ConverterSupport(None).capability_validator
 validated = [

@@ -64,5 +64,5 @@ def _submit(
 
 
 def _expanded(typed: str) -> list[str]:
-    """For shells that pass a glob on as it was typed."""
+    """Expands a glob, which some shells pass on as it was typed."""
     return [typed] if Path(typed).exists() else sorted(glob.glob(typed, recursive=True)) or [typed]  # noqa: PTH207

@@ -32,7 +32,7 @@ MATRIX = {
 
 
 def meaning(name: str) -> str:
-    """In one line, for a report."""
+    """What a policy does, in one line for a report."""
     if policy := MATRIX.get(name):
         resizes = {"off": "no", "default": "small bilinear", "all": "all"}[policy.antialias or "off"]
         return (

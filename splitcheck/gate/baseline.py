@@ -77,7 +77,7 @@ class Baseline:
         return violations, list(dict.fromkeys(notes))
 
     def marked(self, model: ModelReport, covered: Collection[str]) -> ModelReport:
-        """With each cause marked as new or known."""
+        """The report, with each cause marked as new or known."""
         entries = [self._entry(model, result) if result.policy in covered else None for result in model.results]
         results = (
             with_known_causes(then, result) if then else result

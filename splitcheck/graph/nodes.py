@@ -61,7 +61,7 @@ def op_name(node: Node) -> str:
 
 
 def written_as(node: Node) -> str | None:
-    """For a lowered node: the operator in the user's file that it comes from."""
+    """The operator in the user's file that a lowered node comes from."""
     name: str | None = node.meta.get("custom", {}).get(WRITTEN_AS)
     return name
 
@@ -247,7 +247,7 @@ def with_inside(node: Node) -> list[Node]:
 
 
 def recompile(module: GraphModule) -> None:
-    """After an edit of its graph or of a branch."""
+    """Generates the module's code again, after an edit of its graph or of a branch."""
     for inner in module.modules():
         if isinstance(inner, GraphModule):
             inner.recompile()

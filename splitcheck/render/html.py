@@ -35,6 +35,6 @@ def _with_code(text: str) -> Markup:
 
 
 def framed(report: Report) -> str:
-    """For a notebook, whose own page the report's styles must not reach."""
+    """The page inside a frame, so that its styles do not reach the notebook that shows it."""
     page = html.escape(render(report))
     return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 36em; border: 0; resize: vertical"></iframe>'

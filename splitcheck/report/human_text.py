@@ -14,7 +14,7 @@ def printable(text: str) -> str:
 
 
 def sentence(text: str) -> str:
-    """With a full stop, and a capital unless it starts with a name from code."""
+    """The text with a full stop, and with a capital unless it starts with a name from code."""
     first, text = text.partition(" ")[0], text.rstrip(".")
     return f"{text[:1].upper() + text[1:] if first.rstrip(',').isalpha() else text}."
 

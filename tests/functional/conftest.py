@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 import os
 import sys
@@ -30,6 +31,11 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 with quiet():
     load(locate())
+
+
+def pytest_collection_finish():
+    """Torch-TensorRT runs the collector often, and each run would visit everything that was imported."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

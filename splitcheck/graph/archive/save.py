@@ -23,7 +23,7 @@ _WRITER_OWNS = (".data/version", ".data/serialization_id", "byteorder", "version
 
 
 def save_with_graph(model: Model, program: ExportedProgram | None, path: Path) -> None:
-    """With no program, the copy keeps the graph too."""
+    """Copies the model's file with the program's graph in it. With no program, the graph is kept."""
     container = model.container
     assert container is not None
     changed = _changed_members(container, model.program, program) if program else {}

@@ -18,7 +18,7 @@ Named = list[tuple[str, torch.Tensor]]
 
 
 def read_tensors(path: Path) -> Named:
-    """From a .npy, .npz or torch.save file. No pickled code is run."""
+    """Reads a .npy, .npz or torch.save file. No pickled code is run."""
     try:
         if path.suffix.lower() in (".npy", ".npz"):
             loaded = np.load(path)

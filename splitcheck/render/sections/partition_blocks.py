@@ -43,7 +43,7 @@ def is_clean(model: ModelReport) -> bool:
 
 
 def in_one_line(model: ModelReport) -> str:
-    """For a clean model."""
+    """The whole report of a model with no cut and no caution."""
     under = ", ".join(result.policy for result in model.results)
     is_converted = all(result.converts for result in model.results)
     return f"One engine{' that converts' if is_converted else ''}, with no cut, under {under}."

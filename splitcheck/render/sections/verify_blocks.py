@@ -28,7 +28,7 @@ def verdict(found: Verification) -> Iterator[Block]:
 
 
 def outputs(rows: tuple[Output, ...]) -> Iterator[Block]:
-    """Of many, the worst."""
+    """The table of outputs. Where there are many, it shows the worst."""
     worst = sorted(rows, key=lambda row: (row.relative_error is not None, -(row.relative_error or 0)))[:_MOST_ROWS]
     if rows:
         cells = (

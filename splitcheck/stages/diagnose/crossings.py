@@ -32,7 +32,7 @@ def crossing_bytes(plan: Plan) -> int | None:
 
 
 def cuts(plan: Plan) -> dict[Node, Cut]:
-    """For each operator in PyTorch."""
+    """The cut that each operator in PyTorch belongs to."""
     crossing, found = received(plan), dict[Node, Cut]()
     sent = defaultdict[Node, list[Node]](list)
     for node in (node for values in crossing for node in values):

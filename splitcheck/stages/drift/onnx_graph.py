@@ -60,7 +60,7 @@ class Scope:
 
 
 def resizes_in_scope(model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, Scope]]:
-    """In the order of `resize_nodes`."""
+    """Each Resize node with its scope, in the order of `resize_nodes`."""
     inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
     scopes = [Scope(graph, opset(model)) for graph in (inferred.graph, *inferred.functions)]
     for scope in scopes:

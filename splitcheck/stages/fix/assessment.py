@@ -37,7 +37,7 @@ class Assessment:
 
     @cached_property
     def fallbacks(self) -> dict[Node, tuple[Reason, ...]]:
-        """For a branch, the nodes inside that keep it in PyTorch."""
+        """The nodes that fall back, with their reasons. A branch is replaced by the nodes inside that cause it."""
         refused = [node for node in self._plan.ops(engine=False) if node not in self._plan.supported]
         with self._trial.partitioner.checks(self._trial.scenario) as checks:
             explainer = Explainer(checks, STOCK)

@@ -91,7 +91,7 @@ def _on_host(value: Any) -> Any:
 
 
 def _laid_out(new: Tensor, old: Tensor, node: Node, inputs: tuple[Any, ...]) -> Tensor:
-    """With the old result's type, and sharing memory only where that did."""
+    """The new result with the old one's type, sharing memory only where the old one did."""
     with disable_proxy_modes_tracing():  # the old sizes are no part of the trace
         if not statically_known_true(sym_eq(new.shape, old.shape)):
             raise Declined("its rewrite is not known to have the same size")

@@ -98,7 +98,7 @@ def _call(job: Job, allow: tuple[str, ...]) -> str:
 
 
 def _command(job: Job, allow: tuple[str, ...]) -> Iterator[str]:
-    """With every option of the audit that decides which rewrites are made."""
+    """The `fix` command, with every option of the audit that decides which rewrites are made."""
     path = f"./{job.path}" if job.path.startswith("-") else job.path
     yield from ("splitcheck", "fix", path, "--output", str(PurePath(job.path).with_suffix(".fixed.pt2")))
     options = {"--allow": list(allow), "--import": job.imports}

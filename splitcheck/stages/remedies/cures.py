@@ -44,7 +44,7 @@ def value_trouble(trial: Trial) -> Trouble | None:
 
 
 def cures(trial: Trial) -> Iterator[Remedy]:
-    """For the first stage that fails. Those that add no cut come first."""
+    """The remedies to try for the first stage that fails. Those that add no cut come first."""
     if trial.refusal:
         yield from precision.for_operators(trial, [getattr(trial.refusal, "op", None)])
     else:

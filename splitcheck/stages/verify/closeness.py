@@ -83,7 +83,7 @@ class Reference:
 
 
 def tolerance_of(values: Iterable[Any]) -> float:
-    """That of the coarsest type among them."""
+    """The tolerance of the coarsest type among the values."""
     dtypes = (value.dtype for value in values if isinstance(value, Tensor))
     return max((TOLERANCE.get(dtype, FULL_PRECISION) for dtype in dtypes), default=FULL_PRECISION)
 

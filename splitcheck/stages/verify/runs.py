@@ -74,7 +74,7 @@ class Runs:
         return dict.fromkeys(self._untaken(nodes.walk(self._program.graph_module)), why)
 
     def _untaken(self, graph: Any) -> dict[Node, bool]:
-        """With whether the branch that has not run is the first."""
+        """Each `cond` with a branch that has not run, and whether that branch is the first."""
         visited = {node for run in self.all for node in run.reference.samples}
         untaken = {}
         for node in (node for node in graph if node.target is torch.ops.higher_order.cond):

@@ -36,7 +36,7 @@ def is_installed(location: Location) -> bool:
 
 
 def locate(release: str | None = None) -> Location:
-    """With no release named, the one that the user would compile with."""
+    """Finds a Torch-TensorRT. With no release named, it is the one that the user would compile with."""
     torch, found = minor(torch_version()), installed()
     if torch < minor(OLDEST):
         raise SplitcheckError(f"splitcheck needs torch 2.9 or newer, and this is {torch_version()}. {INSTALL_APART}")

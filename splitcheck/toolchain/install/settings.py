@@ -48,7 +48,7 @@ _TYPES: dict[str, Any] = {
 
 
 def check_settings(settings: Mapping[str, Any], precision: str | None, toolchain: Location) -> dict[str, Any]:
-    """With those that `precision` is short for."""
+    """The settings as plain data of the right types, with those that `precision` is short for."""
     checked = dict(check_setting(name, value, toolchain) for name, value in settings.items())
     implied: dict[str, Any] = {"enable_autocast": True, "autocast_low_precision_type": precision} if precision else {}
     if precision and "enable_autocast" not in signature(toolchain):

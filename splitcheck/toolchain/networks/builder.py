@@ -140,7 +140,7 @@ def refused_by_rtx(graph: list[Node], standard_settings: Any, target: tuple[int,
 
 
 def is_collective(node: Node) -> bool:
-    """With no process group, its converter would take the job to have one rank."""
+    """Whether the node is an NCCL collective. With no process group, its converter would assume one rank."""
     return has(Hook.COLLECTIVES) and any(entry.requires_native_multidevice for entry in converters_for(node.target))
 
 

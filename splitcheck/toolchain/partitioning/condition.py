@@ -105,7 +105,7 @@ def _show(value: Any) -> str | None:
 
 @functools.cache
 def _statements(file: str) -> dict[int, Statement]:
-    """By line number."""
+    """The statements of the source, by line number."""
     try:
         tree = ast.parse(Path(file).read_bytes())
     except (OSError, SyntaxError):

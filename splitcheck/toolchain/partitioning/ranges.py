@@ -36,7 +36,7 @@ class Ranges:
         """A `torch_tensorrt.Input` or None for each flat input."""
 
     def signature(self, lowered: GraphModule) -> Any:
-        """With each input under the name that Torch-TensorRT looks for."""
+        """The program's signature, with each input under the name that Torch-TensorRT looks for."""
         signature = copy.deepcopy(self._signature)
         for old, node in self.renamed(lowered).items():
             signature.replace_all_uses(old, node.name)

@@ -93,7 +93,7 @@ def _stand_in_for_tensorrt(location: Location) -> None:
 
 
 def _tensorrt_version(location: Location) -> str:
-    """With three parts, since validators compare prefixes such as "10.3."."""
+    """The version of TensorRT to claim. It has three parts, since validators compare prefixes such as "10.3."."""
     own = location.declared("__tensorrt_rtx_version__" if location.is_rtx else "__tensorrt_version__")
     version = location.tensorrt_version or own
     return f"{version}.0" if version.count(".") == 1 else version

@@ -32,8 +32,8 @@ def run(arguments, folder, **environment):
     ("arguments", "code"),
     [
         ("whole.pt2 --max-engines 1", 0),
-        ("audit thumbnailer.pt2 --deny uint8-cast", 1),
-        ("thumbnailer.pt2 missing.pt2 --deny uint8-cast", 3),
+        ("audit thumbnailer.pt2 --deny uint8-cast --advice none", 1),
+        ("thumbnailer.pt2 missing.pt2 --deny uint8-cast --advice none", 3),
         ("whole.pt2 --no-such-flag", 2),
         ("batch typo.yaml", 2),
         ("merge missing.json", 3),

@@ -93,13 +93,13 @@ def test_the_printed_yaml_passes_a_gate(troubled, cli):
 
 
 def test_what_the_user_set_stays():
-    program = export(lambda x: x - torch.quantile(x, 0.5, 1, keepdim=True), torch.rand(2, 8))
+    program = export(lambda x: (x.sin().double() * 2).float() + 1, torch.rand(2, 8))
     free, held = (
         splitcheck.fix(program, min_block_size=1, settings=settings).report.models[0].fix
         for settings in ({}, {"truncate_double": False})
     )
     assert (free.settings["truncate_double"], free.with_settings) == (True, Counts(1, 0))
-    assert (held.settings["truncate_double"], "torch_executed_ops" in held.settings) == (False, True)
+    assert (held.settings["truncate_double"], held.with_settings == Counts(1, 0)) == (False, False)
 
 
 def test_a_query_with_every_key_masked_is_named_and_kept_in_float32():

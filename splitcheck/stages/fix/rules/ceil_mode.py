@@ -49,7 +49,7 @@ def _offer(node: Node) -> Form | None:
 
 
 def _overhang(padded: Any, windows: Any, reach: int, stride: int) -> int:
-    """For a dynamic size, the most that it can be."""
+    """How far the last window reaches past the padded edge. For a dynamic size, the most that it can."""
     overhang = (windows - 1) * stride + reach - padded
     if isinstance(overhang, int):
         return max(overhang, 0)

@@ -51,7 +51,7 @@ def _pooling(layer: Layer, x: Tensor) -> Tensor:
 
 
 def _margins(before: Iterable[int], after: Iterable[int]) -> list[int]:
-    """In the order of `F.pad`: the last axis first."""
+    """The padding in the order that `F.pad` takes it: the last axis first."""
     return [width for pair in reversed(list(zip(before, after, strict=True))) for width in pair]
 
 
