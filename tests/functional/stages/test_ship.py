@@ -135,3 +135,14 @@ def test_a_split_cuda_export_from_yaml_and_an_old_release(cli, pt2):
 )
 def test_a_write_to_a_copy_is_no_write_to_the_input(body, writes):
     assert bool(written(export(body, torch.rand(3, 4)))) == writes
+
+
+def test_a_file_that_loses_a_dynamic_size_fails():
+    program = export(lambda x: x.var(1), torch.rand(2, 12), dynamic=({1: Dim("length", min=2, max=64)},))
+    found = shipped(program, "saved-no-retrace")[1]["saved-no-retrace"]
+    assert (found.verdict, "one size in the file" in found.message) == ("fails", True)
+
+
+def test_lifting_buffers_does_not_pass_state_that_is_no_cache():
+    routes = shipped(module(Stateful(), torch.rand(4, 4)), "engine", lift_mutable_buffers=True)[1]
+    assert verdicts(routes) == ["fails"]
