@@ -8,4 +8,4 @@ log = " ".join(Path(sys.argv[1]).read_text("utf-8").split())
 page = Path("docs/start.md").read_text("utf-8").partition("## 2.")[2]
 shown = "…".join(re.findall(r"```(?:text|python)\n(.*?)```", page, re.DOTALL)).split("…")
 if missing := [part for part in shown if " ".join(part.split()) not in log]:
-    sys.exit(f"docs/start.md shows what was not printed: {missing}\n{log}")
+    sys.exit(f"{log[-6000:]}\n\ndocs/start.md shows what was not printed: {missing}")
