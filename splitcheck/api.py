@@ -94,13 +94,7 @@ def audit(
     A failed gate is in the report. Raises `UsageError` for a wrong argument, and `SplitcheckError` where the model
     cannot be audited.
     """
-    asked = _asked(policies, min_block_size, settings, precision, allow_pickle) | {
-        "gate": gate,
-        "ranges": ranges,
-        "ship_as": ship_as,
-    }
-    asked |= {"releases": releases, "targets": targets, "tensorrt_version": tensorrt_version}
-    return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
+    return _answer(**locals())
 
 
 def build(
@@ -124,10 +118,7 @@ def build(
     tensorrt_version: str | None = None,
 ) -> Report:
     """As `audit`, and build every engine. One that does not build fails the gate."""
-    asked = _asked(policies, min_block_size, settings, precision, allow_pickle) | command_options("build")
-    asked |= {"gate": gate, "ranges": ranges, "ship_as": ship_as, "compute_capability": compute_capability}
-    asked |= {"releases": releases, "targets": targets, "tensorrt_version": tensorrt_version}
-    return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
+    return _answer(**locals(), **command_options("build"))
 
 
 def verify(
@@ -154,10 +145,7 @@ def verify(
 
     It runs on the tensors in the file `inputs`, or else on those that the model was exported with.
     """
-    asked = _asked(policies, min_block_size, settings, precision, allow_pickle) | command_options("verify")
-    asked |= {"gate": gate, "ranges": ranges, "ship_as": ship_as, "inputs": inputs}
-    asked |= {"releases": releases, "targets": targets, "tensorrt_version": tensorrt_version}
-    return _run(_exported(model, args, kwargs, dynamic_shapes), asked, update_baseline)
+    return _answer(**locals(), **command_options("verify"))
 
 
 def fix(
@@ -181,8 +169,8 @@ def fix(
     from splitcheck.stages.fix.calls import loading
 
     source = _exported(model, args, kwargs, dynamic_shapes)
-    asked = _asked((), min_block_size, settings, precision, allow_pickle) | command_options("fix") | {"allow": allow}
-    asked |= {"releases": release, "targets": target, "ship_as": ship_as}
+    asked = _asked((), min_block_size, settings, precision=precision, allow_pickle=allow_pickle, allow=allow)
+    asked |= {"releases": release, "targets": target, "ship_as": ship_as} | command_options("fix")
     with tempfile.TemporaryDirectory() as scratch:
         original = Path(source) if isinstance(source, str) else _saved(source, Path(scratch, "model.pt2"))
         written = Path(output or Path(scratch, "fixed.pt2"))
@@ -214,13 +202,9 @@ def diff(
     from splitcheck.runner.sides import compare_sides
 
     sides = (os.fspath(side) if isinstance(side, os.PathLike) else side for side in (old, new))
-    asked = _asked(policies, min_block_size, settings, precision, allow_pickle)
-    found = compare_sides(next(sides), next(sides), asked, _audit_side)
+    asked = _asked(policies, min_block_size, settings, precision=precision, allow_pickle=allow_pickle)
+    found = compare_sides(next(sides), next(sides), asked, lambda side, options: _run(_exported(side), options))
     return Report(**vars(found))
-
-
-def _audit_side(side: Any, asked: dict[str, Any]) -> Report:
-    return _run(_exported(side, None, None, None), asked)
 
 
 @contextmanager
@@ -244,23 +228,20 @@ def policy(name: str) -> Iterator[None]:
         yield
 
 
-def _asked(
-    policies: str | Iterable[str],
-    min_block_size: int | None,
-    settings: Mapping[str, Any] | None,
-    precision: Any,
-    allow_pickle: bool,
-) -> dict[str, Any]:
+def _answer(
+    model: "Model", args: Any, kwargs: Any, dynamic_shapes: Any, update_baseline: bool, **options: Any
+) -> Report:
+    return _run(_exported(model, args, kwargs, dynamic_shapes), _asked(**options), update_baseline)
+
+
+def _asked(policies: str | Iterable[str], min_block_size: int | None, settings: Any, **others: Any) -> dict[str, Any]:
+    """Turns the keywords of a function into the keys of a config."""
     block_size = {} if min_block_size is None else {"min_block_size": min_block_size}
-    return {
-        "policies": [policies] if isinstance(policies, str) else list(policies),
-        "settings": {**(settings or {}), **block_size},
-        "precision": precision,
-        "allow_pickle": allow_pickle,
-    }
+    named = [policies] if isinstance(policies, str) else list(policies)
+    return {"policies": named, "settings": {**(settings or {}), **block_size}, **others}
 
 
-def _exported(model: "Model", args: Any, kwargs: Any, dynamic_shapes: Any) -> "str | ExportedProgram":
+def _exported(model: Any, args: Any = None, kwargs: Any = None, dynamic_shapes: Any = None) -> "str | ExportedProgram":
     import torch
 
     if not isinstance(model, torch.nn.Module):

@@ -57,9 +57,8 @@ def _toolchain() -> dict[str, str]:
     rows = {"toolchain": str(locate.describe(location)), "its folder": str(location.package)}
     if not location.has_policies:
         return rows | {"policies": "stock alone; the others need Torch-TensorRT 2.15"}
-    return rows | {
-        name: "the toolchain's own" if own else "emulated by splitcheck" for name, own in own_rules().items()
-    }
+    words = {True: "the toolchain's own", False: "emulated by splitcheck"}
+    return rows | {name: words[is_own] for name, is_own in own_rules().items()}
 
 
 def _version(*distributions: str) -> str:

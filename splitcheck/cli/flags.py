@@ -25,7 +25,7 @@ class _Settings(Section):
     """The fewest operators in an engine. Torch-TensorRT's default is 5."""
 
 
-class Output(Section):
+class Delivery(Section):
     formats: Annotated[Many[str], Flag("NAME[=FILE]", (*EVERY_COMMAND, "merge"), ("--format",))] = []
     """terminal (the default), json, markdown, junit, github or html."""
     files: Annotated[Many[str], Flag("FILE", (*COMPARING, "merge"), ("--output",))] = []
@@ -37,10 +37,10 @@ class Flags:
     asked: dict[str, Any]
     """For every model, under the keys of a config."""
     run: RunOptions
-    output: Output
+    output: Delivery
 
 
-_SECTIONS: tuple[type[Section], ...] = (_Settings, Job, Toolchains, Limits, RunOptions, Output)
+_SECTIONS: tuple[type[Section], ...] = (_Settings, Job, Toolchains, Limits, RunOptions, Delivery)
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -84,7 +84,7 @@ def _gathered(typed: dict[str, Any]) -> Flags:
     asked["settings"] = asked.get("settings", {}) | _values(_Settings, typed)
     record_command = shlex.join(["splitcheck", *sys.argv[1:], "--update-baseline"])
     run = RunOptions.checked(_values(RunOptions, typed) | {"record_command": record_command})
-    return Flags(asked, run, Output.checked(_values(Output, typed)))
+    return Flags(asked, run, Delivery.checked(_values(Delivery, typed)))
 
 
 def _values(section: type[Section], typed: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typer.core import TyperGroup
 
 import splitcheck
 from splitcheck.cli.streams import standard_streams
-from splitcheck.core.commands import command_options
+from splitcheck.core.commands import Command, command_options
 from splitcheck.errors import SplitcheckError, UsageError, brief
 from splitcheck.report.human_text import printable
 
@@ -37,9 +37,7 @@ def _root(version: Annotated[bool, Option("--version", help="Show the version.")
 
 def audit(models: Models, flags: "Flags") -> None:
     """Count the engines under each policy, and explain each fallback."""
-    from splitcheck.cli import submit
-
-    submit.models(models, flags, {})
+    _submit(models, flags)
 
 
 def batch(
@@ -77,23 +75,17 @@ def diff(
 
 def build(models: Models, flags: "Flags") -> None:
     """Build every engine. With no GPU, TensorRT-RTX builds on the CPU."""
-    from splitcheck.cli import submit
-
-    submit.models(models, flags, command_options("build"))
+    _submit(models, flags, "build")
 
 
 def verify(models: Models, flags: "Flags") -> None:
     """Check that the compiled model computes what yours does, by simulation on the CPU."""
-    from splitcheck.cli import submit
-
-    submit.models(models, flags, command_options("verify"))
+    _submit(models, flags, "verify")
 
 
 def time(models: Models, flags: "Flags") -> None:
     """Time eager against split against fused. Needs a GPU."""
-    from splitcheck.cli import submit
-
-    submit.models(models, flags, command_options("time"))
+    _submit(models, flags, "time")
 
 
 def drift(
@@ -102,11 +94,9 @@ def drift(
     write_onnx: Annotated[Path | None, Option(metavar="FILE", help="Write a corrected copy of the ONNX file.")] = None,
 ) -> None:
     """Show what each resize does to the numbers."""
-    from splitcheck.cli import submit
-
     if write_onnx and not flags.asked.get("onnx"):
         raise UsageError("--write-onnx needs --onnx.")
-    submit.models(models, flags, command_options("drift"), write_onnx)
+    _submit(models, flags, "drift", write_onnx)
 
 
 def fix(
@@ -115,9 +105,7 @@ def fix(
     flags: "Flags",
 ) -> None:
     """Rewrite the model, and find the compile() call with which it fuses and agrees."""
-    from splitcheck.cli import submit
-
-    submit.models([model], flags, command_options("fix"), output)
+    _submit([model], flags, "fix", output)
 
 
 def explain(reason: Annotated[str | None, Argument(metavar="[REASON|RULE|TOPIC]")] = None) -> None:
@@ -136,6 +124,12 @@ def doctor() -> None:
     blocks, healthy = examine()
     show(blocks)
     raise typer.Exit(0 if healthy else SplitcheckError.exit_code)
+
+
+def _submit(models: list[str], flags: "Flags", command: Command | None = None, output: Path | None = None) -> None:
+    from splitcheck.cli import submit
+
+    submit.models(models, flags, command_options(command) if command else {}, output)
 
 
 _WITH_FLAGS: list[Callable[..., None]] = [audit, fix, verify, diff, batch, merge, build, time, drift]
@@ -187,20 +181,9 @@ def main() -> None:
 
 
 def _with_command(arguments: list[str]) -> list[str]:
-    commands = [command.__name__ for command in _COMMANDS]
-    if not arguments or arguments[0] in (
-        *commands,
-        "-h",
-        "--help",
-        "--version",
-        "--install-completion",
-        "--show-completion",
-    ):
+    commands, first = [command.__name__ for command in _COMMANDS], next(iter(arguments), "--help")
+    if first in (*commands, "-h", "--help", "--version", "--install-completion", "--show-completion"):
         return arguments
-    if (
-        arguments[0].isalpha()
-        and not Path(arguments[0]).exists()
-        and (close := difflib.get_close_matches(arguments[0], commands, 1, 0.7))
-    ):
-        raise UsageError(f"There is no command or file '{arguments[0]}'. Did you mean '{close[0]}'?")
+    if first.isalpha() and not Path(first).exists() and (close := difflib.get_close_matches(first, commands, 1, 0.7)):
+        raise UsageError(f"There is no command or file '{first}'. Did you mean '{close[0]}'?")
     return ["audit", *arguments]

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from splitcheck.cli.flags import Output
+from splitcheck.cli.flags import Delivery
 from splitcheck.cli.streams import to_stdout
 from splitcheck.core import files
 from splitcheck.core.overwrite import check_outputs
@@ -27,7 +27,7 @@ Destinations = list[tuple[str, Path | None]]
 _WIDEST = 110
 
 
-def destinations(output: Output, reads: Sequence[Path], writes: Sequence[tuple[Path, str]] = ()) -> Destinations:
+def destinations(output: Delivery, reads: Sequence[Path], writes: Sequence[tuple[Path, str]] = ()) -> Destinations:
     """Each --output goes with the next --format that names no file. Checked before the work, which can be long."""
     paths, found = list(map(Path, output.files)), []
     by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
@@ -46,24 +46,20 @@ def destinations(output: Output, reads: Sequence[Path], writes: Sequence[tuple[P
 
 
 def deliver(report: Report, where: Destinations, verbose: bool = False) -> NoReturn:
+    is_only_errors = len(by_model(report)) == len(report.models) > 0 and all(model.error for model in report.models)
     for name, path in where:
         if path:
             files.write_text(path, renderer(name)(report))
         elif name != "terminal":
             to_stdout(renderer(name)(report))
-        elif (
-            len(by_model(report)) < len(report.models)
-            or not report.models
-            or any(model.error is None for model in report.models)
-        ):
+        elif not is_only_errors:  # those go to stderr, below
             show(document(report, verbose))
     for model in report.models:
         lines = [] if model.error is None else [model.error]
         if not lines and ("terminal", None) not in where:  # so that a CI log says why the step failed
             lines = [f"{rule_of(violation)}: {violation.message}" for violation in model.gate.violations]
-            lines += (
-                [f"The gate passed only on an emulated policy. {emulated_pass(model)}"] if model.gate.emulated else []
-            )
+            if model.gate.emulated:
+                lines.append(f"The gate passed only on an emulated policy. {emulated_pass(model)}")
         for line in lines:
             print(printable(f"splitcheck: {title(model)}: {line}"), file=sys.stderr)
     raise typer.Exit(report.exit_code)

@@ -26,8 +26,6 @@ def models(typed: list[str], flags: Flags, work: Mapping[str, Any], output: Path
     job = requests[0].job
     if len(paths) > 1 and (job.fix or job.onnx):
         raise UsageError(f"`fix` and --onnx each take one model, and {len(paths)} were named. Run it once for each.")
-    if len(requests) > 1 and output:
-        raise UsageError(f"One file is written, so name one release and one target, and not {len(requests)}.")
     writes = [(output, ".pt2" if job.fix else ".onnx")] if output else []
     _submit(requests, flags, [path for request in requests for path in request.reads], writes)
 

@@ -20,7 +20,7 @@ from splitcheck.core.fields import (
     parsed_by,
 )
 from splitcheck.core.location import Location
-from splitcheck.core.policies import MATRIX, NAMED, Policy, parse_policies
+from splitcheck.core.policies import MATRIX, NAMED, STOCK, Policy, parse_policies
 from splitcheck.core.releases import LAST_PATCH, TARGETS, parse_releases, parse_targets
 
 Range = tuple[int, int, int]
@@ -126,6 +126,11 @@ class Options(Section):
     @property
     def chosen_policies(self) -> tuple[Policy, ...]:
         return parse_policies(self.policies or NAMED)
+
+    @property
+    def covered(self) -> list[str]:
+        """The policies that the gate judges."""
+        return self.policies or [STOCK.name]
 
     @property
     def compares_resizes(self) -> bool:

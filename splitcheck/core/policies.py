@@ -35,9 +35,8 @@ def meaning(name: str) -> str:
     """What a policy does, in one line for a report."""
     if policy := MATRIX.get(name):
         resizes = {"off": "no", "default": "small bilinear", "all": "all"}[policy.antialias or "off"]
-        return (
-            f"{resizes} antialiased resizes in engines, and {'also' if policy.uint8 else 'no'} uint8 casts and selects"
-        )
+        uint8 = "also" if policy.uint8 else "no"
+        return f"{resizes} antialiased resizes in engines, and {uint8} uint8 casts and selects"
     return {
         "stock": "what you get today, with your Torch-TensorRT and your settings",
         "off": "no antialiased resize and no uint8 step goes into an engine",

@@ -18,14 +18,13 @@ def json_text(data: Any, sort_keys: bool = False) -> str:
 
 def read_versioned(path: Path, shape: type[T], version_key: str, newest: int, error_type: type[SplitcheckError]) -> T:
     kind = "baseline" if version_key.startswith("baseline") else "JSON report"
+    way_out = "Restore it, or delete it and write it again."
     try:
         data = json.loads(path.read_bytes())
     except OSError as error:
         raise error_type(f"Cannot read the {kind} {path}: {error.strerror}. Check the path.") from error
     except (ValueError, RecursionError) as error:
-        raise error_type(
-            f"The {kind} {path} is not JSON ({error}). Restore it, or delete it and write it again."
-        ) from error
+        raise error_type(f"The {kind} {path} is not JSON ({error}). {way_out}") from error
     version = data.get(version_key) if isinstance(data, dict) else None
     if not isinstance(version, int):
         raise error_type(f"{path} is not a splitcheck {kind}: it has no {version_key}. Check the path.")
@@ -38,6 +37,4 @@ def read_versioned(path: Path, shape: type[T], version_key: str, newest: int, er
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
-        raise error_type(
-            f"The {kind} {path} is damaged at {where}: {first['msg']}. Restore it, or delete it and write it again."
-        ) from error
+        raise error_type(f"The {kind} {path} is damaged at {where}: {first['msg']}. {way_out}") from error

@@ -78,12 +78,12 @@ class Baseline:
 
     def marked(self, model: ModelReport, covered: Collection[str]) -> ModelReport:
         """The report, with each cause marked as new or known."""
-        entries = [self._entry(model, result) if result.policy in covered else None for result in model.results]
-        results = (
-            with_known_causes(then, result) if then else result
-            for then, result in zip(entries, model.results, strict=True)
-        )
-        return replace(model, results=tuple(results))
+
+        def mark(result: Result) -> Result:
+            then = self._entry(model, result) if result.policy in covered else None
+            return with_known_causes(then, result) if then else result
+
+        return replace(model, results=tuple(map(mark, model.results)))
 
     def _entry(self, model: ModelReport, result: Result) -> Record | None:
         stored = self._stored.models.get(self._key(model), {})

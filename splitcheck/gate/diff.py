@@ -41,14 +41,11 @@ def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Repor
 def _counterpart(model: ModelReport, olds: list[ModelReport], news: list[ModelReport]) -> ModelReport | None:
     """Where each side is one file, its path does not matter. Nor does the toolchain, where the file has only one."""
     is_one_file = all(len({entry.path for entry in side}) == 1 for side in (olds, news))
-    same_file, siblings = (
-        [entry for entry in side if is_one_file or entry.path == model.path] for side in (olds, news)
-    )
+    same_file = [entry for entry in olds if is_one_file or entry.path == model.path]
     if len(same_file) == 1:
         return same_file[0]
-    candidates, rivals = (
-        [entry for entry in side if _toolchain(entry) == _toolchain(model)] for side in (same_file, siblings)
-    )
+    candidates = [entry for entry in same_file if _toolchain(entry) == _toolchain(model)]
+    rivals = [entry for entry in news if (entry.path, _toolchain(entry)) == (model.path, _toolchain(model))]
     turn = next(index for index, entry in enumerate(rivals) if entry is model)  # a config may list a file twice
     return next(iter(candidates[turn:]), None)
 

@@ -5,19 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 from splitcheck.gate.findings import first_cause
 from splitcheck.gate.limits import Case, Limits
 from splitcheck.gate.scope import with_scope
-from splitcheck.report import (
-    UNBUILT,
-    UNSHIPPED,
-    UNVERIFIED,
-    Fix,
-    Gate,
-    ModelReport,
-    Result,
-    Shipping,
-    Violation,
-    WaiverUse,
-    human_text,
-)
+from splitcheck.report import Fix, Gate, ModelReport, Result, Shipping, Violation, WaiverUse, human_text
+from splitcheck.report.verdict import UNBUILT, UNSHIPPED, UNVERIFIED
 
 
 def judge(
@@ -79,9 +68,7 @@ def _past_the_limits(case: Case, limits: Limits) -> Iterator[Violation]:
 def waiver_uses(limits: Limits, results: list[Result]) -> Iterator[WaiverUse]:
     fallbacks = [fallback for result in results for outer in result.fallbacks for fallback in (outer, *outer.inside)]
     for waiver in limits.waivers:
-        matches = sum(
-            any(waiver.covers(fallback, reason.code) for reason in fallback.reasons) for fallback in fallbacks
-        )
+        matches = sum(any(waiver.covers(node, reason.code) for reason in node.reasons) for node in fallbacks)
         yield WaiverUse(waiver.target, waiver.note, matches)
 
 
@@ -93,10 +80,8 @@ def _failures(model: ModelReport, limits: Limits) -> Iterator[Violation]:
                 rule = "build" if limits.require_build else UNBUILT
                 yield Violation(rule, f"engine {number} is unchecked: {build.error}", result.policy, build.source)
             elif not build.ok:
-                node = f", at node {build.node}" if build.node else ""
-                yield Violation(
-                    "build", f"engine {number} does not build{node}: {build.error}", result.policy, build.source
-                )
+                message = f"engine {number} does not build{f', at node {build.node}' if build.node else ''}"
+                yield Violation("build", f"{message}: {build.error}", result.policy, build.source)
     if model.onnx:
         for mismatch in model.onnx.mismatches:
             yield Violation("onnx", mismatch.message, source=mismatch.source)
@@ -124,11 +109,9 @@ def _recipe(fix: Fix | None) -> Iterator[Violation]:
     yield from _unshipped(fix.shipping if fix else (), None)
     if fix and fix.precision and fix.compile_error:
         yield Violation("compile", f"no recipe was found with which compile() works: {fix.compile_error}")
-    elif fix and fix.precision and fix.verification and fix.verification.verdict != "agrees":
-        rule = "verify" if fix.verification.verdict == "differs" else UNVERIFIED
-        yield Violation(
-            rule, f"with the best recipe, {human_text.verdict(fix.verification)}", None, fix.verification.source
-        )
+    elif fix and fix.precision and (found := fix.verification) and found.verdict != "agrees":
+        rule = "verify" if found.verdict == "differs" else UNVERIFIED
+        yield Violation(rule, f"with the best recipe, {human_text.verdict(found)}", None, found.source)
 
 
 def _weights_notes(model: ModelReport, limits: Limits, covered: Collection[str]) -> Iterator[str]:

@@ -16,9 +16,7 @@ def regressions(old: Summary, result: Result, waivers: Sequence[Waiver], side: s
     findings: dict[object, Finding] = {}
     for pair, what in blamed.items():
         if pair.holder or pair.fallback.node not in holders:  # a branch falls back for what is inside
-            findings.setdefault(
-                (pair.new.source, pair.fallback.written_as or pair.new.op), Finding(what, pair.new.source)
-            )
+            findings.setdefault((pair.new.source, pair.fallback.own_op), Finding(what, pair.new.source))
     explained = {pair.new.op for pair in blamed}
     grown = {site: change for site, change in _grown(old, new, result, waivers) if site.op not in explained}
     effects = list(_counts(old, new, side))
@@ -64,13 +62,9 @@ def _grown(old: Summary, new: Summary, result: Result, waivers: Sequence[Waiver]
     for outer in result.fallbacks:
         for fallback in (outer, *outer.inside):
             before, after = (old.torch_ops, new.torch_ops) if fallback is outer else (old.inner_ops, new.inner_ops)
-            if (
-                before is not None
-                and after
-                and after[fallback.op] > before.get(fallback.op, 0)
-                and unwaived(fallback, waivers, outer)
-            ):
-                yield fallback, f"{fallback.op} {before.get(fallback.op, 0)} → {after[fallback.op]}"
+            if before is not None and after and unwaived(fallback, waivers, outer):
+                then, now = before.get(fallback.op, 0), after[fallback.op]
+                yield from [(fallback, f"{fallback.op} {then} → {now}")] if now > then else []
 
 
 def _counts(old: Summary, new: Summary, side: str) -> Iterator[str]:

@@ -10,9 +10,8 @@ def with_scope(gate: Gate, results: Sequence[Result]) -> Gate:
     """A step counts as checked only if it was for every one of the results, whether it then passed or failed."""
     steps = {"conversion": why_unconverted, "values": _why_unverified, "build": _why_unbuilt}
     unchecked = {step: why for step, ask in steps.items() if (why := next(filter(None, map(ask, results)), None))}
-    return replace(
-        gate, checked=tuple(step for step in ("partition", *steps) if step not in unchecked), unchecked=unchecked
-    )
+    checked = tuple(step for step in ("partition", *steps) if step not in unchecked)
+    return replace(gate, checked=checked, unchecked=unchecked)
 
 
 def why_unconverted(result: Result) -> str | None:

@@ -127,5 +127,10 @@ def titled(title: str, source: Source | None) -> str:
     return f"{title} at {source}" if source else title
 
 
+def located(title: str, tone: Tone, source: Source | None, *details: Line) -> Item:
+    """An item about a line of the user's code, which it names and quotes."""
+    return Item(Line(titled(title, source), tone), (*quoted(source), *details))
+
+
 def quoted(source: Source | None) -> list[Line]:
     return [Line(source.text[:300], code=True)] if source and source.text else []

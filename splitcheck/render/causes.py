@@ -2,11 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from splitcheck.core.reasons import CATALOGUE, MEANT
 from splitcheck.report import Fallback, ModelReport, Reason, Result, Source
 
+T = TypeVar("T")
 _HARDEST_FIRST = (*MEANT, "antialias-dynamic", "antialias-dtype", "rank", "complex", "uint8-cast-source")
 """The remedy of one of these must come first, as no other cures a node that has it."""
 
@@ -40,9 +43,8 @@ class Cause:
     @property
     def cuts(self) -> list[Fallback]:
         """One node of each, under the first policy that has the cause."""
-        return list(
-            {fallback.cut: fallback for fallback in next(iter(self.fallbacks.values())) if fallback.cut}.values()
-        )
+        under_first = next(iter(self.fallbacks.values()))
+        return list({fallback.cut: fallback for fallback in under_first if fallback.cut}.values())
 
     @property
     def crossing_bytes(self) -> int | None:
@@ -61,28 +63,17 @@ class Cause:
 
 def causes(model: ModelReport) -> list[Cause]:
     """New ones first, and then those for which the most bytes cross."""
+    every = [fallback for result in model.results for fallback in result.fallbacks]
+    known = {fallback.node: fallback.known for fallback in every if fallback.known is not None}
     codes = defaultdict[str, list[str]](list)
-    known = {
-        fallback.node: fallback.known
-        for result in model.results
-        for fallback in result.fallbacks
-        if fallback.known is not None
-    }
-    for fallback in (other for result in model.results for other in result.fallbacks):
+    for fallback in every:
         codes[fallback.node] += (reason.code for reason in fallback.causes)
     found: dict[object, Cause] = {}
     for result in model.results:
-        for fallback in (other for other in result.fallbacks if other.causes):
+        for fallback in result.causes:
             code = next(filter(codes[fallback.node].__contains__, _HARDEST_FIRST), codes[fallback.node][0])
-            key = (
-                code,
-                fallback.source,
-                fallback.written_as or fallback.op,
-                fallback.library_source,
-                fallback.module_class,
-                fallback.fixed_by,
-                known.get(fallback.node),
-            )
+            place = fallback.source, fallback.own_op, fallback.library_source, fallback.module_class
+            key = code, place, fallback.fixed_by, known.get(fallback.node)
             found.setdefault(key, Cause(code)).fallbacks.setdefault(result.policy, []).append(fallback)
     sharing = Counter((next(iter(cause.fallbacks)), cut.cut) for cause in found.values() for cut in cause.cuts)
     for cause in found.values():
@@ -91,11 +82,8 @@ def causes(model: ModelReport) -> list[Cause]:
 
 
 def _order(cause: Cause) -> tuple[float, ...]:
-    return (
-        cause.known is not False,
-        -math.inf if cause.crossing_bytes is None else -cause.crossing_bytes,
-        -cause.repeats,
-    )
+    crossing = math.inf if cause.crossing_bytes is None else cause.crossing_bytes
+    return cause.known is not False, -crossing, -cause.repeats
 
 
 def cautions(model: ModelReport) -> list[tuple[str, str, Source | None]]:
@@ -104,10 +92,19 @@ def cautions(model: ModelReport) -> list[tuple[str, str, Source | None]]:
     return list(dict.fromkeys(found))
 
 
+def grouped(results: Iterable[Result], by: Callable[[Result], T | None]) -> dict[T, list[Result]]:
+    """The results that share each value. One whose value is empty is left out."""
+    groups: dict[T, list[Result]] = {}
+    for result in results:
+        if key := by(result):
+            groups.setdefault(key, []).append(result)
+    return groups
+
+
 def alike(model: ModelReport) -> list[list[Result]]:
     """The results, with those that have one partition together."""
-    groups: dict[object, list[Result]] = {}
-    for result in model.results:
-        key = result.segments, tuple(fallback.node for fallback in result.fallbacks), result.compile_error
-        groups.setdefault(key, []).append(result)
-    return list(groups.values())
+    return list(grouped(model.results, _partition).values())
+
+
+def _partition(result: Result) -> object:
+    return result.segments, tuple(fallback.node for fallback in result.fallbacks), result.compile_error

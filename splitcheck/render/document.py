@@ -55,14 +55,10 @@ def _under_several(models: list[ModelReport]) -> Iterator[Block]:
 
 def summary(report: Report) -> Iterator[Block]:
     yield Heading("Summary", 1)
-    firsts = {id(model): models[0] for models in by_model(report) for model in models}
     rows = (
-        (
-            Link(human_text.title(model), human_text.title(firsts[id(model)])),
-            gate_blocks.status(model),
-            _partitions(model),
-        )
-        for model in report.models
+        (Link(human_text.title(model), human_text.title(models[0])), gate_blocks.status(model), _partitions(model))
+        for models in by_model(report)
+        for model in models
     )
     yield Table(("model", "gate", "engines + PyTorch segments"), tuple(rows))
     yield from partition_blocks.policy_key(report.models)
@@ -77,7 +73,7 @@ def _partitions(model: ModelReport) -> str:
         sides = [result.diff.before, result.counts] if result.diff else [result.counts]
         cell = " → ".join(f"{side.engines} + {side.torch_segments}" for side in dict.fromkeys(sides))
         if len(groups) > 1 or all(result.policy != "stock" for result in group):
-            cell += f" ({', '.join(map(human_text.starred, group))})"
+            cell += f" ({human_text.policies(group)})"
         cells.append(f"{cell}, {RAISES}" if result.compile_error else cell)
     return "; ".join(cells)
 
@@ -95,8 +91,7 @@ def footer(report: Report, verbose: bool = False) -> Iterator[Block]:
 def general_notes(report: Report, verbose: bool = False) -> Iterator[str]:
     """Said once, however many models they are about."""
     audits = [model for model in report.models if not model.fix and not any(result.diff for result in model.results)]
-    fallbacks = (fallback for model in audits for result in model.results for fallback in result.fallbacks)
-    if verbose and any(fallback.causes and fallback.only_forward for fallback in fallbacks):
+    if verbose and any(cause.only_forward for model in audits for result in model.results for cause in result.causes):
         yield cause_blocks.ONLY_FORWARD
     if on_cpu := [model.path for model in report.models if model.exported_on == "cpu"]:
         paths = {model.path for model in report.models if model.error is None}

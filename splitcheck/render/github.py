@@ -47,42 +47,35 @@ def _verdicts(model: ModelReport) -> Iterator[Annotation]:
 
 
 def _details(model: ModelReport) -> Iterator[Annotation]:
-    diffs = [result.diff for result in model.results if result.diff]
+    name, diffs = human_text.title(model), [result.diff for result in model.results if result.diff]
     for change in dict.fromkeys(change for diff in diffs for change in diff.changes):
-        message = f"{human_text.title(model)}: {', '.join(change.codes)} on {change.op}. {described(change)}"
-        yield (
-            "notice" if change.kind == "removed" else "warning",
-            f"cut {change.kind}",
-            message,
-            change.source or change.old_source,
-        )
+        level = "notice" if change.kind == "removed" else "warning"
+        message = f"{name}: {', '.join(change.codes)} on {change.op}. {described(change)}"
+        yield level, f"cut {change.kind}", message, change.source or change.old_source
     for cause in () if diffs else causes(model):
-        message = (
-            f"{human_text.title(model)}, under {', '.join(cause.fallbacks)}: {cause.reasons[0].message}. {cost(cause)}"
-        )
+        message = f"{name}, under {', '.join(cause.fallbacks)}: {cause.reasons[0].message}. {cost(cause)}"
         state = {None: "", True: "known ", False: "new "}[cause.known]
         yield "notice" if cause.known else "warning", state + cause.code, message.strip(), cause.first.source
-    for error, source in dict.fromkeys((result.compile_error, result.compile_error_source) for result in model.results):
-        if error:
-            yield "warning", "compile() raises", f"{human_text.title(model)}: {error}", source
-    for code, message, source in cautions(model):
-        yield "warning", code, f"{human_text.title(model)}: {message}", source
-    lines = [*([verdict(model)] if model.gate.policies else []), *warnings(model), *notes(model), *model.gate.notes]
+    errors = dict.fromkeys((result.compile_error, result.compile_error_source) for result in model.results)
+    yield from (("warning", "compile() raises", f"{name}: {error}", source) for error, source in errors if error)
+    yield from (("warning", code, f"{name}: {message}", source) for code, message, source in cautions(model))
+    if lines := list(_summary(model)):
+        yield "notice", name, "\n".join(lines), None
+
+
+def _summary(model: ModelReport) -> Iterator[str]:
+    yield from (*([verdict(model)] if model.gate.policies else []), *warnings(model), *notes(model), *model.gate.notes)
     for result in model.results:
-        lines.append(f"{human_text.labelled(result)}: {human_text.partition(result.counts)}")
+        yield f"{human_text.labelled(result)}: {human_text.partition(result.counts)}"
         if result.verification:
-            lines.append(f"verify: {result.verification.verdict}")
-            lines += [f"{x.name}: relative error {x.relative_error}" for x in result.verification.outputs[:12]]
-        lines += [f"ship as {found.route}: {found.verdict}" for found in result.shipping]
+            yield f"verify: {result.verification.verdict}"
+            yield from (f"{row.name}: relative error {row.relative_error}" for row in result.verification.outputs[:12])
+        yield from (f"ship as {found.route}: {found.verdict}" for found in result.shipping)
         if result.timing:
-            lines += [
-                f"{result.timing.median_ms:.3f} ms on {platform(result.timing)}",
-                *(conclusion.text for conclusion in conclusions(result.timing)),
-            ]
+            yield f"{result.timing.median_ms:.3f} ms on {platform(result.timing)}"
+            yield from (conclusion.text for conclusion in conclusions(result.timing))
     if any(result.verification for result in model.results):
-        lines.append(SIMULATION)
-    if lines:
-        yield "notice", human_text.title(model), "\n".join(lines), None
+        yield SIMULATION
 
 
 def _command(level: str, title: str, message: str, source: Source | None) -> str:
@@ -90,10 +83,8 @@ def _command(level: str, title: str, message: str, source: Source | None) -> str
     if source:
         inside = PurePath(source.file).is_absolute() and not (path := files.relative(source.file)).startswith("..")
         properties |= {"file": path if inside else source.file, "line": str(source.line)}
-    listed = ",".join(
-        f"{key}={_escape(value).replace(':', '%3A').replace(',', '%2C')}" for key, value in properties.items()
-    )
-    return f"::{level} {listed}::{_escape(_fitted(message))}\n"
+    listed = (f"{key}={_escape(value).replace(':', '%3A').replace(',', '%2C')}" for key, value in properties.items())
+    return f"::{level} {','.join(listed)}::{_escape(_fitted(message))}\n"
 
 
 def _fitted(message: str) -> str:

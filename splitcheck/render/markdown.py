@@ -39,20 +39,17 @@ def _draw(block: Block) -> str:
             )
         case Table():
             rule = ["--:" if header.startswith(">") else "---" for header in block.headers]
-            rows = [
-                [_text(header.lstrip(">")) for header in block.headers],
-                rule,
-                *(map(_cell, row) for row in block.rows),
-            ]
+            headers = [_text(header.lstrip(">")) for header in block.headers]
+            rows = [headers, rule, *(map(_cell, row) for row in block.rows)]
             table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
             return f"{table}\n\n{STRIP_KEY}" if block.has_strips else table
     return ""
 
 
 def _cell(cell: str | Link | Strip) -> str:
-    return (
-        f"`{''.join(marks for _, marks in cell.cells(_STRIP_WIDTH))}`" if isinstance(cell, Strip) else _text(str(cell))
-    )
+    if isinstance(cell, Strip):
+        return f"`{''.join(marks for _, marks in cell.cells(_STRIP_WIDTH))}`"
+    return _text(str(cell))
 
 
 def _line(line: Line) -> str:

@@ -24,16 +24,7 @@ from splitcheck.render.document import document
 from splitcheck.report import Report
 from splitcheck.report.human_text import printable
 
-_STYLES = {
-    "plain": "",
-    "quiet": "dim",
-    "good": "green",
-    "warn": "yellow",
-    "bad": "red",
-    "tensorrt": "green",
-    "pytorch": "red",
-    "": "",
-}
+_STYLES = {"quiet": "dim", "good": "green", "warn": "yellow", "bad": "red", "tensorrt": "green", "pytorch": "red"}
 _WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(#)(?=#\[)", re.MULTILINE)  # CI runners obey these in a log
 
 
@@ -54,9 +45,7 @@ def render_blocks(blocks: Iterable[Block], width: int = 80, colour: bool = False
     previous: Block | None = None
     for block in blocks:
         if parts := _draw(block, width):
-            follows_on = isinstance(previous, Heading) or (
-                isinstance(block, Line) and isinstance(previous, Line | Table)
-            )
+            follows_on = isinstance(previous, (Heading | Line | Table) if isinstance(block, Line) else Heading)
             starts_anew = isinstance(block, Heading | Footer) and not isinstance(previous, Footer)
             if previous and (starts_anew or not follows_on):
                 console.print()
@@ -93,15 +82,14 @@ def _indented(line: Line, indent: int) -> RenderableType:
 
 
 def _line(line: Line) -> Text:
-    return Text(f"│ {printable(line.text)}", "cyan") if line.code else Text(printable(line.text), _STYLES[line.tone])
+    text = printable(line.text)
+    return Text(f"│ {text}", "cyan") if line.code else Text(text, _STYLES.get(line.tone, ""))
 
 
 def _table(table: Table, width: int) -> rich.table.Table:
     drawn = rich.table.Table(box=None, pad_edge=False, header_style="dim")
     for header in table.headers:
-        drawn.add_column(
-            Text(header.lstrip(">")), justify="right" if header.startswith(">") else "left", overflow="fold"
-        )
+        drawn.add_column(Text(header.lstrip(">")), justify="right" if header[:1] == ">" else "left", overflow="fold")
     columns = zip((header.lstrip(">") for header in table.headers), *table.rows, strict=True)
     texts = list(columns)[: -1 if table.has_strips else None]
     used = sum(max(map(len, map(str, column))) + 2 for column in texts)
@@ -114,4 +102,4 @@ def _table(table: Table, width: int) -> rich.table.Table:
 def _cell(cell: str | Link | Strip, room: int) -> Text:
     if not isinstance(cell, Strip):
         return Text(printable(str(cell)))
-    return Text.assemble(*((marks, _STYLES[kind]) for kind, marks in cell.cells(room)))
+    return Text.assemble(*((marks, _STYLES.get(kind, "")) for kind, marks in cell.cells(room)))

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from splitcheck.report.partition import (
-    Source,
-)
+from splitcheck.report.partition import Source
 
 SIMULATION = "This is a simulation on the CPU. It does not see TensorRT's kernels, fusion, TF32 or its own bugs."
 

@@ -116,17 +116,17 @@ def with_known_causes(old: Summary, result: Result) -> Result:
 
 def causes_changed(old: Result, new: Result) -> tuple[list[Fallback], list[Fallback]]:
     """For two partitions of one file: the causes that only the old has, and those that only the new has."""
-    before, after = (
-        {
-            (fallback.written_as or fallback.op, fallback.source): fallback
-            for fallback in reversed(result.fallbacks)
-            if fallback.causes
-        }
-        for result in (old, new)
-    )
-    return [before[key] for key in reversed(before) if key not in after], [
-        after[key] for key in reversed(after) if key not in before
-    ]
+    return _only_in(old, new), _only_in(new, old)
+
+
+def _only_in(result: Result, other: Result) -> list[Fallback]:
+    """The first cause at each operator and line where the other result has none."""
+    seen, found = {(cause.own_op, cause.source) for cause in other.causes}, []
+    for cause in result.causes:
+        if (cause.own_op, cause.source) not in seen:
+            seen.add((cause.own_op, cause.source))
+            found.append(cause)
+    return found
 
 
 def _unpaired(result: Result) -> Iterator[Pair]:

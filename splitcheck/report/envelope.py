@@ -5,20 +5,8 @@ from typing import Any, Literal
 
 from splitcheck.report.checks import Build, Complaint, Conversion, Shipping, Verification
 from splitcheck.report.fixes import Fix
-from splitcheck.report.measures import (
-    OnnxCheck,
-    Resize,
-    Timing,
-)
-from splitcheck.report.partition import (
-    Advice,
-    Caution,
-    Counts,
-    Diff,
-    Fallback,
-    Segment,
-    Source,
-)
+from splitcheck.report.measures import OnnxCheck, Resize, Timing
+from splitcheck.report.partition import Advice, Caution, Counts, Diff, Fallback, Segment, Source
 from splitcheck.report.verdict import Gate
 
 SCHEMA_VERSION = 1
@@ -53,6 +41,11 @@ class Result:
     diff: Diff | None = None
     shipping: tuple[Shipping, ...] = ()
     """One for each route that was asked for, under the policies that the gate covers."""
+
+    @property
+    def causes(self) -> list[Fallback]:
+        """The fallbacks that are more than casualties of others."""
+        return [fallback for fallback in self.fallbacks if fallback.causes]
 
     @property
     def rests_on_emulation(self) -> bool:

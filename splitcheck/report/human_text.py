@@ -1,7 +1,7 @@
 """Numbers and untrusted text as people should read them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from splitcheck.report import Counts, ModelReport, Result, Verification
 
@@ -28,9 +28,17 @@ def partition(counts: Counts) -> str:
     return f"{engines} and {count(counts.torch_segments, 'PyTorch segment')}" if counts.torch_segments else engines
 
 
+def in_module(op: str, module: str) -> str:
+    return f"{op} in {module}" if module else op
+
+
 def starred(result: Result) -> str:
     """The policy's name, with a star where the result is emulated."""
     return f"{result.policy}*" if result.rests_on_emulation else result.policy
+
+
+def policies(results: Iterable[Result]) -> str:
+    return ", ".join(map(starred, results))
 
 
 def labelled(result: Result) -> str:
@@ -53,9 +61,7 @@ def verdict(found: Verification) -> str:
     if found.verdict == "unchecked":
         return f"{found.op or 'the simulation'} is unchecked: {found.message}"
     if found.stage == "outputs":
-        return (
-            f"the outputs differ because of {found.op}{f' in {found.module}' if found.module else ''}: {found.message}"
-        )
+        return f"the outputs differ because of {in_module(found.op or '', found.module)}: {found.message}"
     where = "after lowering" if found.stage == "lowering" else "in a simulated engine"
     values = f", such as {', '.join(found.actual)} in place of {', '.join(found.expected)}" if found.actual else ""
     return f"{found.op} differs {where}: {found.message}{values}"

@@ -3,11 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from splitcheck.report.partition import (
-    Caution,
-    Source,
-    Tensor,
-)
+from splitcheck.report.partition import Caution, Source, Tensor
 
 FLOAT64_WEIGHTS, FLOAT32_WEIGHTS = "tensorrt-float64-weights", "tensorrt-float32-weights"
 CPU_KERNEL, CPU_UINT8_KERNEL = "pytorch-cpu", "pytorch-cpu-uint8"

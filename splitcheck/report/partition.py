@@ -73,6 +73,11 @@ class Fallback:
     def causes(self) -> tuple[Reason, ...]:
         return tuple(reason for reason in self.reasons if reason.code != CASUALTY)
 
+    @property
+    def own_op(self) -> str:
+        """The operator as the user's file has it."""
+        return self.written_as or self.op
+
 
 @dataclass(frozen=True)
 class Segment:

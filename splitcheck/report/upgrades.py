@@ -13,13 +13,10 @@ def with_upgrades(models: Sequence[ModelReport]) -> list[ModelReport]:
 
 def _is_newer(other: ModelReport, model: ModelReport) -> bool:
     assert other.toolchain and model.toolchain
-    is_same_question = (other.path, other.settings, other.toolchain.target) == (
-        model.path,
-        model.settings,
-        model.toolchain.target,
-    )
+    is_same_question = (other.path, other.settings) == (model.path, model.settings)
+    is_same_target = other.toolchain.target == model.toolchain.target
     is_later = minor(other.toolchain.torch_tensorrt) > minor(model.toolchain.torch_tensorrt)
-    return is_same_question and is_later and not other.unreliable
+    return is_same_question and is_same_target and is_later and not other.unreliable
 
 
 def _with_upgrade(model: ModelReport, newer: list[ModelReport]) -> ModelReport:
@@ -45,9 +42,8 @@ def _first(newer: list[ModelReport], policy: str, is_cured: Callable[[Result], b
             if result.policy == policy and is_cured(result) and model.toolchain:
                 release = model.toolchain.torch_tensorrt
                 package = "torch-tensorrt" if model.toolchain.target == "standard" else "torch-tensorrt-rtx"
-                return WayOut(
-                    f"pip install {package}=={release}", "none", result.engines, result.torch_segments, release
-                )
+                command = f"pip install {package}=={release}"
+                return WayOut(command, "none", result.engines, result.torch_segments, release)
     return None
 
 

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from splitcheck.report.partition import (
-    Source,
-)
+from splitcheck.report.partition import Source
 
 NOT_ASKED = "not asked for"
 UNVERIFIED, UNBUILT, UNSHIPPED = "verify-unchecked", "build-unchecked", "ship-unchecked"
@@ -44,6 +42,4 @@ class Gate:
     @property
     def is_unanswered(self) -> bool:
         """Whether it did not pass only because something could not be checked."""
-        return not self.passed and all(
-            violation.rule in (UNVERIFIED, UNBUILT, UNSHIPPED) for violation in self.violations
-        )
+        return not self.passed and {found.rule for found in self.violations} <= {UNVERIFIED, UNBUILT, UNSHIPPED}

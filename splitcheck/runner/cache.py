@@ -44,11 +44,8 @@ class CachedResult:
 
     @functools.cached_property
     def _path(self) -> Path:
-        parts = [
-            self._environment,
-            *map(_code, (*self._places, self._job.toolchain.package)),
-            *map(_content, self._reads),
-        ]
+        code = map(_code, (*self._places, self._job.toolchain.package))
+        parts = [self._environment, *code, *map(_content, self._reads)]
         return self._folder / f"{self._prefix}-{blake3(ascii(parts).encode()).hexdigest()}"
 
     def prepare(self) -> None:

@@ -164,11 +164,7 @@ class _Worker:
         if how == "SIGKILL":
             how += ", which often means that memory ran out"
         if self._building and (code >= 0 or how in _OWN_FAULTS):
-            crashed = {
-                **self.attempt.crashed,
-                self._building: f"a converter or the builder crashed its process ({how})",
-            }
-            return replace(self.attempt, crashed=crashed)
-        return ModelReport(
-            self.job.path, f"The worker crashed ({how}) while {self.stage}. Run this model alone, with --verbose."
-        )
+            why = f"a converter or the builder crashed its process ({how})"
+            return replace(self.attempt, crashed={**self.attempt.crashed, self._building: why})
+        error = f"The worker crashed ({how}) while {self.stage}. Run this model alone, with --verbose."
+        return ModelReport(self.job.path, error)

@@ -23,11 +23,6 @@ class Request:
     attempt: Attempt
 
     @property
-    def covered(self) -> list[str]:
-        """The policies that the gate judges."""
-        return self.job.policies or [STOCK.name]
-
-    @property
     def reads(self) -> list[Path]:
         return [Path(path) for path in (self.job.path, *self.job.paths, *self.limits.paths)]
 
@@ -45,6 +40,8 @@ def make_requests(path: str, asked: Mapping[str, Any], attempt: Attempt | None =
         settings = check_settings(options.get("settings") or {}, general.precision, toolchain)
         job = Job.checked(options | own | {"toolchain": toolchain, "settings": settings})
         requests.append(Request(job, limits, attempt or Attempt()))
+    if len(requests) > 1 and attempt and attempt.output:
+        raise UsageError(f"One file is written, so name one release and one target, and not {len(requests)}.")
     return requests
 
 

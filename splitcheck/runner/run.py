@@ -49,9 +49,8 @@ def _cached_or_in_workers(tasks: list[tuple[Job, Attempt]], options: RunOptions,
     hits, missing = len(reports), [index for index in range(len(tasks)) if index not in reports]
     if missing:
         chores = [entry.prepare for index in missing if (entry := entries[index])]
-        found = run_in_workers(
-            [tasks[index] for index in missing], options, lambda done, what: watch(hits + done, what), chores
-        )
+        undone = [tasks[index] for index in missing]
+        found = run_in_workers(undone, options, lambda done, what: watch(hits + done, what), chores)
         for index, (report, has_crashed) in zip(missing, found, strict=True):
             reports[index] = report
             if (entry := entries[index]) and not has_crashed:
@@ -60,7 +59,7 @@ def _cached_or_in_workers(tasks: list[tuple[Job, Attempt]], options: RunOptions,
 
 
 def _gated(request: Request, model: ModelReport, baselines: dict[Path, Baseline], options: RunOptions) -> ModelReport:
-    limits, covered = request.limits, request.covered
+    limits, covered = request.limits, request.job.covered
     if not limits.baseline:
         return replace(model, gate=judge(model, limits, covered))
     baseline = baselines[Path(limits.baseline).resolve()]
@@ -79,7 +78,7 @@ def _open_baselines(requests: Sequence[Request], update: bool) -> dict[Path, Bas
     entries = Counter(
         (path.resolve(), files.relative(user.job.path), policy, user.job.toolchain)
         for path, user in using
-        for policy in user.covered
+        for policy in user.job.covered
     )
     for (_, model, policy, _), times in entries.items():
         if times > 1:

@@ -81,10 +81,8 @@ def _message(error: BaseException) -> str:
 
 
 def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, progress: Progress) -> ModelReport:
-    doubts, ranges = (
-        [*_check_operator_names(model, job), *idle_settings(model.program, job)],
-        Ranges(model.program, job.ranges),
-    )
+    doubts = [*_check_operator_names(model, job), *idle_settings(model.program, job.settings)]
+    ranges = Ranges(model.program, job.ranges)
     if job.inputs and (job.verify or job.time or job.fix or job.model_outputs):
         doubts += inputs_from(Path(job.inputs), model.program)[1]
     bench = GpuBench(model, job, ranges) if job.time else None  # before the work, as it fails where there is no GPU
@@ -142,8 +140,7 @@ def _with_advice(report: ModelReport, search: Search, attempt: Attempt, progress
     """Trying a remedy runs converters. If one crashes the worker, the next attempt does without."""
     may_convert = not attempt.crashed
     progress("trying remedies", EngineId("advice", 0) if may_convert else None)
-    has_trouble = any(result.compile_error or any(x.causes for x in result.fallbacks) for result in report.results)
-    has_trouble = has_trouble or bool(report.narrowed)
+    has_trouble = report.narrowed or any(result.compile_error or result.causes for result in report.results)
     try:
         offers = fix_offers(search) if has_trouble and may_convert else []
     except Exception as error:  # the audit stands without them

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
-from splitcheck.render.causes import Cause, causes
+from splitcheck.render.causes import Cause, causes, grouped
 from splitcheck.report import ModelReport, human_text
 
 ONLY_FORWARD = (
@@ -34,10 +34,9 @@ def _cause(cause: Cause, model: ModelReport) -> Item:
     details = quoted(first.source)
     if first.library_source:
         details += [Line(f"which calls {first.library_source}", "quiet"), *quoted(first.library_source)]
-    for inner in dict.fromkeys(
-        fallback.source for fallback in first.inside if fallback.causes and fallback.source != first.source
-    ):
-        details += [Line(titled("in a branch", inner), "quiet"), *quoted(inner)]
+    inside = [inner.source for inner in first.inside if inner.causes and inner.source != first.source]
+    for source in dict.fromkeys(inside):
+        details += [Line(titled("in a branch", source), "quiet"), *quoted(source)]
     messages = {reason.code: reason.message for reason in reversed(reasons)}
     codes = list(dict.fromkeys(reason.code for reason in reasons))
     details += [Line(human_text.sentence(messages[code])) for code in codes[:3]]
@@ -51,13 +50,11 @@ def _cause(cause: Cause, model: ModelReport) -> Item:
 
 def _operator(cause: Cause) -> str:
     first = cause.first
-    ops = ", ".join(
-        dict.fromkeys(inner.op for fallback in cause.every for inner in (fallback, *fallback.inside) if inner.causes)
-    )
+    ops = dict.fromkeys(inner.op for outer in cause.every for inner in (outer, *outer.inside) if inner.causes)
     module = f"{first.module_class} ({first.module})" if first.module_class and first.module else ""
     module = module or first.module_class or first.module
     shapes = " → ".join(", ".join(map(str, tensors[:3])) for tensors in (first.inputs, first.outputs) if tensors)
-    return f"{ops}{f' in {module}' if module else ''}{f': {shapes}' if shapes else ''}"
+    return human_text.in_module(", ".join(ops), module) + (f": {shapes}" if shapes else "")
 
 
 def _remedy(cause: Cause) -> Line:
@@ -71,9 +68,7 @@ def _remedy(cause: Cause) -> Line:
 
 
 def _casualties(model: ModelReport) -> list[Item]:
-    stranded: dict[int, list[str]] = {}
-    for result in model.results:
-        stranded.setdefault(sum(not fallback.causes for fallback in result.fallbacks), []).append(result.policy)
-    counts = [f"{number} under {', '.join(names)}" for number, names in stranded.items() if number]
+    stranded = grouped(model.results, lambda result: len(result.fallbacks) - len(result.causes))
+    counts = [f"{number} under {', '.join(result.policy for result in group)}" for number, group in stranded.items()]
     line = Line(f"Supported operators left out by min_block_size: {'; '.join(counts)}.", "quiet")
     return [Item(Line("small-block: casualties, not causes", "warn"), (line,))] if counts else []

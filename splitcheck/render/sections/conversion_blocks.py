@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Snippet, quoted, titled
-from splitcheck.report import Complaint, Conversion, Counts, ModelReport, WayOut, human_text
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Snippet, located, titled
+from splitcheck.render.causes import grouped
+from splitcheck.report import Counts, ModelReport, WayOut, human_text
 
 
 def blocks(model: ModelReport) -> Iterator[Block]:
-    policies: dict[Conversion, list[str]] = {}
-    for result in model.results:
-        if result.conversion and result.conversion.failures:
-            policies.setdefault(result.conversion, []).append(result.policy)
-    for conversion, names in policies.items():
-        yield Heading(f"Under {', '.join(names)}, compile() raises in a converter")
-        yield Items(tuple(dict.fromkeys(map(_failure, conversion.failures))), shown=12)
+    failing = [result for result in model.results if result.conversion and result.conversion.failures]
+    for conversion, group in grouped(failing, lambda result: result.conversion).items():
+        yield Heading(f"Under {', '.join(result.policy for result in group)}, compile() raises in a converter")
+        items = (located(failure.op, "bad", failure.source, Line(failure.message)) for failure in conversion.failures)
+        yield Items(tuple(dict.fromkeys(items)), shown=12)
         if conversion.ways_out:
             yield Items(tuple(way_out(way, "converts") for way in conversion.ways_out))
         else:
@@ -25,17 +24,8 @@ def unchecked(model: ModelReport) -> list[str]:
     for found in conversions:
         if found.checked_by is None:
             return [f"Conversion was not checked: {found.why_not or 'there were no bindings'}."]
-    left = (complaint for conversion in conversions for complaint in conversion.unchecked)
-    return list(
-        dict.fromkeys(
-            f"The conversion of {titled(complaint.op, complaint.source)} is unchecked: {complaint.message}."
-            for complaint in left
-        )
-    )
-
-
-def _failure(failure: Complaint) -> Item:
-    return Item(Line(titled(failure.op, failure.source), "bad"), (*quoted(failure.source), Line(failure.message)))
+    left = dict.fromkeys((titled(node.op, node.source), node.message) for one in conversions for node in one.unchecked)
+    return [f"The conversion of {place} is unchecked: {why}." for place, why in left]
 
 
 def way_out(way: WayOut, verb: str) -> Item:

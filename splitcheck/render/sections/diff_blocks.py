@@ -11,14 +11,10 @@ _TONES: dict[str, Tone] = {"added": "bad", "removed": "good", "moved": "warn"}
 
 def blocks(model: ModelReport) -> Iterator[Block]:
     diffs = [(result, result.diff) for result in model.results if result.diff]
-    if all(
-        not diff.changes and (diff.before, diff.old_crossing_bytes) == (result.counts, result.crossing_bytes)
-        for result, diff in diffs
-    ):
-        now = "; ".join(
-            f"{human_text.partition(result.counts)} under {human_text.labelled(result)}" for result, _ in diffs
-        )
-        yield Line(f"No cut changed since {diffs[0][1].old_path}: {now}.")
+    before = [(diff.changes, diff.before, diff.old_crossing_bytes) for _, diff in diffs]
+    if before == [((), result.counts, result.crossing_bytes) for result, _ in diffs]:
+        now = (f"{human_text.partition(result.counts)} under {human_text.labelled(result)}" for result, _ in diffs)
+        yield Line(f"No cut changed since {diffs[0][1].old_path}: {'; '.join(now)}.")
         return
     yield Line(f"Against {diffs[0][1].old_path}:")
     rows = (
@@ -47,10 +43,9 @@ def described(change: Change) -> str:
 
 def _item(change: Change, times: int) -> Item:
     source = change.source or change.old_source
-    title = titled(f"{change.kind}: {', '.join(change.codes)} on {change.op}", source) + (
-        f" ×{times}" if times > 1 else ""
-    )
-    return Item(Line(title, _TONES[change.kind]), (*quoted(source), Line(described(change))))
+    title = titled(f"{change.kind}: {', '.join(change.codes)} on {change.op}", source)
+    repeats = f" ×{times}" if times > 1 else ""
+    return Item(Line(title + repeats, _TONES[change.kind]), (*quoted(source), Line(described(change))))
 
 
 def _from_to(old: object, new: object) -> str:

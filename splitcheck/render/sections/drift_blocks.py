@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from splitcheck.render.blocks import Block, Heading, HeatMaps, Item, Items, Line, Table, quoted, titled
 from splitcheck.render.sections.engine_blocks import difference
-from splitcheck.report import CPU_UINT8_KERNEL, Comparison, ModelReport, Resize, Spread
+from splitcheck.report import CPU_UINT8_KERNEL, Comparison, ModelReport, Resize
 
 _REFERENCES = {
     "simulated-cuda": "Differences are from PyTorch's CUDA kernel for float32, simulated on the CPU.",
@@ -20,10 +20,8 @@ def blocks(model: ModelReport) -> Iterator[Block]:
         yield Line("The model has no bilinear or bicubic resize of a known size.")
     identical: dict[str, list[Resize]] = {}
     for resize in model.resizes:
-        unnamed = replace(
-            resize, node="", source=None, input=replace(resize.input, name=""), output=replace(resize.output, name="")
-        )
-        identical.setdefault(repr(unnamed), []).append(resize)
+        read, made = (replace(tensor, name="") for tensor in (resize.input, resize.output))
+        identical.setdefault(repr(replace(resize, node="", source=None, input=read, output=made)), []).append(resize)
     for group in identical.values():
         yield from _resize(*group)
     if model.resizes:
@@ -59,17 +57,7 @@ def _resize(resize: Resize, *others: Resize) -> Iterator[Block]:
             "TensorRT's own resize layer takes this one. Its rows show the same convention at each precision.", "quiet"
         )
     measured = {name: row for name, row in resize.against.items() if not row.by_construction}
-    rows = tuple(
-        (
-            name,
-            f"{row.max:.2g}",
-            f"{row.mean:.2g}",
-            f"{row.uint8_flips:.2%}",
-            _largest(row.interior),
-            _largest(row.edge),
-        )
-        for name, row in measured.items()
-    )
+    rows = tuple((name, *_figures(row)) for name, row in measured.items())
     yield Table(("against", ">max", ">mean", ">changed", ">inner max", ">edge max"), rows)
     for name in resize.against:
         if name not in measured:
@@ -84,15 +72,14 @@ def _resize(resize: Resize, *others: Resize) -> Iterator[Block]:
     yield HeatMaps({f"{name}, up to {row.max:.2g}": row.heat for name, row in measured.items()})
 
 
-def _largest(part: Spread | None) -> str:
-    return f"{part.max:.2g}" if part else "none"
+def _figures(row: Comparison) -> tuple[str, ...]:
+    inner, edge = (f"{part.max:.2g}" if part else "none" for part in (row.interior, row.edge))
+    return f"{row.max:.2g}", f"{row.mean:.2g}", f"{row.uint8_flips:.2%}", inner, edge
 
 
 def _explained(name: str, comparison: Comparison) -> Item:
     details = [Line(f"To match, {call}") for call in comparison.match]
     if comparison.model_outputs:
         details.append(Line(f"The model's outputs are {difference(comparison.model_outputs)}."))
-    return Item(
-        Line(f"{name} differs in {', '.join(comparison.causes)}", "warn") if comparison.causes else Line(name),
-        tuple(details),
-    )
+    title = Line(f"{name} differs in {', '.join(comparison.causes)}", "warn") if comparison.causes else Line(name)
+    return Item(title, tuple(details))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table, Tone
 from splitcheck.report import Build, Difference, ModelReport, Timing, human_text
 
 
@@ -13,9 +13,8 @@ def builds(model: ModelReport) -> Iterator[Block]:
     rows: list[tuple[str, ...]] = []
     for result in model.results:
         name = human_text.starred(result)
-        rows += [(name, str(number), *_build(build)) for number, build in enumerate(result.builds or (), 1)] or [
-            (name, "", "no engine to build", "", "")
-        ]
+        built = [(name, str(number), *_build(build)) for number, build in enumerate(result.builds or (), 1)]
+        rows += built or [(name, "", "no engine to build", "", "")]
     yield Table(("policy", ">engine", "result", ">size", ">time"), tuple(rows))
 
 
@@ -28,7 +27,7 @@ def timings(model: ModelReport) -> Iterator[Block]:
         yield Line("An installed torch-tensorrt has the C++ runtime, in which a cut may cost less.", "warn")
     rows = tuple(_timing(name, timing) for name, timing in [("eager", model.eager), *timed])
     yield Table(("variant", ">median ms", ">10% to 90%", ">activations", ">peak"), rows)
-    yield Items(tuple(Item(Line(name), conclusions(timing)) for name, timing in timed))
+    yield Items(tuple(Item(Line(name), tuple(conclusions(timing))) for name, timing in timed))
 
 
 def platform(timing: Timing) -> str:
@@ -60,17 +59,10 @@ def _timing(name: str, timing: Timing) -> tuple[str, ...]:
     return label, f"{timing.median_ms:.3f}", f"{timing.p10_ms:.3f} to {timing.p90_ms:.3f}", *memory
 
 
-def conclusions(timing: Timing) -> tuple[Line, ...]:
-    lines = [
-        Line(
-            f"Against {speedup.over}: {speedup.verdict}, {speedup.ratio:.2f}× "
-            f"(95% interval {speedup.low:.2f} to {speedup.high:.2f})",
-            "good" if speedup.verdict == "faster" else "plain",
-        )
-        for speedup in timing.speedups
-    ]
-    return (
-        (*lines, Line(f"Outputs against eager: {difference(timing.against_eager)}"))
-        if timing.against_eager
-        else tuple(lines)
-    )
+def conclusions(timing: Timing) -> Iterator[Line]:
+    for speedup in timing.speedups:
+        figures = f"{speedup.ratio:.2f}× (95% interval {speedup.low:.2f} to {speedup.high:.2f})"
+        tone: Tone = "good" if speedup.verdict == "faster" else "plain"
+        yield Line(f"Against {speedup.over}: {speedup.verdict}, {figures}", tone)
+    if timing.against_eager:
+        yield Line(f"Outputs against eager: {difference(timing.against_eager)}")

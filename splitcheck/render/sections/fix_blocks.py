@@ -21,9 +21,8 @@ _OUTCOMES = {
 
 def blocks(fix: Fix) -> Iterator[Block]:
     yield Line(f"Before, under stock: {human_text.partition(fix.before)}.")
-    yield Line(
-        f"After, under stock: {human_text.partition(fix.after)}.", "good" if fix.after != fix.before else "plain"
-    )
+    after = f"After, under stock: {human_text.partition(fix.after)}."
+    yield Line(after, "plain" if fix.after == fix.before else "good")
     remains = "What remains without the recipe's settings" if fix.added else "What remains"
     for heading, applied in (("Rewritten", True), (remains, False)):
         if items := tuple(dict.fromkeys(_rewrite(rewrite) for rewrite in fix.rewrites if rewrite.applied == applied)):

@@ -21,11 +21,7 @@ def blocks(model: ModelReport) -> Iterator[Block]:
     elif gate.policies:
         yield Line(verdict(model), "warn" if set(gate.unchecked.values()) - {NOT_ASKED} else "good")
     yield from (Line(note) for note in gate.notes)
-    yield from (
-        Line(f"Waived {waiver.target} ×{waiver.matches}: {waiver.note}", "quiet")
-        for waiver in gate.waivers
-        if waiver.matches
-    )
+    yield from (Line(f"Waived {use.target} ×{use.matches}: {use.note}", "quiet") for use in gate.waivers if use.matches)
 
 
 def scope(gate: Gate) -> str:
@@ -71,8 +67,5 @@ def unused_waivers(report: Report) -> list[str]:
         for waiver in model.gate.waivers:
             matches[waiver.target, waiver.note] += waiver.matches
     where = " in this shard" if report.shard else ". Remove it"
-    return [
-        f"The waiver for {target} ({note}) matches nothing{where}."
-        for (target, note), found in matches.items()
-        if not found
-    ]
+    unused = (waiver for waiver, found in matches.items() if not found)
+    return [f"The waiver for {target} ({note}) matches nothing{where}." for target, note in unused]

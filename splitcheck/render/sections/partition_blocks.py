@@ -24,10 +24,8 @@ def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
             yield Line(f"Under {names}, compile() raises: {group[0].compile_error}.", "bad")
     yield from conversion_blocks.blocks(model)
     yield from cause_blocks.blocks(model)
-    if marked := cautions(model):
-        yield Items(
-            tuple(Item(Line(titled(code, source), "warn"), (Line(text),)) for code, text, source in marked), shown=3
-        )
+    if marked := tuple(Item(Line(titled(code, at), "warn"), (Line(text),)) for code, text, at in cautions(model)):
+        yield Items(marked, shown=3)
     if model.advice:
         start = next(result for result in model.results if result.policy == model.advice[0].policy)
         yield Heading(f"What to change, from {human_text.labelled(start)}")
@@ -52,14 +50,9 @@ def in_one_line(model: ModelReport) -> str:
 def policy_key(models: Sequence[ModelReport]) -> list[Line]:
     """Left out where the policies make no difference."""
     results = [result for model in models for result in model.results]
-    matters = any(
-        len(alike(model)) > 1 or any(result.rests_on_emulation for result in model.results) for model in models
-    )
-    return [
-        Line(f"{name}: {meaning(name)}", "quiet")
-        for name in dict.fromkeys(result.policy for result in results)
-        if matters
-    ]
+    if all(len(alike(model)) <= 1 for model in models) and not any(result.rests_on_emulation for result in results):
+        return []
+    return [Line(f"{name}: {meaning(name)}", "quiet") for name in dict.fromkeys(result.policy for result in results)]
 
 
 def warnings(model: ModelReport) -> Iterator[str]:
@@ -92,29 +85,18 @@ def _scope(result: Result) -> str:
 def _row(group: list[Result]) -> tuple[str | Strip, ...]:
     result = group[0]
     share = f"{int(result.engine_share * 100 + 1e-9)}%"  # rounded down, so that 100% means all
-    return (
-        ", ".join(map(human_text.starred, group)),
-        str(result.engines),
-        str(result.torch_segments),
-        "" if result.compile_error else share,
-        human_text.size(result.crossing_bytes),
-        RAISES if result.compile_error else Strip(result.segments),
-    )
+    start = human_text.policies(group), str(result.engines), str(result.torch_segments)
+    crossing = human_text.size(result.crossing_bytes)
+    return (*start, "", crossing, RAISES) if result.compile_error else (*start, share, crossing, Strip(result.segments))
 
 
 def _advice(number: int, advice: Advice) -> Item:
-    gain = (
-        f"removes {human_text.count(advice.cuts_removed, 'cut')}"
-        if advice.cuts_removed
-        else f"moves {human_text.count(advice.ops_gained, 'operator')} into engines"
-    )
-    saved = (
-        f" and {human_text.size(advice.bytes_saved)} of crossing"
-        if advice.cuts_removed and (advice.bytes_saved or 0) > 0
-        else ""
-    )
+    gain = f"moves {human_text.count(advice.ops_gained, 'operator')} into engines"
+    if advice.cuts_removed:
+        saved = f" and {human_text.size(advice.bytes_saved)} of crossing" if (advice.bytes_saved or 0) > 0 else ""
+        gain = f"removes {human_text.count(advice.cuts_removed, 'cut')}{saved}"
     actions = ", and ".join(step.action for step in advice.steps)
     result = human_text.partition(Counts(advice.engines, advice.torch_segments))
     costs = "; ".join(dict.fromkeys(step.cost for step in advice.steps if step.cost != "none")) or "none of its own"
     details = (*(Snippet(step.type_this) for step in advice.steps), Line(f"Numerical cost: {costs}.", "quiet"))
-    return Item(Line(f"{number}. {actions[0].upper()}{actions[1:]}: {gain}{saved}, giving {result}", "good"), details)
+    return Item(Line(f"{number}. {actions[0].upper()}{actions[1:]}: {gain}, giving {result}", "good"), details)

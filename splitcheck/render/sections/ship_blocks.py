@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from splitcheck.render.blocks import Block, Heading, Items, Line, Table, Tone
+from splitcheck.render.causes import grouped
 from splitcheck.render.sections.conversion_blocks import way_out
 from splitcheck.report import ModelReport, Shipping, human_text
 
@@ -10,12 +11,8 @@ _TONES: dict[str, Tone] = {"works": "good", "fails": "bad", "unchecked": "warn"}
 
 
 def blocks(model: ModelReport) -> Iterator[Block]:
-    policies: dict[tuple[Shipping, ...], list[str]] = {}
-    for result in model.results:
-        if result.shipping:
-            policies.setdefault(result.shipping, []).append(human_text.starred(result))
-    for found, names in policies.items():
-        yield from routes(found, f" under {', '.join(names)}")
+    for found, group in grouped(model.results, lambda result: result.shipping).items():
+        yield from routes(found, f" under {human_text.policies(group)}")
 
 
 def routes(shipped: Sequence[Shipping], under: str = "") -> Iterator[Block]:

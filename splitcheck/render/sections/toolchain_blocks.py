@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table, quoted, titled
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table, Tone, located
 from splitcheck.render.sections import gate_blocks
 from splitcheck.render.sections.conversion_blocks import way_out
 from splitcheck.report import Fallback, ModelReport, Result, human_text
@@ -53,19 +53,14 @@ def _changes(old: ModelReport | None, new: ModelReport) -> Iterator[Item]:
         yield Item(Line("Unreliable", "warn"), (Line(f"{new.unreliable}."),))
     result, earlier = new.results[0], old.results[0] if old else None
     if result.compile_error and not (earlier and earlier.compile_error == result.compile_error):
-        title = Line(titled("compile() raises", result.compile_error_source), "bad")
-        yield Item(title, (*quoted(result.compile_error_source), Line(result.compile_error)))
+        yield located("compile() raises", "bad", result.compile_error_source, Line(result.compile_error))
         ways_out = result.conversion.ways_out if result.conversion else ()
         yield from (way_out(way, "converts") for way in ways_out if way.release)
     if earlier:
         vanished, appeared = causes_changed(earlier, result)
-        yield from (
-            Item(Line(_cut("A cut appears", change), "bad"), tuple(quoted(change.source))) for change in appeared
-        )
-        yield from (
-            Item(Line(_cut("A cut vanishes", change), "good"), tuple(quoted(change.source))) for change in vanished
-        )
+        yield from (_cut("A cut appears", "bad", cause) for cause in appeared)
+        yield from (_cut("A cut vanishes", "good", cause) for cause in vanished)
 
 
-def _cut(what: str, fallback: Fallback) -> str:
-    return titled(f"{what}: {fallback.causes[0].code} on {fallback.op}", fallback.source)
+def _cut(what: str, tone: Tone, cause: Fallback) -> Item:
+    return located(f"{what}: {cause.causes[0].code} on {cause.op}", tone, cause.source)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table, quoted, titled
+from splitcheck.render.blocks import Block, Heading, Items, Line, Table, located
+from splitcheck.render.causes import grouped
 from splitcheck.render.sections.conversion_blocks import way_out
 from splitcheck.report import SIMULATION, ModelReport, Output, Verification, human_text
 
@@ -11,14 +12,11 @@ _MOST_ROWS = 12
 
 
 def blocks(model: ModelReport) -> Iterator[Block]:
-    policies: dict[Verification, list[str]] = {}
-    for result in model.results:
-        if result.verification:
-            policies.setdefault(result.verification, []).append(human_text.starred(result))
-    for found, names in policies.items():
-        yield Heading(f"Verify under {', '.join(names)}: {found.verdict}")
+    verified = grouped(model.results, lambda result: result.verification)
+    for found, group in verified.items():
+        yield Heading(f"Verify under {human_text.policies(group)}: {found.verdict}")
         yield from verdict(found)
-    if policies:
+    if verified:
         yield Line(SIMULATION, "quiet")
 
 
@@ -31,19 +29,16 @@ def outputs(rows: tuple[Output, ...]) -> Iterator[Block]:
     """The table of outputs. Where there are many, it shows the worst."""
     worst = sorted(rows, key=lambda row: (row.relative_error is not None, -(row.relative_error or 0)))[:_MOST_ROWS]
     if rows:
-        cells = (
-            (
-                row.name,
-                f"{row.dtype}, was {row.original_dtype}" if row.original_dtype else row.dtype,
-                "" if row.relative_error is None else f"{row.relative_error:.2g}",
-                f"{row.non_finite:,}" if row.non_finite else "none",
-            )
-            for row in rows
-            if row in worst
-        )
-        yield Table(("output", "type", ">relative error", ">new NaN or infinity"), tuple(cells))
+        cells = tuple(_cells(row) for row in rows if row in worst)
+        yield Table(("output", "type", ">relative error", ">new NaN or infinity"), cells)
     if len(rows) > _MOST_ROWS:
         yield Line(f"{len(rows) - _MOST_ROWS} more outputs are no worse.", "quiet")
+
+
+def _cells(row: Output) -> tuple[str, ...]:
+    dtype = f"{row.dtype}, was {row.original_dtype}" if row.original_dtype else row.dtype
+    error = "" if row.relative_error is None else f"{row.relative_error:.2g}"
+    return row.name, dtype, error, f"{row.non_finite:,}" if row.non_finite else "none"
 
 
 def _agrees(found: Verification) -> Iterator[Block]:
@@ -52,15 +47,12 @@ def _agrees(found: Verification) -> Iterator[Block]:
 
 
 def _differs(found: Verification) -> Iterator[Block]:
-    details = [
-        *quoted(found.source),
-        *([Line(f"in the module {found.module}", "quiet")] if found.module else []),
-        Line(human_text.sentence(_STAGES[found.stage] + found.message)),
-    ]
+    details = [Line(f"in the module {found.module}", "quiet")] if found.module else []
+    details.append(Line(human_text.sentence(_STAGES[found.stage] + found.message)))
     if found.actual:
         details.append(Line(f"PyTorch:  {', '.join(found.expected)}", code=True))
         details.append(Line(f"compiled: {', '.join(found.actual)}", code=True))
-    yield Items((Item(Line(titled(found.op or "", found.source), "bad"), tuple(details)),))
+    yield Items((located(found.op or "", "bad", found.source, *details),))
     if found.ways_out:
         yield Items(tuple(way_out(way, "agrees") for way in found.ways_out))
     elif found.stage == "outputs" and any("16" in output.dtype for output in found.outputs):
@@ -76,11 +68,5 @@ def _unchecked(found: Verification) -> Iterator[Block]:
     if not found.unchecked:
         yield Line(f"Not simulated: {found.message}.", "warn")
         return
-    items = (
-        Item(
-            Line(titled(complaint.op, complaint.source), "warn"),
-            (*quoted(complaint.source), Line(f"Unchecked: {complaint.message}.")),
-        )
-        for complaint in found.unchecked
-    )
+    items = (located(node.op, "warn", node.source, Line(f"Unchecked: {node.message}.")) for node in found.unchecked)
     yield Items(tuple(dict.fromkeys(items)), shown=12)

@@ -14,7 +14,7 @@ from splitcheck.core.fields import Many, Section, Text, describe
 from splitcheck.core.jobs import Options, Toolchains
 from splitcheck.errors import UsageError
 from splitcheck.gate.limits import Limits
-from splitcheck.runner.config.yaml_text import Document, Place, read_yaml
+from splitcheck.runner.config.yaml_text import Document, KeyPath, read_yaml
 from splitcheck.runner.request import Request, make_requests
 from splitcheck.toolchain.install.locate import locate
 from splitcheck.toolchain.install.settings import check_setting
@@ -71,13 +71,13 @@ def _validated(path: Path, overrides: dict[str, Any]) -> Config:
             document.complain(problem["loc"], describe(problem, Config))
     sections = list(_sections(data))
     # Settings differ between releases. Where several may answer, each checks its own when the requests are made.
-    has_one_release = (
-        not any("releases" in entry for _, entry in [*sections, ((), overrides)]) and locate().has_policies
-    )
+    names_releases = "releases" in overrides or any("releases" in section for _, section in sections)
     for place, section in sections:
-        if has_one_release:
+        if not names_releases and locate().has_policies:
             _check_settings(document, place, section.get("settings"))
-        _check_path(document, place, section.get("path"), path.parent)
+        if isinstance(pattern := section.get("path"), str) and pattern and not _matches(pattern, path.parent):
+            message = f"'{pattern}' matches no file. Paths are relative to the config, in {path.parent}/."
+            document.complain((*place, "path"), message)
     if config is None or document.problems:
         raise UsageError("\n".join(f"{path}:{line}: {message}" for line, message in sorted(set(document.problems))))
     return config
@@ -110,15 +110,13 @@ def json_schema() -> dict[str, Any]:
     }
 
 
-def _sections(data: Any) -> Iterator[tuple[Place, dict[str, Any]]]:
+def _sections(data: Any) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
     """Whatever can be made out of the defaults and the entries, valid or not."""
     data = data if isinstance(data, dict) else {}
     models = data.get("models")
-    entries = (
-        [(("models", index), entry) for index, entry in enumerate(models)]
-        if isinstance(models, list)
-        else [(("models",), models)]
-    )
+    entries: list[tuple[KeyPath, Any]] = [(("models",), models)]
+    if isinstance(models, list):
+        entries = [(("models", index), entry) for index, entry in enumerate(models)]
     for place, section in [(("defaults",), data.get("defaults")), *entries]:
         if isinstance(section, dict):
             yield place, section
@@ -126,19 +124,12 @@ def _sections(data: Any) -> Iterator[tuple[Place, dict[str, Any]]]:
             yield place, {"path": section}
 
 
-def _check_settings(document: Document, at: Place, settings: Any) -> None:
+def _check_settings(document: Document, at: KeyPath, settings: Any) -> None:
     for name, value in settings.items() if isinstance(settings, dict) else ():
         try:
             check_setting(name, value, locate())
         except UsageError as error:
             document.complain((*at, "settings", name), str(error))
-
-
-def _check_path(document: Document, at: Place, pattern: Any, folder: Path) -> None:
-    if isinstance(pattern, str) and pattern and not _matches(pattern, folder):
-        document.complain(
-            (*at, "path"), f"'{pattern}' matches no file. Paths are relative to the config, in {folder}/."
-        )
 
 
 def _anchored(path: str, folder: Path) -> str:

@@ -18,20 +18,20 @@ MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 
 @dataclass
 class Document:
     data: Any = None
-    lines: dict[Place, int] = field(default_factory=dict)
+    lines: dict[KeyPath, int] = field(default_factory=dict)
     problems: list[tuple[int, str]] = field(default_factory=list)
 
-    def line(self, place: Place) -> int:
+    def line(self, place: KeyPath) -> int:
         """The line of the place, or of the nearest one around it that the file has."""
         return next((self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), 1)
 
-    def complain(self, place: Place, message: str) -> None:
+    def complain(self, place: KeyPath, message: str) -> None:
         self.problems.append((self.line(place), message))
 
 
@@ -53,11 +53,8 @@ def read_yaml(path: Path) -> Document:
         document.data = _Flattener(document).value(roots[0], ()) if roots else {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = (
-            "Indent with spaces."
-            if "\\t" in str(error.problem)
-            else "Check the indentation, and quote values that start with * or hold a colon."
-        )
+        hint = "Check the indentation, and quote values that start with * or hold a colon."
+        hint = "Indent with spaces." if "\\t" in str(error.problem) else hint
         raise UsageError(f"{path}:{line}: {error.problem}. {error.note or hint}") from error
     except (yaml.YAMLError, UnicodeError) as error:
         raise UsageError(f"{path} is not a text file. Give the YAML file, saved as UTF-8.") from error
@@ -89,7 +86,7 @@ class _Flattener:
     def __init__(self, document: Document) -> None:
         self._document, self._count = document, 0
 
-    def value(self, node: yaml.Node, at: Place, depth: int = 0) -> Any:
+    def value(self, node: yaml.Node, at: KeyPath, depth: int = 0) -> Any:
         self._count += 1
         if self._count > MAX_VALUES or depth > MAX_DEPTH:
             raise _refusal(
@@ -104,7 +101,7 @@ class _Flattener:
             return [self.value(item, (*at, index), depth + 1) for index, item in enumerate(node.value)]
         return None if node.tag.endswith(":null") and node.value else node.value
 
-    def _mapping(self, node: yaml.MappingNode, at: Place, depth: int) -> dict[str, Any]:
+    def _mapping(self, node: yaml.MappingNode, at: KeyPath, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key, item in sorted(node.value, key=lambda pair: not pair[0].tag.endswith(":merge")):
@@ -118,10 +115,8 @@ class _Flattener:
                 raise _refusal(key, "a key must be a word")
             name, line = key.value.strip().lower().replace("-", "_"), key.start_mark.line + 1
             if name in own:
-                first = self._document.lines[*at, name]
-                self._document.problems.append(
-                    (line, f"'{key.value}' is already set on line {first}. Keep one of them.")
-                )
+                message = f"'{key.value}' is already set on line {self._document.lines[*at, name]}. Keep one of them."
+                self._document.problems.append((line, message))
             self._document.lines[*at, name] = line
             own[name] = self.value(item, (*at, name), depth)
         return merged | own

@@ -1,9 +1,11 @@
 """Notes on settings that do nothing, and on half precision whose values were not checked."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 from splitcheck.core.jobs import Job
 from splitcheck.errors import UsageError
@@ -13,9 +15,7 @@ from splitcheck.toolchain.install.settings import qualified
 from splitcheck.toolchain.partitioning.lower import Lowered
 
 
-def idle_settings(program: ExportedProgram, job: Job) -> Iterator[str]:
-    """Autocast runs before any other pass, so its exclusions are matched against the program as it was exported."""
-    settings, graph = job.settings, list(filter(nodes.is_operator, program.graph.nodes))
+def idle_settings(program: ExportedProgram, settings: Mapping[str, Any]) -> Iterator[str]:
     if settings.get("enable_autocast") and not settings.get("autocast_low_precision_type"):
         yield "enable_autocast does nothing without autocast_low_precision_type. --precision float16 sets both."
     if not settings.get("enable_autocast") and (idle := [name for name in settings if name.startswith("autocast_")]):
@@ -23,6 +23,11 @@ def idle_settings(program: ExportedProgram, job: Job) -> Iterator[str]:
     for name in ("autocast_max_output_threshold", "autocast_max_depth_of_reduction"):
         if name in settings:
             yield f"{name} does nothing without a calibration loader, which an audit cannot take."
+    yield from _idle_exclusions(list(filter(nodes.is_operator, program.graph.nodes)), settings)
+
+
+def _idle_exclusions(graph: list[Node], settings: Mapping[str, Any]) -> Iterator[str]:
+    """Autocast runs before any other pass, so its exclusions are matched against the program as it was exported."""
     present = {qualified(nodes.op_name(node)) for node in graph}
     for op in settings.get("autocast_excluded_ops") or ():
         if present.isdisjoint(overloads(op)):

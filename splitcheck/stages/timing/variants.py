@@ -24,11 +24,7 @@ EAGER = None
 
 @torch.no_grad()
 def with_timings(
-    report: ModelReport,
-    partitioner: Partitioner,
-    options: Options,
-    bench: Bench,
-    progress: Progress,
+    report: ModelReport, partitioner: Partitioner, options: Options, bench: Bench, progress: Progress
 ) -> ModelReport:
     policies = options.chosen_policies
     plans = {policy: partitioner.plan(Scenario(policy)) for policy in (STOCK, *policies)}

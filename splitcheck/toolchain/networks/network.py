@@ -92,10 +92,7 @@ class Network:
         elif is_collective(node):
             why = "it converts only inside a distributed job"
         else:
-            with (
-                errors_logged() as said,
-                watching(sys.modules["tensorrt"], "get_plugin_registry") as plugin_lookups,
-            ):
+            with errors_logged() as said, watching(sys.modules["tensorrt"], "get_plugin_registry") as plugin_lookups:
                 try:
                     return _valid(run_node(node))
                 except Exception as error:

@@ -1,5 +1,6 @@
 """The two passes that lower complex tensors, on a CUDA graph with no GPU."""
 
+import functools
 import importlib
 import re
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from splitcheck.errors import SplitcheckError, brief
 from splitcheck.graph import nodes
 from splitcheck.toolchain.install.hooks import Hook, original
 from splitcheck.toolchain.install.upstream import has, upstream
+from splitcheck.toolchain.patches.capture import intercepted
 from splitcheck.toolchain.patches.no_gpu import ATTENTION, host_weights_as_recorded, storage
 from splitcheck.toolchain.patches.scoped import replaced
 
@@ -29,47 +31,14 @@ def complex_pass_on_host() -> Iterator[None]:
     If that fails it silently takes a legacy path, so a failure that a GPU would not have had is raised afterwards.
     """
     failures: list[Exception] = []
-
-    @contextmanager
-    def lent(module: GraphModule) -> Iterator[dict[int, torch.Tensor]]:
-        with ExitStack() as stack:
-            real_by_fake = {}
-            for node in module.graph.find_nodes(op="get_attr"):
-                real: Any = getattr(module, node.target, None)
-                fake = nodes.value(node)
-                if storage(real) and isinstance(fake, FakeTensor) and real.device != fake.device:
-                    real_by_fake[id(fake)] = real
-                    stack.enter_context(mock.patch.dict(vars(module), {node.target: fake}))
-            stack.enter_context(host_weights_as_recorded(module))
-            if nodes.cuda_device(module):  # outside the fake mode, a factory such as `ones` would run on the GPU
-                stack.enter_context(detect_fake_mode(list(map(nodes.value, module.graph.nodes))) or nullcontext())
-                if not torch.cuda.is_available():
-                    stack.enter_context(_attention_kept_whole())
-            try:
-                yield real_by_fake
-            except Exception as error:
-                if re.search("NVIDIA|CUDA|two devices", str(error)):
-                    failures.append(error)
-                raise
-
-    def decompose_lent(module: GraphModule, *args: Any, **kwargs: Any) -> GraphModule:
-        """2.14 has no step of its own in which to lend them, or to take them back."""
-        with lent(module) as real_by_fake:
-            traced: GraphModule = decompose(module, *args, **kwargs)
-        for node in traced.graph.find_nodes(op="get_attr"):
-            if (real := real_by_fake.get(id(getattr(traced, node.target, None)))) is not None:
-                delattr(traced, node.target)
-                setattr(traced, node.target, real)
-        return traced
-
+    lent = functools.partial(_constants_lent, failures=failures)
     patch: AbstractContextManager[None] = nullcontext()
     if has(Hook.COMPLEX_CONSTANTS):
         adapter = upstream("dynamo.lowering.passes.complex_decomposition_adapter")
         patch = replaced(adapter, "_offloaded_constants_on_device", lent)
     elif has(Hook.COMPLEX_ADAPTER):
         tracing = importlib.import_module("torch._functorch._aot_autograd.complex_decomposition")
-        decompose = original(tracing, "decompose_complex_in_graph")
-        patch = replaced(tracing, "decompose_complex_in_graph", decompose_lent)
+        patch = intercepted(tracing, "decompose_complex_in_graph", functools.partial(_decompose, lent))
     try:
         with patch:
             yield
@@ -78,6 +47,41 @@ def complex_pass_on_host() -> Iterator[None]:
             raise SplitcheckError(
                 f"Lowering this model's complex tensors needs a GPU ({brief(failures[0])}). Audit a CPU export of it."
             )
+
+
+@contextmanager
+def _constants_lent(module: GraphModule, failures: list[Exception]) -> Iterator[dict[int, torch.Tensor]]:
+    """Puts fake constants in the module, and yields the real ones by the `id` of each fake."""
+    with ExitStack() as stack:
+        real_by_fake = {}
+        for node in module.graph.find_nodes(op="get_attr"):
+            real: Any = getattr(module, node.target, None)
+            fake = nodes.value(node)
+            if storage(real) and isinstance(fake, FakeTensor) and real.device != fake.device:
+                real_by_fake[id(fake)] = real
+                stack.enter_context(mock.patch.dict(vars(module), {node.target: fake}))
+        stack.enter_context(host_weights_as_recorded(module))
+        if nodes.cuda_device(module):  # outside the fake mode, a factory such as `ones` would run on the GPU
+            stack.enter_context(detect_fake_mode(list(map(nodes.value, module.graph.nodes))) or nullcontext())
+            if not torch.cuda.is_available():
+                stack.enter_context(_attention_kept_whole())
+        try:
+            yield real_by_fake
+        except Exception as error:
+            if re.search("NVIDIA|CUDA|two devices", str(error)):
+                failures.append(error)
+            raise
+
+
+def _decompose(lent: Any, decompose: Any, module: GraphModule, *args: Any, **kwargs: Any) -> GraphModule:
+    """2.14 has no step of its own in which to lend the constants, or to take them back."""
+    with lent(module) as real_by_fake:
+        traced: GraphModule = decompose(module, *args, **kwargs)
+    for node in traced.graph.find_nodes(op="get_attr"):
+        if (real := real_by_fake.get(id(getattr(traced, node.target, None)))) is not None:
+            delattr(traced, node.target)
+            setattr(traced, node.target, real)
+    return traced
 
 
 @contextmanager
@@ -96,10 +100,8 @@ class _CudaMeans(TorchFunctionMode):
         self._device = device
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return func(
-            *(self._device if isinstance(argument, str) and argument == "cuda" else argument for argument in args),
-            **kwargs or {},
-        )
+        args = [self._device if isinstance(argument, str) and argument == "cuda" else argument for argument in args]
+        return func(*args, **kwargs or {})
 
 
 def legacy_complex_pass_faked() -> AbstractContextManager[None]:
@@ -114,9 +116,8 @@ def legacy_complex_pass_faked() -> AbstractContextManager[None]:
             if device and node.target.endswith("_unpacked_complex"):
                 nodes.value(node).fake_device = device
             elif device and node.target.endswith("_reshaped"):  # before 2.12; only the device is read before it is set
-                node.meta["val"] = next(
-                    value for value in map(nodes.value, self.gm.graph.nodes) if getattr(value, "is_cuda", False)
-                )
+                values = map(nodes.value, self.gm.graph.nodes)
+                node.meta["val"] = next(value for value in values if getattr(value, "is_cuda", False))
         with next(filter(None, mode), nullcontext()), _CudaMeans(device), host_weights_as_recorded(self.gm):
             propagate(self, *mode)
 

@@ -9,8 +9,7 @@ from tests.support.archives import labelled_cuda
 from tests.support.models import export
 
 pytestmark = pytest.mark.skipif(
-    not machine.bindings("tensorrt_rtx") or machine.has_gpu(),
-    reason="TensorRT-RTX is not the builder here",
+    not machine.bindings("tensorrt_rtx") or machine.has_gpu(), reason="TensorRT-RTX is not the builder here"
 )
 JSON = ("--min-block-size", 1, "--format", "json")
 SABOTAGE = """

@@ -15,8 +15,7 @@ from tests.support.archives import labelled_cuda
 from tests.support.models import MODELS, export, module
 
 pytestmark = pytest.mark.skipif(
-    not machine.bindings("tensorrt_rtx") or machine.has_gpu(),
-    reason="TensorRT-RTX does not define the networks here",
+    not machine.bindings("tensorrt_rtx") or machine.has_gpu(), reason="TensorRT-RTX does not define the networks here"
 )
 SIZES = ({0: Dim("batch", max=8), 2: Dim("height", min=8, max=64)},)
 FAILING = {

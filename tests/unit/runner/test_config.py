@@ -75,13 +75,13 @@ models:
     gate: {max_engines: 3, max_torch_segments: null, require_build: yes}
 """
     first, second = read(text, "ci/audits.yaml", gate={"deny": ["rank"]})
-    assert (first.job.path, first.covered, len(first.job.chosen_policies), first.job.build) == (
+    assert (first.job.path, first.job.covered, len(first.job.chosen_policies), first.job.build) == (
         "ci/exports/a.pt2",
         ["stock"],
         4,
         False,
     )
-    assert (second.job.path, second.covered, second.job.imports) == (
+    assert (second.job.path, second.job.covered, second.job.imports) == (
         "ci/exports/b.pt2",
         ["antialias=off,uint8=on"],
         ["ci/ops.py", "json"],
