@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Report(report.Report):
-    """It has the fields of the JSON report. It prints as on a terminal, and a notebook shows it as HTML."""
+    """A report, with the fields of its JSON. It prints as on a terminal, and a notebook shows it as HTML."""
 
     def raise_for_gate(self) -> None:
         __tracebackhide__ = True  # pytest then points at the caller
@@ -259,7 +259,7 @@ def _exported(model: Any, args: Any = None, kwargs: Any = None, dynamic_shapes: 
 
 
 def _saved(program: "ExportedProgram", path: Path) -> Path:
-    """`fix` and worker processes need a file."""
+    """Saves a program that is in memory, since `fix` and worker processes need a file."""
     import torch
 
     try:

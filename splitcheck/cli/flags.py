@@ -65,7 +65,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _parameter(section: type[Section], name: str, flag: Flag) -> inspect.Parameter:
-    """Values stay text, as in YAML, until their field reads them."""
+    """The typer parameter for one field. Its value stays text, as in YAML, until the field reads it."""
     field = section.model_fields[name]
     text = " ".join(str(field.description).split())
     kind: Any = bool if field.annotation is bool else str

@@ -138,7 +138,7 @@ _COMMANDS: list[Callable[..., None]] = [*_WITH_FLAGS, explain, doctor]
 
 class _Commands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        """For shell completion, which does not come through `_with_command`."""
+        """Falls back to the audit for shell completion, which does not come through `_with_command`."""
         return super().resolve_command(ctx, args if args[0] in self.commands else ["audit", *args])
 
 

@@ -19,7 +19,7 @@ from splitcheck.runner.sides import compare_sides
 
 
 def models(typed: list[str], flags: Flags, work: Mapping[str, Any], output: Path | None = None) -> None:
-    """`work` has the options that the command itself stands for."""
+    """Runs a command on the named models. `work` has the options that the command itself stands for."""
     paths = [path for pattern in typed for path in _expanded(pattern)]
     asked, attempt = {**flags.asked, **work}, Attempt(output=output)
     requests = [request for path in paths for request in make_requests(path, asked, attempt)]

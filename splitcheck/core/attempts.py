@@ -32,7 +32,7 @@ class Attempt:
 
 class Progress(Protocol):
     def __call__(self, stage: str, building: EngineId | None = None) -> None:
-        """While an engine is `building`, a crash is its failure and not the model's."""
+        """Reports the step in hand. While an engine is `building`, a crash is its failure and not the model's."""
 
 
 def no_progress(stage: str, building: EngineId | None = None) -> None:

@@ -20,12 +20,12 @@ EVERY_COMMAND = (*COMPARING, "fix")
 
 @dataclass(frozen=True)
 class Flag:
-    """Its help is the field's docstring. A list or a mapping makes it repeatable, and a bool makes it a switch."""
+    """Makes a field a flag, with its docstring as help. A list or a mapping is repeatable, and a bool is a switch."""
 
     metavar: str | None = None
     commands: tuple[str, ...] = GATED
     names: tuple[str, ...] = ()
-    """Where it is not called as the field is."""
+    """The flag's spellings, where they do not follow from the field's name."""
 
 
 class Paths:

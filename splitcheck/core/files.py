@@ -29,7 +29,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def remove_scratch(path: Path, process: int) -> None:
-    """What the process leaves if it is killed while it writes `path`."""
+    """Removes the scratch file that a process has left by being killed while it wrote `path`."""
     with suppress(OSError):
         _scratch(path, process).unlink()
 
@@ -41,7 +41,7 @@ def _scratch(path: Path, process: int) -> Path:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The lock is a file that exists only while it is held, so it works on shared volumes and leaves nothing."""
+    """Holds a lock on a file. The lock is a second file that exists only meanwhile, so it works on shared volumes."""
     lock = Path(f"{path.resolve()}.lock")
     with _naming_the_cause(path):
         lock.parent.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    """A pipe, a device, or a file that the shell has opened for us, as in `>>log`. None may be replaced."""
+    """Whether it is a pipe, a device, or a file that the shell has opened, as in `>>log`. None may be replaced."""
     return path.exists() and not path.is_dir() and (not path.is_file() or _own_descriptor(path) is not None)
 
 

@@ -68,7 +68,7 @@ _Version = Annotated[str, BeforeValidator(_tensorrt_version)]
 
 
 class Toolchains(Section):
-    """Who answers. Each combination makes a job of its own."""
+    """The releases and targets to answer for. Each combination makes a job of its own."""
 
     releases: Annotated[_Releases, Flag("X.Y|all", EVERY_COMMAND, ("--release",))] = []
     """Answer as this Torch-TensorRT would, from 2.9 on. The default is the installed one."""
@@ -79,7 +79,7 @@ class Toolchains(Section):
 
 
 class Options(Section):
-    """The part that a config can set."""
+    """The part of a job that a config can set."""
 
     policies: Annotated[_Policies, Flag("POLICY", COMPARING, ("--policy",))] = []
     """stock, off, default, all, matrix, or antialias=off|default|all,uint8=off|on. The gate covers those named.

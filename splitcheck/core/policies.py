@@ -11,7 +11,7 @@ ANTIALIAS_SETTING: dict[str, bool | None] = {"off": False, "default": None, "all
 
 @dataclass(frozen=True)
 class Policy:
-    """A rule that is None stays as the toolchain has it."""
+    """A choice of resize and uint8 rules. A rule that is None stays as the toolchain has it."""
 
     name: str
     antialias: str | None = None

@@ -61,7 +61,7 @@ TARGETS = {"standard": (8, 9), "rtx": (8, 9), "rtx-turing": (7, 5)}
 
 
 def minor(version: str) -> Minor:
-    """(0, 0) for what is not a version."""
+    """The first two numbers of a version, or (0, 0) for text that is no version."""
     found = re.match(r"(\d+)\.(\d+)", version)
     return (int(found[1]), int(found[2])) if found else (0, 0)
 

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def json_text(data: Any, sort_keys: bool = False) -> str:
-    """JSON has no infinity or NaN, so those are written as strings."""
+    """The data as JSON. That has no infinity or NaN, so those are written as strings."""
     return json.dumps(json.loads(json.dumps(data), parse_constant=str), indent=1, sort_keys=sort_keys) + "\n"
 
 

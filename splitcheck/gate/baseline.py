@@ -43,7 +43,7 @@ class Baseline:
                 self._recorded[self._key(model), _entries(model, result)[0]] = record_of(model, result)
 
     def save(self) -> None:
-        """Into the file as it is now: another shard may have written to it since it was read."""
+        """Adds the new records to the file as it is now, since another shard may have written to it meanwhile."""
         with files.locked(self.path):
             stored = self._read()
             for (model, policy), record in self._recorded.items():

@@ -13,12 +13,12 @@ from splitcheck.report import Diff, Gate, ModelReport, Report, Result, Violation
 from splitcheck.report.compare import changes, with_known_causes
 
 _SIDE = "the old side"
-_VERDICTS = ("agrees", "unchecked", "differs")
-"""From the best to the worst."""
+_RANK = {"agrees": 0, "works": 0, "unchecked": 1, "differs": 2, "fails": 2}
+"""The higher, the worse a verdict."""
 
 
 def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Report:
-    """With no policies named: `stock`, or where a side lacks it, those that both have."""
+    """Compares two reports under the named policies: by default `stock`, or else those that both have."""
     for name, shard in (("old", old.shard), ("new", new.shard)):
         if shard and shard.count > 1:
             raise SplitcheckError(
@@ -39,7 +39,7 @@ def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Repor
 
 
 def _counterpart(model: ModelReport, olds: list[ModelReport], news: list[ModelReport]) -> ModelReport | None:
-    """Where each side is one file, its path does not matter. Nor does the toolchain, where the file has only one."""
+    """The old entry for a model: by path where a side has several files, and by toolchain where a file has several."""
     is_one_file = all(len({entry.path for entry in side}) == 1 for side in (olds, news))
     same_file = [entry for entry in olds if is_one_file or entry.path == model.path]
     if len(same_file) == 1:
@@ -86,13 +86,18 @@ def _checks_now_failing(before: Result, after: Result) -> Iterator[Violation]:
         message = f"compile() now raises: {after.compile_error}"
         yield Violation("compile", message, after.policy, after.compile_error_source)
     old, new = before.verification, after.verification
-    if old and new and _VERDICTS.index(new.verdict) > _VERDICTS.index(old.verdict):
+    if old and new and _RANK[new.verdict] > _RANK[old.verdict]:
         message = f"the verdict was `{old.verdict}`, and now {human_text.verdict(new)}"
         yield Violation("verify", message, after.policy, new.source)
     if before.builds is not None and all(build.ok for build in before.builds):
         for number, build in enumerate(after.builds or (), 1):
             if not build.ok:
                 yield Violation("build", f"engine {number} no longer builds: {build.error}", after.policy, build.source)
+    was = {found.route: found.verdict for found in before.shipping}
+    for found in after.shipping:
+        if _RANK[found.verdict] > _RANK[was.get(found.route, "fails")]:
+            message = f"shipping as {found.route} went from `{was[found.route]}` to `{found.verdict}`: {found.message}"
+            yield Violation("ship", message, after.policy)
 
 
 def _checks_left_out(before: Result, after: Result) -> Iterator[str]:
@@ -100,6 +105,8 @@ def _checks_left_out(before: Result, after: Result) -> Iterator[str]:
         yield f"Only {_SIDE} was verified, so the values were not compared."
     if before.builds is not None and after.builds is None:
         yield f"Only {_SIDE} was built, so the builds were not compared."
+    for route in sorted({found.route for found in before.shipping} - {found.route for found in after.shipping}):
+        yield f"Only {_SIDE} was shipped as {route}, so that was not compared."
 
 
 def _by_policy(old: ModelReport, new: ModelReport, policies: list[str]) -> Iterator[tuple[Result, Result]]:

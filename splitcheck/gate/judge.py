@@ -16,7 +16,7 @@ def judge(
     regressions: Iterable[Violation] = (),
     notes: Iterable[str] = (),
 ) -> Gate:
-    """`regressions` and `notes` come from the baseline."""
+    """Holds one model's report to the limits. `regressions` and `notes` come from the baseline."""
     if model.error is not None:
         return Gate(False, (Violation("audit", "the model could not be audited"),))
     results, is_gated = [result for result in model.results if result.policy in covered], bool(limits.rules)
@@ -105,7 +105,7 @@ def _unshipped(routes: Iterable[Shipping], policy: str | None) -> Iterator[Viola
 
 
 def _recipe(fix: Fix | None) -> Iterator[Violation]:
-    """Only with --precision or --ship-as does `fix` promise a recipe that works."""
+    """What is wrong with the recipe of `fix`, which promises one that works only with --precision or --ship-as."""
     yield from _unshipped(fix.shipping if fix else (), None)
     if fix and fix.precision and fix.compile_error:
         yield Violation("compile", f"no recipe was found with which compile() works: {fix.compile_error}")
@@ -115,7 +115,7 @@ def _recipe(fix: Fix | None) -> Iterator[Violation]:
 
 
 def _weights_notes(model: ModelReport, limits: Limits, covered: Collection[str]) -> Iterator[str]:
-    """A policy's weights are splitcheck's own, even where its partition is not emulated."""
+    """Notes that a policy's resize weights are splitcheck's own, even where its partition is not emulated."""
     if limits.max_uint8_flips is None or not any(resize.antialias for resize in model.resizes or ()):
         return
     if set(covered) != {"stock"}:

@@ -9,7 +9,7 @@ from splitcheck.report.compare import Pair, Summary, paired, summarise
 
 
 def regressions(old: Summary, result: Result, waivers: Sequence[Waiver], side: str) -> list[Finding]:
-    """One for each new cause in the code. What follows from those, such as more engines, goes with the first."""
+    """A finding for each new cause in the code. What follows from those, such as more engines, goes with the first."""
     new, pairs = summarise(result), paired(old, result)[0]
     blamed = {pair: what for pair in pairs if (what := _what_is_new(pair, old, new, waivers))}
     holders = {pair.holder.node for pair in blamed if pair.holder}

@@ -7,7 +7,7 @@ from splitcheck.report import NOT_ASKED, Gate, Result
 
 
 def with_scope(gate: Gate, results: Sequence[Result]) -> Gate:
-    """A step counts as checked only if it was for every one of the results, whether it then passed or failed."""
+    """The gate, with its checked and unchecked steps. A step is checked only if it ran for every result."""
     steps = {"conversion": why_unconverted, "values": _why_unverified, "build": _why_unbuilt}
     unchecked = {step: why for step, ask in steps.items() if (why := next(filter(None, map(ask, results)), None))}
     checked = tuple(step for step in ("partition", *steps) if step not in unchecked)

@@ -10,7 +10,7 @@ from splitcheck.report import Fallback
 
 
 def names_operator(name: str, fallback: Fallback) -> bool:
-    """Before or after lowering. A name without an overload, such as aten.add, stands for all of them."""
+    """Whether the name is the fallback's operator, before or after lowering. `aten.add` stands for all overloads."""
     return any(f"{op}.".lower().startswith(f"{name}.".lower()) for op in (fallback.op, fallback.written_as) if op)
 
 

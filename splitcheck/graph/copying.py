@@ -32,13 +32,12 @@ def shape_environment(module: GraphModule) -> Any:
     """torch's record of what is known about the graph's dynamic sizes. None where every size is fixed."""
     values = (leaf for node in nodes.walk(module) for leaf in tree_leaves(nodes.value(node)))
     sizes = (size for value in values for size in getattr(value, "shape", [value]))
-    return next(
-        (size.node.shape_env for size in sizes if isinstance(size, _SYMBOLIC) and size.node.expr.free_symbols), None
-    )
+    dynamic = (size for size in sizes if isinstance(size, _SYMBOLIC) and size.node.expr.free_symbols)
+    return next((size.node.shape_env for size in dynamic), None)
 
 
 def _give_own_shapes(module: GraphModule, shared: Any) -> None:
-    """Tracing narrows a size wherever code branches on it, for every graph that shares the record."""
+    """Gives the graph its own record of sizes. Tracing narrows a size for every graph that shares the record."""
     shapes = copy.copy(shared)
     vars(shapes).update({name: _with_own_containers(value) for name, value in vars(shared).items()})
     mode = FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True, export=True)
@@ -51,12 +50,11 @@ def _give_own_shapes(module: GraphModule, shared: Any) -> None:
             return type(value)(size)
         if not isinstance(value, FakeTensor):
             return value
-        layout = tree_map(own, (list(value.shape), list(value.stride()), value.storage_offset()))
+        shape, strides, offset = tree_map(own, (list(value.shape), list(value.stride()), value.storage_offset()))
         if (storage := value.untyped_storage()._cdata) not in memory:
             memory[storage] = torch.empty(own(value.untyped_storage().nbytes()), dtype=torch.uint8, device="meta")
-        meta = torch.empty(0, dtype=value.dtype, device="meta").set_(
-            memory[storage].untyped_storage(), layout[2], *layout[:2]
-        )
+        meta = torch.empty(0, dtype=value.dtype, device="meta")
+        meta.set_(memory[storage].untyped_storage(), offset, shape, strides)
         return FakeTensor(mode, meta.requires_grad_(value.requires_grad), value.device)
 
     for node in nodes.walk(module):

@@ -1,6 +1,6 @@
 """The dynamic dimensions of a program's inputs, which users name as INPUT:DIMENSION."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 
 from splitcheck.errors import UsageError, suggestion
 from splitcheck.graph import nodes
+from splitcheck.graph.copying import shape_environment
 
 
 @dataclass(frozen=True)
@@ -78,24 +79,30 @@ def mend_derived(program: ExportedProgram) -> None:
 
     Lowering then fails, as it expects only symbols there.
     """
-    sizes = [size for node in nodes.user_inputs(program) for size in getattr(nodes.value(node), "shape", ())]
-    shapes = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
-    if shapes is None:
+    if (shapes := shape_environment(program.graph_module)) is None:
         return
     for dimension in dynamic_dimensions(program).values():
-        exported_sizes(shapes).setdefault(dimension.symbol, sympy.Integer(dimension.symbol_at(dimension.exported)))
+        _exported_sizes(shapes).setdefault(dimension.symbol, sympy.Integer(dimension.symbol_at(dimension.exported)))
     for product in [key for key in shapes.var_to_range if not key.is_Symbol]:
         del shapes.var_to_range[product]
 
 
-def exported_sizes(shapes: Any) -> dict[Any, Any]:
+def size_at(size: Any, chosen: Mapping[Any, int]) -> Any:
+    """A size as a number: with the chosen value of each symbol, else the exported one, and 7 for one from the data."""
+    if not isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool):
+        return size
+    known = size.node.expr.subs(chosen).subs(_exported_sizes(size.node.shape_env))
+    return size.node.pytype(known.subs(dict.fromkeys(known.free_symbols, 7)))
+
+
+def _exported_sizes(shapes: Any) -> dict[Any, Any]:
     """torch's own table of the value that each symbol was exported with. torch 2.9 calls it otherwise."""
     table: dict[Any, Any] = shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
     return table
 
 
 def _dimension(size: Any) -> Dimension | None:
-    """None for a size that follows from several others."""
+    """The dimension of a symbolic size. None for a size that follows from several others."""
     expression, exported = size.node.expr, nodes.exported_size(size)
     if len(expression.free_symbols) != 1 or exported is None:
         return None

@@ -1,6 +1,7 @@
 """What a caller sees of a program: its inputs, its outputs and what it writes to."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -39,7 +40,7 @@ def _base(view: Node) -> Node:
 
 
 def _shares_memory(node: Node) -> bool:
-    """With its first input. Some operators that torch calls views make a copy where they must."""
+    """Whether a result shares its first input's memory. Some operators that torch calls views copy where they must."""
     source = node.all_input_nodes[0]
     if nodes.packet(node) in nodes.CASTS:
         is_same = nodes.dtype(node) == nodes.dtype(source) and not nodes.changes_device(node)
@@ -79,8 +80,16 @@ def losses(
             yield f"{name} takes {before_size} in the model, and one size in the file"
         elif not (has_own_ranges or _covers(now, before_size)):
             yield f"{name} takes {before_size} in the model, and {now} in the file"
-    if len(its_state) < len(state := written(original)):  # saving renames buffers
+    state = written(original)
+    if Counter(_kinds(original, state)) - Counter(_kinds(saved, its_state)):
         yield f"the model writes to {', '.join(state)}, and the file to {', '.join(sorted(its_state)) or 'nothing'}"
+
+
+def _kinds(program: ExportedProgram, names: Collection[str]) -> Iterator[tuple[Any, int]]:
+    """The type and rank of each of these buffers or inputs. Saving renames them, so names cannot be compared."""
+    for spec, node in zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True):
+        if (spec.target or spec.arg.name) in names:
+            yield nodes.dtype(node), nodes.value(node).ndim
 
 
 def is_wrapped(original: ExportedProgram, saved: ExportedProgram) -> bool:
@@ -89,7 +98,7 @@ def is_wrapped(original: ExportedProgram, saved: ExportedProgram) -> bool:
 
 
 def _covers(now: Dimension, before: Dimension) -> bool:
-    """Export treats 0 and 1 apart, and Torch-TensorRT makes up a bound where there is none."""
+    """Whether one range holds another. Export treats 0 and 1 apart, and Torch-TensorRT makes up a missing bound."""
     is_high_enough = now.highest is None or before.highest is None or now.highest >= before.highest
     return now.lowest <= max(before.lowest, 2) and is_high_enough
 
@@ -98,7 +107,23 @@ def _layout(spec: Any) -> str:
     """The nesting and the names, with `*` for each value. A list counts as a tuple."""
     if spec.is_leaf():
         return "*"
-    parts = [_layout(spec.child(index)) for index in range(spec.num_children)]
-    if isinstance(spec.context, list) and len(spec.context) == len(parts):
-        return "{" + ", ".join(sorted(f"{key}: {part}" for key, part in zip(spec.context, parts, strict=True))) + "}"
-    return f"({', '.join(parts)})"
+    parts = {key: _layout(child) for key, child in _children(spec).items()}
+    if any(isinstance(key, str) for key in parts):
+        return "{" + ", ".join(sorted(f"{key}: {part}" for key, part in parts.items())) + "}"
+    return f"({', '.join(parts.values())})"
+
+
+def output_names(spec: Any, path: str = "output") -> Iterator[str]:
+    """A name for each value of a structure, such as `logits` or `output[1]`."""
+    if spec.is_leaf():
+        yield path
+    for key, child in _children(spec).items():
+        name = f"{path}.{key}".removeprefix("output.") if isinstance(key, str) else f"{path}[{key}]"
+        yield from output_names(child, name)
+
+
+def _children(spec: Any) -> dict[Any, Any]:
+    """By key, or by position."""
+    children = spec.children() if hasattr(spec, "children") else spec.children_specs  # torch 2.9 has only the second
+    has_keys = isinstance(spec.context, list) and len(spec.context) == len(children)
+    return dict(zip(spec.context if has_keys else range(len(children)), children, strict=True))

@@ -13,13 +13,14 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
-from torch.fx.node import _get_qualified_name
+from torch.fx.node import _get_qualified_name, map_aggregate
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
 from splitcheck.graph.resize.weights import Axis, Mode
 from splitcheck.report import Complaint, Source, Tensor
 
 aten = torch.ops.aten
+HOST = torch.device("cpu")
 REGIONS = (torch.ops.higher_order.wrap_with_autocast, torch.ops.higher_order.wrap_with_set_grad_enabled)
 """What export makes of `autocast` and `no_grad` blocks."""
 WRITTEN_AS, ORIGIN, WRITTEN_AT = "splitcheck_written_as", "splitcheck_origin", "splitcheck_written_at"
@@ -28,7 +29,7 @@ SIZE_NAMES: ContextVar[Mapping[str, str]] = ContextVar("SIZE_NAMES", default=Map
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9}), in (.*)(?:\n(?!\s*File ")(.*))?', re.MULTILINE)
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 _TORCH_ITSELF = re.compile(r"(^|[/\\])torch[/\\](nn|_\w+|fx|export|utils|autograd|amp)[/\\.]|^<eval_with_key>")
-_RESIZES: dict[Any, tuple[Mode, bool]] = {
+RESIZE_KINDS: dict[Any, tuple[Mode, bool]] = {
     aten.upsample_bilinear2d: ("bilinear", False),
     aten.upsample_bicubic2d: ("bicubic", False),
     aten._upsample_bilinear2d_aa: ("bilinear", True),
@@ -87,9 +88,19 @@ def is_view_or_write(node: Node) -> bool:
 def arguments(node: Node) -> dict[str, Any]:
     """Every argument of the node's operator by name, with the defaults of those that are not given."""
     schema = node.target._schema  # type: ignore[union-attr]
-    return {argument.name: argument.default_value for argument in schema.arguments} | by_name(
-        node, node.args, node.kwargs
-    )
+    defaults = {argument.name: argument.default_value for argument in schema.arguments}
+    return defaults | by_name(node, node.args, node.kwargs)
+
+
+def filled(node: Node, values: Mapping[Node, Any], device: torch.device = HOST) -> Any:
+    """The node's `args` and `kwargs`, with the given value for each node among them and `device` for each device."""
+
+    def fill(argument: Any) -> Any:
+        if isinstance(argument, Node):
+            return values[argument]
+        return device if isinstance(argument, torch.device) else argument
+
+    return map_aggregate((node.args, node.kwargs), fill)
 
 
 def by_name(node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,6 +150,12 @@ def exported_size(size: int | torch.SymInt) -> int | None:
     return None if hint is None else int(hint)
 
 
+def dynamic_sizes(node: Node) -> dict[int, Any]:
+    """The symbolic sizes of a node's tensor, by axis. A node that holds a size has it as axis 0."""
+    sizes = enumerate(getattr(value(node), "shape", [value(node)]))
+    return {axis: size for axis, size in sizes if isinstance(size, torch.SymInt)}
+
+
 def tensors(*nodes: Node) -> tuple[Tensor, ...]:
     return tuple(
         _describe(node.name, leaf)
@@ -159,10 +176,8 @@ def size_name(size: int | torch.SymInt) -> int | str:
     if isinstance(size, int):
         return size
     names = SIZE_NAMES.get()
-    spelt_out = re.sub(
-        r"\bs\d+\b", lambda found: names.get(found[0], found[0]), re.sub(r"\bu(?=\d+\b)", "?", str(size))
-    )
-    return names.get(str(size), spelt_out)
+    marked = re.sub(r"\bu(?=\d+\b)", "?", str(size))
+    return names.get(str(size)) or re.sub(r"\bs\d+\b", lambda found: names.get(found[0], found[0]), marked)
 
 
 def user_inputs(program: ExportedProgram) -> list[Node]:
@@ -237,13 +252,17 @@ def walk(module: GraphModule) -> Iterator[Node]:
     for node in module.graph.nodes:
         yield node
         if isinstance(node.target, torch._ops.HigherOrderOperator):
-            for branch in branches(node):
-                yield from walk(branch)
+            yield from inside(node)
+
+
+def inside(node: Node) -> list[Node]:
+    """Every node of the node's branches, at any depth."""
+    return [inner for branch in branches(node) for inner in walk(branch)]
 
 
 def with_inside(node: Node) -> list[Node]:
     """The node, and the operators of its branches at any depth."""
-    return [node, *(inner for branch in branches(node) for inner in walk(branch) if is_operator(inner))]
+    return [node, *filter(is_operator, inside(node))]
 
 
 def recompile(module: GraphModule) -> None:
@@ -264,17 +283,14 @@ class ResizeCall:
 
 def resize_call(node: Node) -> ResizeCall | None:
     """The arguments of a bilinear or bicubic resize, in either overload. None for any other node."""
-    if packet(node) not in _RESIZES:
+    if packet(node) not in RESIZE_KINDS:
         return None
     given = by_name(node, node.args, node.kwargs)
     scales = given.get("scale_factors") or (given.get("scales_h"), given.get("scales_w"))
     sizes = (*value(node.args[0]).shape[-2:], *value(node).shape[-2:])
     known = [size for size in map(exported_size, sizes) if size]
+    fixed, corners = [scale if isinstance(scale, float) else None for scale in scales], given["align_corners"]
     axes = None
     if len(known) == 4:
-        height, width = (
-            Axis(known[i], known[i + 2], given["align_corners"], scales[i] if isinstance(scales[i], float) else None)
-            for i in (0, 1)
-        )
-        axes = (height, width)
-    return ResizeCall(*_RESIZES[packet(node)], all(isinstance(size, int) for size in sizes), axes)
+        axes = Axis(known[0], known[2], corners, fixed[0]), Axis(known[1], known[3], corners, fixed[1])
+    return ResizeCall(*RESIZE_KINDS[packet(node)], all(isinstance(size, int) for size in sizes), axes)

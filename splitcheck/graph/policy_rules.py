@@ -43,3 +43,8 @@ def is_cast(node: Node) -> bool:
     if node.target is not CAST or nodes.dtype(node) != torch.uint8:
         return False
     return nodes.dtype(node.args[0]) in CAST_SOURCES and not nodes.changes_device(node)
+
+
+def is_transfer(node: Node) -> bool:
+    """A copy to another device."""
+    return node.target is CAST and nodes.changes_device(node)

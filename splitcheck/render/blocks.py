@@ -19,7 +19,7 @@ class Heading:
 
 @dataclass(frozen=True)
 class Link:
-    """To the heading with this anchor. Only HTML makes it one."""
+    """A link to the heading with this anchor. Every format but HTML shows only its text."""
 
     text: str
     anchor: str
@@ -88,7 +88,7 @@ class Strip:
 
 @dataclass(frozen=True)
 class Table:
-    """The first column names the row. A header that starts with > is over numbers, which are set to the right."""
+    """A table whose first column names the row. A header that starts with > sets its column to the right."""
 
     headers: tuple[str, ...]
     rows: tuple[tuple[str | Link | Strip, ...], ...]

@@ -32,7 +32,7 @@ class Cause:
 
     @property
     def reasons(self) -> list[Reason]:
-        """Its own come first."""
+        """The reasons of a cause's fallbacks, with those that make it a cause first."""
         found = dict.fromkeys(reason for fallback in self.every for reason in fallback.causes)
         return sorted(found, key=lambda reason: reason.code != self.code)
 
@@ -42,7 +42,7 @@ class Cause:
 
     @property
     def cuts(self) -> list[Fallback]:
-        """One node of each, under the first policy that has the cause."""
+        """One node from each cut that the cause makes, under the first policy that has it."""
         under_first = next(iter(self.fallbacks.values()))
         return list({fallback.cut: fallback for fallback in under_first if fallback.cut}.values())
 
@@ -62,7 +62,7 @@ class Cause:
 
 
 def causes(model: ModelReport) -> list[Cause]:
-    """New ones first, and then those for which the most bytes cross."""
+    """The causes of a model's cuts: new ones first, and then those for which the most bytes cross."""
     every = [fallback for result in model.results for fallback in result.fallbacks]
     known = {fallback.node: fallback.known for fallback in every if fallback.known is not None}
     codes = defaultdict[str, list[str]](list)
@@ -87,7 +87,7 @@ def _order(cause: Cause) -> tuple[float, ...]:
 
 
 def cautions(model: ModelReport) -> list[tuple[str, str, Source | None]]:
-    """Code, message and place, once for all policies."""
+    """The code, message and place of each caution, once for all policies."""
     found = ((caution.code, caution.message, caution.source) for result in model.results for caution in result.cautions)
     return list(dict.fromkeys(found))
 

@@ -31,7 +31,7 @@ def document(report: Report, verbose: bool = False) -> Iterator[Block]:
 
 
 def by_model(report: Report) -> list[list[ModelReport]]:
-    """Neighbouring entries that are one file under different releases or targets."""
+    """Groups the neighbouring entries that are one file under different releases or targets."""
     groups: list[list[ModelReport]] = []
     for model in report.models:
         last = groups[-1] if groups else []
@@ -44,7 +44,7 @@ def by_model(report: Report) -> list[list[ModelReport]]:
 
 
 def _under_several(models: list[ModelReport]) -> Iterator[Block]:
-    """The table, what was checked under each, and the causes under the last alone."""
+    """One file under several toolchains: a table, what was checked under each, and the causes under the last."""
     yield Heading(models[0].path, 1, anchor=human_text.title(models[0]))
     yield from toolchain_blocks.blocks(models)
     for model in models[:-1]:
@@ -89,7 +89,7 @@ def footer(report: Report, verbose: bool = False) -> Iterator[Block]:
 
 
 def general_notes(report: Report, verbose: bool = False) -> Iterator[str]:
-    """Said once, however many models they are about."""
+    """The notes that are said once, however many models they are about."""
     audits = [model for model in report.models if not model.fix and not any(result.diff for result in model.results)]
     if verbose and any(cause.only_forward for model in audits for result in model.results for cause in result.causes):
         yield cause_blocks.ONLY_FORWARD

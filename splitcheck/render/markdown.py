@@ -60,7 +60,7 @@ def _line(line: Line) -> str:
 
 
 def _fence(code: str, least: int) -> str:
-    """More backticks than the code has in a row."""
+    """A code fence, with more backticks than the code has in a row."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", code))])
 
 

@@ -10,7 +10,7 @@ SIMULATION = "This is a simulation on the CPU. It does not see TensorRT's kernel
 
 @dataclass(frozen=True)
 class Complaint:
-    """About one node."""
+    """What is wrong with one node, or why it is unchecked."""
 
     node: str
     op: str

@@ -80,7 +80,7 @@ _LIKENESSES: tuple[Callable[[Site], Hashable], ...] = (
 
 
 def paired(old: Summary, result: Result) -> tuple[list[Pair], list[Site]]:
-    """With the old causes that are gone. Those of one operator are paired by likeness, and then in order."""
+    """Each new cause with its old one, and the old causes that are gone. Pairs go by likeness, and then in order."""
     pairs, left = list(_unpaired(result)), dict(enumerate(_sites_of(old)))
     for likeness in _LIKENESSES:
         waiting = defaultdict[Hashable, list[int]](list)
@@ -148,7 +148,7 @@ def _unpaired(result: Result) -> Iterator[Pair]:
 
 
 def _sites_of(summary: Summary) -> Iterator[Site]:
-    """Where they are not recorded, each node of an operator that has a cause is taken to be one."""
+    """A summary's sites. Where none are recorded, each node of an operator that has a cause is taken to be one."""
     if summary.sites is not None:
         yield from summary.sites
         return
@@ -162,7 +162,7 @@ def _sites_of(summary: Summary) -> Iterator[Site]:
 
 
 def _has_moved(old: Site, new: Site) -> bool:
-    """It reads other tensors, or is at quite another line. A renamed variable leaves most of a line as it was."""
+    """Whether a cause reads other tensors, or is at quite another line. A renamed variable changes little of one."""
     if old.text is None or new.text is None:
         return False
     return old.reads != new.reads or difflib.SequenceMatcher(None, old.text, new.text).ratio() < 0.5

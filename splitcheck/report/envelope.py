@@ -79,13 +79,13 @@ class Toolchain:
 
     @property
     def name(self) -> str:
-        """Short, and enough to tell two toolchains of one run apart."""
+        """A short name, enough to tell two toolchains of one run apart."""
         target = "" if self.target == "standard" else f" {self.target}"
         return self.torch_tensorrt + target + (f" TensorRT {self.tensorrt_version}" if self.tensorrt_version else "")
 
     @property
     def in_brief(self) -> str:
-        """Without the reason for this release, where that is one of the two usual ones."""
+        """The description, without the reason for this release where that is one of the two usual ones."""
         is_usual = self.why.startswith(("it is installed", "none is installed"))
         return str(replace(self, why="") if is_usual else self)
 

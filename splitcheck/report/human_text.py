@@ -42,7 +42,7 @@ def policies(results: Iterable[Result]) -> str:
 
 
 def labelled(result: Result) -> str:
-    """The same in words, for where no footnote explains the star."""
+    """The policy's name, with the word "emulated" where it is. For places that have no footnote for a star."""
     return f"{result.policy} (emulated)" if result.rests_on_emulation else result.policy
 
 

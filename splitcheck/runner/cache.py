@@ -49,7 +49,7 @@ class CachedResult:
         return self._folder / f"{self._prefix}-{blake3(ascii(parts).encode()).hexdigest()}"
 
     def prepare(self) -> None:
-        """Hashing is slow. Where no result can match, it is left until the workers are busy."""
+        """Hashes the model's file. That is slow, so where no result can match it waits until the workers are busy."""
         with contextlib.suppress(OSError):
             _ = self._path
 
@@ -77,12 +77,12 @@ class CachedResult:
         return blake3(self._path.name.encode() + data).hexdigest().encode()
 
     def _state(self) -> list[tuple[int, ...]]:
-        """To see that a file was replaced while it was audited."""
+        """What shows that a file was replaced while it was audited."""
         return [(stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(os.stat, self._reads)]
 
 
 def entry_for(job: Job, attempt: Attempt) -> CachedResult | None:
-    """None for a job that measures time, writes a file or runs the user's code."""
+    """The job's place in the cache. None for a job that measures time, writes a file or runs the user's code."""
     if job.time or job.build or job.imports or job.allow_pickle or attempt.output or attempt.source or attempt.verbose:
         return None
     with contextlib.suppress(OSError):  # the audit then says what is wrong with the file
@@ -91,7 +91,7 @@ def entry_for(job: Job, attempt: Attempt) -> CachedResult | None:
 
 
 def _trim(folder: Path) -> None:
-    """Those that were used longest ago go first."""
+    """Keeps the cache small, by removing the results that were used longest ago."""
     held, total = [(path.stat(), path) for path in folder.iterdir() if path.name != ".gitignore"], 0
     for stat, path in sorted(held, key=lambda entry: -entry[0].st_mtime_ns):
         total += max(stat.st_size, 4096)
@@ -100,7 +100,7 @@ def _trim(folder: Path) -> None:
 
 
 def _content(path: Path) -> str:
-    """SHA-256 takes eight times as long on a processor with no instructions for it."""
+    """A file's BLAKE3 hash. SHA-256 takes eight times as long on a processor with no instructions for it."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[type-var]
 
@@ -123,7 +123,7 @@ def _environment() -> list[object]:
 
 @functools.cache
 def _code(package: Path) -> str:
-    """Python by its content, and libraries by their size."""
+    """A fingerprint of a package: its Python by content, and its libraries by size."""
     digest = blake3(package.read_bytes() if package.is_file() else b"")
     for folder, folders, names in os.walk(package):
         folders[:] = sorted(set(folders) - _NO_CODE)

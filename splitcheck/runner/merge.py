@@ -12,7 +12,7 @@ from splitcheck.report import SCHEMA_VERSION, ModelReport, Report, Shard, Toolch
 
 
 def merge(paths: Sequence[Path]) -> Report:
-    """Shards are put back in the config's order. Whole reports are joined as given."""
+    """Joins reports into one. Shards are put back in the config's order, and whole reports stay as given."""
     reports = [read_whole(path) for path in paths]
     shards = [report.shard for report in reports if report.shard]
     if shards:
@@ -27,13 +27,13 @@ def merge(paths: Sequence[Path]) -> Report:
 
 
 def _models(report: Report, merged: Toolchain) -> list[ModelReport]:
-    """An older report names its toolchain only at the top, where the merged one may name another."""
+    """A report's models, each with its toolchain. An older report names that only at the top."""
     own = None if report.toolchain == merged else report.toolchain
     return [replace(model, toolchain=model.toolchain or own) for model in report.models]
 
 
 def read_whole(path: Path) -> Report:
-    """A key that is gone would be read as its default, and the default of a gate is a pass."""
+    """Reads a report, and refuses one that lacks keys: a missing gate would be read as a pass."""
     report = read_versioned(path, Report, "schema_version", SCHEMA_VERSION, SplitcheckError)
     data = json.loads(path.read_bytes())
     if "shard" not in data or not (report.models or report.shard):

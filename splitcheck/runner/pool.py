@@ -84,7 +84,7 @@ def _most_workers(jobs: list[Job], options: RunOptions) -> int:
 
 
 def _can_share_imports(jobs: list[Job]) -> bool:
-    """A forked worker starts with the parent's imports, but CUDA does not survive a fork, and the import starts it."""
+    """Whether workers can fork with the imports done. CUDA does not survive a fork, and the import starts it."""
     return len(jobs) > 1 and not machine.has_driver() and all(map(_can_fork, jobs))
 
 
@@ -120,7 +120,7 @@ class _Worker:
         self.take(index, job, attempt)
 
     def can_take(self, job: Job) -> bool:
-        """A process holds one toolchain, and the converters of its imports would change another job's answer."""
+        """Whether the job has this worker's toolchain and imports. Other converters would change its answer."""
         return (job.toolchain, job.imports) == (self.job.toolchain, self.job.imports) and not self.connection.closed
 
     def take(self, index: int, job: Job, attempt: Attempt) -> None:

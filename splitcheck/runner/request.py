@@ -28,7 +28,7 @@ class Request:
 
 
 def make_requests(path: str, asked: Mapping[str, Any], attempt: Attempt | None = None) -> list[Request]:
-    """One for each release and target."""
+    """The requests for one model: one for each release and target."""
     options = dict(asked)
     limits = Limits.checked(options.pop("gate", None))
     who = Toolchains.checked({key: options.pop(key) for key in Toolchains.model_fields if key in options})

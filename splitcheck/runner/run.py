@@ -42,7 +42,7 @@ def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambd
 
 
 def _cached_or_in_workers(tasks: list[tuple[Job, Attempt]], options: RunOptions, watch: Watcher) -> list[ModelReport]:
-    """The Python API has no cache, since its caller may have registered operators and converters."""
+    """A report for each request. The Python API has no cache, as its caller may have registered converters."""
     is_off = options.no_cache or options.in_this_process or os.environ.get("SPLITCHECK_NO_CACHE", "0") not in ("", "0")
     entries = [None if is_off else entry_for(*task) for task in tasks]
     reports = {index: report for index, entry in enumerate(entries) if entry and (report := entry.read())}
@@ -71,7 +71,7 @@ def _gated(request: Request, model: ModelReport, baselines: dict[Path, Baseline]
 
 
 def _open_baselines(requests: Sequence[Request], update: bool) -> dict[Path, Baseline]:
-    """Before any model is audited, so that a wrong path costs no time."""
+    """Reads the baselines before any model is audited, so that a wrong path costs no time."""
     using = [(Path(request.limits.baseline), request) for request in requests if request.limits.baseline]
     if update and requests and not using:
         raise UsageError("--update-baseline needs a baseline: add --baseline FILE, or `baseline:` under `gate:`.")

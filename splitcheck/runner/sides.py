@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def compare_sides(old: T, new: T, asked: Mapping[str, Any], audit: Callable[[T, dict[str, Any]], Report]) -> Report:
-    """A side is a report, the path of one, or a model for `audit`."""
+    """The diff of two sides, each of which is a report, the path of one, or a model for `audit`."""
     limits = Limits.checked(asked.get("gate"))
     named = Options.checked({"policies": asked.get("policies")}).policies
     stored = [_stored(side) for side in (old, new)]
@@ -26,6 +26,7 @@ def compare_sides(old: T, new: T, asked: Mapping[str, Any], audit: Callable[[T, 
         results = [result for model in stored[0].models for result in model.results]
         options["verify"] = any(result.verification for result in results)
         options["build"] = any(result.builds is not None for result in results)
+        options["ship_as"] = sorted({found.route for result in results for found in result.shipping})
     before, after = (report or audit(side, options) for side, report in zip((old, new), stored, strict=True))
     return diff(before, after, named, limits)
 

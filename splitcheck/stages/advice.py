@@ -17,7 +17,8 @@ from splitcheck.stages.fix.offers import Offer
 from splitcheck.stages.remedies.cures import compile_trouble, cures, for_attention
 from splitcheck.stages.remedies.remedy import SMALL_ENGINES, TRUNCATE_DOUBLE, Effort, Remedy, setting
 from splitcheck.stages.remedies.search import Remedies, Search, fewest
-from splitcheck.toolchain.partitioning.checks import has_dynamic_shapes, has_policies
+from splitcheck.toolchain.install.upstream import location
+from splitcheck.toolchain.partitioning.checks import has_dynamic_shapes
 
 SHOWN = 4
 _CONVERTERS_TRIED = 3
@@ -27,7 +28,7 @@ _NO_GAIN = (0, 0)
 
 
 def advise(search: Search, offers: list[Offer], may_convert: bool) -> tuple[Advice, ...]:
-    """Where converters may run, each piece of advice is one with which the model compiles."""
+    """The best few changes. Where converters may run, each is one with which the model compiles."""
     adviser = _Adviser(search)
     remedies = tuple(adviser.remedies(offers))
     idle = [remedy for remedy in remedies if adviser.gain((remedy,)) == _NO_GAIN]
@@ -81,7 +82,7 @@ class _Adviser:
         return advice.cuts_removed, advice.bytes_saved or 0, advice.ops_gained, -_effort(remedies), -len(remedies)
 
     def pruned(self, remedies: Remedies) -> Remedies:
-        """With the milder policy where that serves, and without the steps that the gain does not need."""
+        """The remedies, with the milder policy where that serves, and without those that the gain does not need."""
         milder = tuple(dict.fromkeys(_DEFAULT if remedy is _ALL else remedy for remedy in remedies))
         gain = self.gain(remedies)
         return fewest(milder if self.gain(milder) >= gain else remedies, lambda rest: self.gain(rest) >= gain)
@@ -98,14 +99,14 @@ class _Adviser:
         plan = self._base.plan
         if not plan.ops(engine=False):
             return
-        refused = [node for node in plan.ops(engine=False) if node not in plan.supported]
-        inside = [inner for node in refused for branch in nodes.branches(node) for inner in nodes.walk(branch)]
-        has_resize = any(node.target in policy_rules.RESIZES for node in refused + inside) and has_policies()
+        refused = plan.refused
+        inside = [inner for node in refused for inner in nodes.inside(node)]
+        has_resize = any(node.target in policy_rules.RESIZES for node in refused + inside) and location().has_policies
         dtypes = {nodes.dtype(value) for node in refused + inside for value in (node, *node.all_input_nodes)}
         yield from (offer.remedy for offer in offers)
         yield from self._settings(has_resize, torch.float64 in dtypes)
         yield from for_attention(refused)
-        if has_resize or (torch.uint8 in dtypes and has_policies()):
+        if has_resize or (torch.uint8 in dtypes and location().has_policies):
             yield from (_DEFAULT, _ALL) if has_resize else (_DEFAULT,)
         cured = {name for offer in offers for name in offer.cured}
         lacking = [node for node in refused if node.name not in cured and _a_converter_is_the_remedy(node)]
@@ -129,10 +130,8 @@ class _Adviser:
 def _a_converter_is_the_remedy(node: Node) -> bool:
     only_writes = all(user.target is nodes.after_call for user in node.users)  # that takes a plugin
     is_a_type_it_lacks = any(tensor.dtype == "uint8" or "complex" in tensor.dtype for tensor in nodes.tensors(node))
-    is_special = (
-        node.target in (*policy_rules.RESIZES, policy_rules.CAST) or has_own_remedy(node) or bool(nodes.branches(node))
-    )
-    return not (only_writes or is_a_type_it_lacks or is_special)
+    has_a_policy = node.target in (*policy_rules.RESIZES, policy_rules.CAST)
+    return not (only_writes or is_a_type_it_lacks or has_a_policy or has_own_remedy(node) or nodes.branches(node))
 
 
 def _policy(name: str, cost: str) -> Remedy:

@@ -8,13 +8,12 @@ from dataclasses import replace
 from splitcheck.core.attempts import EngineId, Progress
 from splitcheck.core.jobs import Options
 from splitcheck.core.policies import Policy
-from splitcheck.errors import SplitcheckError, brief
+from splitcheck.errors import brief
 from splitcheck.graph import nodes, policy_rules
 from splitcheck.report import Build, ModelReport, Result
 from splitcheck.toolchain.blame import require_upstreams
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.networks.builder import Builder
-from splitcheck.toolchain.networks.network import why_no_networks
 from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
 
 
@@ -22,8 +21,6 @@ def with_builds(
     report: ModelReport, partitioner: Partitioner, options: Options, crashed: Mapping[EngineId, str], progress: Progress
 ) -> ModelReport:
     builder = Builder(options.compute_capability, options.settings)
-    if obstacle := why_no_networks():
-        raise SplitcheckError(f"Nothing was built: {obstacle}.")
     built: dict[Hashable, Build] = {}
 
     def build(engine: Engine, policy: Policy, number: int, total: int) -> Build:

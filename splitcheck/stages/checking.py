@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from splitcheck.core.attempts import Attempt, Progress
-from splitcheck.core.policies import STOCK
 from splitcheck.report import Result, Verification
 from splitcheck.stages.convert import convert
 from splitcheck.stages.remedies.cures import conversion_way_out, values_way_out
@@ -14,7 +13,7 @@ from splitcheck.stages.ship import shipping
 
 
 def checked(results: Sequence[Result], search: Search, attempt: Attempt, progress: Progress) -> Iterator[Result]:
-    """Policies with the same engines share the work."""
+    """The results, with their conversion, verdict and shipping. Policies with the same engines share the work."""
     done: dict[Hashable, dict[str, Any]] = {}
     job, trials = search.job, dict[Hashable, Trial]()
     for policy, result in zip(job.chosen_policies, results, strict=True):
@@ -25,7 +24,7 @@ def checked(results: Sequence[Result], search: Search, attempt: Attempt, progres
             if job.verify:
                 progress(f"verifying under {policy.name}")
                 done[key]["verification"] = _verification(trial, search, progress)
-        is_shipped = not job.fix and policy.name in (job.policies or [STOCK.name])
+        is_shipped = not job.fix and policy.name in job.covered
         if job.ship_as and is_shipped and "shipping" not in done[key]:
             progress("shipping")
             done[key]["shipping"] = tuple(shipping(search, trials[key], route) for route in job.ship_as)

@@ -48,7 +48,7 @@ class ConversionFindings:
 def convert(
     partitioner: Partitioner, scenario: Scenario, crashed: Mapping[EngineId, str] = {}, progress: Progress = no_progress
 ) -> ConversionFindings:
-    """The engines in `crashed` have ended an earlier worker, and are not tried again."""
+    """Converts each engine of a partition. Those in `crashed` have ended an earlier worker, and are not tried."""
     found, clean = ConversionFindings(why_not=why_no_networks()), set[Hashable]()
     if found.why_not:
         return found

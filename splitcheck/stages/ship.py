@@ -9,7 +9,7 @@ from torch.export.graph_signature import InputKind
 from splitcheck.core.jobs import ROUTES, Route
 from splitcheck.errors import brief
 from splitcheck.graph import interface, nodes
-from splitcheck.report import Shipping, WayOut
+from splitcheck.report import Counts, Shipping, WayOut
 from splitcheck.stages.remedies.cures import way_out
 from splitcheck.stages.remedies.remedy import NO_COST, SMALL_ENGINES, Remedy, setting
 from splitcheck.stages.remedies.search import Search, Trial
@@ -37,7 +37,7 @@ _ALLOW_CUTS = setting("get a module that can be saved", require_full_compilation
 
 
 def shipping(search: Search, trial: Trial, route: Route) -> Shipping:
-    """With each way out that works when it is tried: a setting, or else another route."""
+    """The verdict on a route, with each way out that works when it is tried: a setting, or else another route."""
     found = ship(search, trial, route)
     if found.verdict != "fails" or trial.compile_error:
         return found
@@ -45,10 +45,8 @@ def shipping(search: Search, trial: Trial, route: Route) -> Shipping:
     ways_out = [way_out(other) for other in changed if ship(search, other, route).verdict == "works"]
     for other_route in (name for name in ROUTES if name != route):
         if not ways_out and ship(search, trial, other_route).verdict == "works":
-            counts = (
-                (1, 0) if other_route == "engine" else (trial.plan.counts.engines, trial.plan.counts.torch_segments)
-            )
-            ways_out.append(WayOut(f"--ship-as {other_route}", NO_COST, *counts))
+            counts = Counts(1, 0) if other_route == "engine" else trial.plan.counts
+            ways_out.append(WayOut(f"--ship-as {other_route}", NO_COST, counts.engines, counts.torch_segments))
     return replace(found, ways_out=tuple(ways_out))
 
 

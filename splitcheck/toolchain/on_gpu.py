@@ -147,7 +147,5 @@ def _runtime(module: torch.nn.Module) -> Literal["C++", "Python"]:
 
 def _activation_bytes(module: torch.nn.Module) -> int:
     plans = [inner.serialized_engine for inner in module.modules() if hasattr(inner, "serialized_engine")]
-    logger = upstream("logging").TRT_LOGGER
-    return sum(
-        sys.modules["tensorrt"].Runtime(logger).deserialize_cuda_engine(plan).device_memory_size_v2 for plan in plans
-    )
+    runtime = sys.modules["tensorrt"].Runtime(upstream("logging").TRT_LOGGER)
+    return sum(runtime.deserialize_cuda_engine(plan).device_memory_size_v2 for plan in plans)

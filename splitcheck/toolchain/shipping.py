@@ -10,7 +10,6 @@ import torch
 from torch.export import Dim, ExportedProgram
 from torch.export.pt2_archive._package import load_pt2
 from torch.fx import GraphModule
-from torch.fx.node import map_aggregate
 
 from splitcheck.graph import nodes
 from splitcheck.graph.dimensions import Dimension, dynamic_dimensions
@@ -131,9 +130,5 @@ def _move_to_host(compiled: torch.nn.Module) -> None:
     for module in compiled.modules():
         if isinstance(module, GraphModule):
             for node in module.graph.nodes:
-                node.args, node.kwargs = map_aggregate((node.args, node.kwargs), _on_host)
+                node.args, node.kwargs = nodes.filled(node, {source: source for source in node.all_input_nodes})
             module.recompile()
-
-
-def _on_host(argument: Any) -> Any:
-    return torch.device("cpu") if isinstance(argument, torch.device) else argument

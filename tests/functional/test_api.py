@@ -125,3 +125,8 @@ def test_a_process_does_not_answer_for_a_toolchain_that_it_has_not_loaded(pt2):
 
 def test_a_file_name_that_is_not_unicode(pt2, cli):
     assert cli(shutil.copy(pt2("whole"), os.fsdecode(b"cam\xe9ra.pt2")), "--max-engines", 1).code == 0
+
+
+def test_fix_takes_one_toolchain():
+    with pytest.raises(splitcheck.UsageError, match="name one release and one target, and not 2"):
+        splitcheck.fix(torch.nn.ReLU(), args=(torch.rand(4),), target=["standard", "rtx"])

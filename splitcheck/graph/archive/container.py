@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import re
 import shutil
 import struct
 import tempfile
@@ -20,7 +21,7 @@ _ALIGNMENT = 16  # the widest element, complex128
 
 
 class Container:
-    """Members are named from the archive's root folder, whatever folders a re-zipping put around it."""
+    """An open archive. Members are named from its root folder, whatever folders a re-zipping put around that."""
 
     def __init__(self, file: IO[bytes], size: int) -> None:
         self._file = file
@@ -41,9 +42,7 @@ class Container:
     @cached_property
     def model(self) -> str:
         """The name of the one program in the archive."""
-        models = [
-            n[len("models/") : -len(".json")] for n in self.members if n.startswith("models/") and n.endswith(".json")
-        ]
+        models = [found[1] for name in self.members if (found := re.fullmatch(r"models/(.*)\.json", name))]
         if len(models) == 1:
             return models[0]
         if models:

@@ -93,7 +93,7 @@ def _read(container: Container, allow_pickle: bool, stack: ExitStack) -> Model:
 
 
 def _autograd_would_abort(saved: schema.ExportedProgram) -> bool:
-    """It asks for a CUDA stream even for a fake weight. Only a CUDA build of torch 2.14 or later has a stand-in."""
+    """Autograd asks for a CUDA stream even for a fake weight. With no GPU, that takes a CUDA build of torch 2.14."""
     has_stand_in = torch.backends.cuda.is_built() and minor(torch.__version__) >= (2, 14)
     is_cuda_export = any(value.device.type == "cuda" for value in saved.graph_module.graph.tensor_values.values())
     return is_cuda_export and not has_stand_in and not torch.cuda.is_available()

@@ -19,13 +19,10 @@ _PYTHON_MODULES = ("torch", "nn", "F", "functional", "Tensor", "ops", "math", "o
 
 
 def overloads(name: str) -> list[str]:
-    """As Torch-TensorRT spells them. It ignores an operator that is named without its overload."""
+    """The name of each overload of an operator. Torch-TensorRT ignores one that is named without."""
     found = _registered(name.removeprefix("torch.ops."))
-    return (
-        [f"{name}.{overload}" for overload in found.overloads()]
-        if isinstance(found, torch._ops.OpOverloadPacket)
-        else [name]
-    )
+    is_packet = isinstance(found, torch._ops.OpOverloadPacket)
+    return [f"{name}.{overload}" for overload in found.overloads()] if is_packet else [name]
 
 
 def check_names(names: Iterable[str], option: str, module: GraphModule) -> list[str]:
@@ -77,6 +74,5 @@ def _could_be_custom(name: str) -> bool:
     loaded = {op.partition("::")[0] for op in torch._C._dispatch_get_all_op_names()} | {"higher_order"}
     if namespace in loaded:
         return namespace in {stand_in.namespace for stand_in in REGISTERED} | packages.SHARED_NAMESPACES
-    return namespace in packages.NAMESPACES or not difflib.get_close_matches(
-        namespace.lower(), ("aten", "prims", "higher_order", *packages.NAMESPACES), cutoff=0.75
-    )
+    known = ("aten", "prims", "higher_order", *packages.NAMESPACES)
+    return namespace in packages.NAMESPACES or not difflib.get_close_matches(namespace.lower(), known, cutoff=0.75)

@@ -34,25 +34,23 @@ _STRING_ARGUMENTS = re.compile(
 )
 _TORCH_OWN = ("aten", "prims")
 
-Call = tuple[schema.Node, schema.Graph]
 
-
-def check_operators(program: schema.ExportedProgram) -> dict[str, list[Call]]:
+def check_operators(program: schema.ExportedProgram) -> dict[str, list[schema.Node]]:
     """Refuse what may not be called. Returns the calls of operators that are not registered here, by target."""
-    missing: dict[str, list[Call]] = {}
-    for count, (node, graph) in enumerate(_calls(program.graph_module.graph)):
+    missing: dict[str, list[schema.Node]] = {}
+    for count, node in enumerate(_calls(program.graph_module.graph)):
         if count >= bounds.NODES:
             raise bounds.over("nodes", bounds.NODES)
         if not _is_available(node.target, program):
-            missing.setdefault(node.target, []).append((node, graph))
+            missing.setdefault(node.target, []).append(node)
         for given in node.inputs:
             _check_argument(node.target, given.arg, program)
     return missing
 
 
-def _calls(graph: schema.Graph) -> Iterator[Call]:
+def _calls(graph: schema.Graph) -> Iterator[schema.Node]:
     for node in graph.nodes:
-        yield node, graph
+        yield node
         for given in node.inputs:
             if given.arg.type == "as_graph":
                 yield from _calls(given.arg.as_graph.graph)
@@ -71,7 +69,7 @@ def _check_argument(target: str, argument: schema.Argument, program: schema.Expo
 
 @functools.cache
 def _takes_refused_string(operator: torch._ops.OpOverload) -> bool:
-    """Judged by the schema and not by the call, since a graph can compute a string."""
+    """Whether it takes a string such as a path. The schema decides, since a graph can compute a string."""
     names = [argument.name for argument in operator._schema.arguments if "str" in str(argument.type)]
     if operator.namespace == "aten":
         return not all(map(_STRING_ARGUMENTS.fullmatch, names))

@@ -63,9 +63,8 @@ def _changed_members(container: Container, original: ExportedProgram, program: E
             "The file is in the layout of torch 2.8, which cannot be rewritten. Export it with a newer torch."
         )
     document, constants = container.read_json(graph_member), container.read_json(constants_member)
-    serialized = GraphModuleSerializer(program.graph_signature, program.module_call_graph).serialize(
-        program.graph_module
-    )
+    serializer = GraphModuleSerializer(program.graph_signature, program.module_call_graph)
+    serialized = serializer.serialize(program.graph_module)
     document["graph_module"] |= {"graph": _plain(serialized.graph), "signature": _plain(serialized.signature)}
     members = {}
     targets = program.graph_signature.inputs_to_lifted_tensor_constants

@@ -16,9 +16,8 @@ def make_plain(program: schema.ExportedProgram) -> list[str]:
     replaced: list[str] = []
     for entry in program.graph_module.module_call_graph:
         if signature := entry.signature:
-            inputs, outputs = (
-                _plain(json.loads(text)[1], replaced, 0) for text in (signature.in_spec, signature.out_spec)
-            )
+            inputs = _plain(json.loads(signature.in_spec)[1], replaced, 0)
+            outputs = _plain(json.loads(signature.out_spec)[1], replaced, 0)
             _check_keys(inputs)
             for keywords in inputs["children_spec"][1:]:  # these become the parameter names of generated code
                 for name in json.loads(keywords["context"] or "[]") or ():

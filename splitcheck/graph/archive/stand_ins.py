@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
-from splitcheck.graph.archive.operators import Call, resolve
+from splitcheck.graph.archive.operators import resolve
 
 _TYPES = {
     "as_tensor": "Tensor", "as_tensors": "Tensor[]", "as_optional_tensors": "Tensor?[]",
@@ -41,12 +41,12 @@ class StandIns:
             if node.target in self._calls:
                 self._calls[node.target].append(node)
 
-    def define(self, target: str, calls: list[Call], stack: ExitStack) -> None:
+    def define(self, target: str, calls: list[schema.Node], stack: ExitStack) -> None:
         namespace, name, overload = target.split(".")[2:]
         name += "" if overload == "default" else f".{overload}"
         library = stack.enter_context(torch.library._scoped_library(namespace, "FRAGMENT"))
         try:
-            library.define(name + _signature([node for node, _ in calls]), tags=[_UNFOLDED])
+            library.define(name + _signature(calls), tags=[_UNFOLDED])
         except (KeyError, RuntimeError) as error:
             raise SplitcheckError(
                 f"Cannot make a stand-in for {target}. Load the module that defines it with --import."
@@ -60,7 +60,7 @@ class StandIns:
 
 
 @contextmanager
-def stand_ins(missing: Mapping[str, list[Call]]) -> Iterator[StandIns]:
+def stand_ins(missing: Mapping[str, list[schema.Node]]) -> Iterator[StandIns]:
     """Register the stand-ins for the length of the block, so that they cannot meet another file's."""
     with ExitStack() as stack:
         made = StandIns()
@@ -71,10 +71,8 @@ def stand_ins(missing: Mapping[str, list[Call]]) -> Iterator[StandIns]:
 
 def _signature(calls: list[schema.Node]) -> str:
     kinds: dict[str, set[str]] = {}
-    positional_first = sorted(
-        calls, key=lambda call: -sum(arg.kind != schema.ArgumentKind.KEYWORD for arg in call.inputs)
-    )
-    for call in positional_first:
+    keyword = schema.ArgumentKind.KEYWORD
+    for call in sorted(calls, key=lambda call: -sum(arg.kind != keyword for arg in call.inputs)):  # positional first
         for given in call.inputs:
             seen = kinds.setdefault(given.name, set())
             seen.update([] if given.arg.type == "as_none" else [_TYPES[str(given.arg.type)]])
@@ -113,8 +111,7 @@ def _sizes(leaves: list[Any]) -> list[Any]:
 
 def _likeness(then: list[Any], now: list[Any]) -> int:
     def facts(leaves: list[Any]) -> list[str]:
-        return [str(getattr(leaf, "dtype", "")) for leaf in leaves if isinstance(leaf, torch.Tensor)] + list(
-            map(str, _sizes(leaves))
-        )
+        dtypes = [leaf.dtype for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        return list(map(str, dtypes + _sizes(leaves)))
 
     return sum(a == b for a, b in zip(facts(then), facts(now), strict=False))

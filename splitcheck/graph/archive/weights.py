@@ -20,7 +20,7 @@ def config_member(container: Container, kind: str) -> str:
 
 
 def read_payloads(container: Container, kind: str, allow_pickle: bool) -> dict[str, Any]:
-    """`kind` is "weights" or "constants"."""
+    """The archive's tensors of one `kind`, "weights" or "constants", by name."""
     if (legacy := f"data/{kind}/{container.model}.pt") in container.members:
         _need_pickle(f"Its {kind} are in the layout of torch 2.8", allow_pickle)
         return dict(_unpickle(container, legacy))
@@ -36,10 +36,8 @@ def read_payloads(container: Container, kind: str, allow_pickle: bool) -> dict[s
         meta = payload.tensor_meta
         dtype = deserialize_scalar_type(meta.dtype)
         sizes, strides = ([size.as_int for size in sizes] for sizes in (meta.sizes, meta.strides))
-        last = meta.storage_offset.as_int + sum(
-            (size - 1) * stride for size, stride in zip(sizes, strides, strict=True)
-        )
-        needed = (last + 1) * dtype.itemsize if math.prod(sizes) else 0
+        reach = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+        needed = (meta.storage_offset.as_int + reach + 1) * dtype.itemsize if math.prod(sizes) else 0
         if member not in storages:
             # A model exported with fake or meta weights has empty members. Untouched zero pages cost no memory.
             data = container.map(member) or mmap.mmap(-1, max(needed, 1), access=mmap.ACCESS_COPY)

@@ -13,14 +13,7 @@ _PIECE = 2**18
 
 
 def difference(expected: Any, actual: Any) -> Difference:
-    ours, theirs = (
-        [
-            torch.as_tensor(leaf).detach().cpu()
-            for leaf in tree_leaves(side)
-            if isinstance(leaf, torch.Tensor | int | float)
-        ]
-        for side in (expected, actual)
-    )
+    ours, theirs = _tensors(expected), _tensors(actual)
     if [tensor.shape for tensor in ours] != [tensor.shape for tensor in theirs]:
         return Difference(False, None)
     pairs = list(zip(ours, theirs, strict=True))
@@ -29,6 +22,20 @@ def difference(expected: Any, actual: Any) -> Difference:
     flips = sum(int((a != b).sum()) for a, b in levels) / sum(a.numel() for a, _ in levels) if levels else None
     identical = all(a.dtype == b.dtype and torch.equal(_bits(a), _bits(b)) for a, b in pairs)
     return Difference(identical, error if math.isfinite(error) else None, flips)
+
+
+def _tensors(outputs: Any) -> list[torch.Tensor]:
+    numeric = (leaf for leaf in tree_leaves(outputs) if isinstance(leaf, torch.Tensor | int | float))
+    return [torch.as_tensor(leaf).detach().cpu() for leaf in numeric]
+
+
+def is_inexact(value: Any) -> bool:
+    """Whether it is a tensor of floats or complex numbers, or holds one."""
+    return any(isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()) for x in tree_leaves(value))
+
+
+def largest_finite(tensor: torch.Tensor) -> float:
+    return float(tensor.abs().nan_to_num(0, 0).max()) if tensor.numel() else 0.0
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
@@ -46,7 +53,7 @@ def pieces(a: torch.Tensor, b: torch.Tensor) -> Iterator[tuple[torch.Tensor, tor
 
 
 def largest_error(a: torch.Tensor, b: torch.Tensor) -> float:
-    """Infinite where only one side is NaN or infinite."""
+    """The largest absolute difference. Infinite where only one side is NaN or infinite."""
     if a.dtype == b.dtype and torch.equal(a, b):
         return 0.0
     return max(_largest_error(*pair) for pair in pieces(*torch.broadcast_tensors(a, b)))
@@ -56,7 +63,7 @@ def _largest_error(a: torch.Tensor, b: torch.Tensor) -> float:
     if a.dtype == b.dtype == torch.float32 and a.numel() and math.isfinite(error := float((a - b).abs_().max())):
         return error
     wide = torch.complex128 if a.is_complex() or b.is_complex() else torch.float64
-    if not (a.is_floating_point() or b.is_floating_point() or wide == torch.complex128):
+    if not is_inexact((a, b)):
         wide = torch.int64  # float64 would round large integers
     a, b = a.to(wide), b.to(wide)
     differing = (a - b).abs()[(a != b) & ~(a.isnan() & b.isnan())].double().abs()

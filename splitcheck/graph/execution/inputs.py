@@ -29,22 +29,14 @@ def model_inputs(model: Model, options: Options) -> list[Any]:
 
 
 def seeded_inputs(program: ExportedProgram, options: Options, floats: tuple[float, float] = (0, 1)) -> list[Any]:
-    """Bytes cover their whole range. Other integers are 0 or 1, which is safe for indices and masks."""
+    """Made-up inputs. Bytes cover their whole range, and other integers are 0 or 1, to suit indices and masks."""
     generator = torch.Generator().manual_seed(options.seed)
     chosen = _chosen_sizes(program, options)
 
-    def size(recorded: Any) -> Any:
-        if not isinstance(recorded, torch.SymInt):
-            return recorded
-        expression = recorded.node.expr
-        if expression.free_symbols.isdisjoint(chosen):
-            return nodes.exported_size(recorded)
-        return int(expression.subs(chosen).subs(dimensions.exported_sizes(recorded.node.shape_env)))
-
     def make(recorded: Any) -> Any:
         if not isinstance(recorded, torch.Tensor):
-            return size(recorded)
-        shape, dtype = [size(length) for length in recorded.shape], recorded.dtype
+            return dimensions.size_at(recorded, chosen)
+        shape, dtype = [dimensions.size_at(length, chosen) for length in recorded.shape], recorded.dtype
         if dtype.is_floating_point or dtype.is_complex:
             return (torch.rand(shape, generator=generator) * (floats[1] - floats[0]) + floats[0]).to(dtype)
         return torch.randint(256 if dtype == torch.uint8 else 2, shape, generator=generator).to(dtype)
@@ -141,10 +133,9 @@ def _samples(model: Model) -> list[Any] | None:
         return [own_copy(leaf) for leaf in leaves] if is_real else None
     if (member := samples_member(model.container)) is None:
         return None
+    saved = io.BytesIO(model.container.read(member))
     try:
-        leaves = tree_leaves(
-            torch.load(io.BytesIO(model.container.read(member)), map_location="cpu", weights_only=True)
-        )
+        leaves = tree_leaves(torch.load(saved, map_location="cpu", weights_only=True))
     except (pickle.UnpicklingError, RuntimeError):  # they hold the user's own classes
         return None
     return leaves if len(leaves) == len(nodes.user_inputs(model.program)) else None

@@ -8,7 +8,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
-from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_leaves
 
 from splitcheck.errors import SplitcheckError, brief, raise_if_out_of_resources
@@ -38,7 +37,7 @@ class Outcome:
 def run_on_host(
     program: ExportedProgram, inputs: list[Any], hooks: Mapping[Node, ResultHook] | None = None
 ) -> list[Any]:
-    """The flat outputs."""
+    """Runs a program, with a hook after some of its nodes, and gives the flat outputs."""
 
     def visit(call: Call) -> Any:
         return hooks[call.node](call.run(), call.args[0]) if hooks and call.node in hooks else call.run()
@@ -49,19 +48,17 @@ def run_on_host(
 def run_program(
     program: ExportedProgram, inputs: list[Any], visit: Visit = Call.run, wide: torch.dtype | None = None
 ) -> Outcome:
-    """The program, its buffers and the inputs are left as they were. `wide` is as in a `Call`."""
+    """Runs a program, and leaves it, its buffers and the inputs as they were. `wide` is as in a `Call`."""
     held, given, signature = program.state_dict | program.constants, iter(inputs), program.graph_signature
     values = {}
     for spec in signature.input_specs:
         value = next(given) if spec.kind == InputKind.USER_INPUT else held[spec.target or ""]
         is_weight = spec.kind == InputKind.PARAMETER  # nothing writes to one, and each call widens it for itself
         values[spec.arg.name] = own_copy(value, needed=False) if is_weight else widened(own_copy(value), wide)
-    results = tree_leaves(
-        run_graph(program.graph_module, values.values(), lambda call: visit(replace(call, wide=wide)))
-    )
+    results = run_graph(program.graph_module, values.values(), lambda call: visit(replace(call, wide=wide)))
     after = {spec.target or spec.arg.name: values[spec.arg.name] for spec in signature.input_specs}
     outputs = []
-    for written, result in zip(signature.output_specs, results, strict=True):
+    for written, result in zip(signature.output_specs, tree_leaves(results), strict=True):
         if written.kind == OutputKind.USER_OUTPUT:
             outputs.append(result)
         elif written.target:  # a functional graph returns what it would have written
@@ -89,18 +86,9 @@ def steps(module: GraphModule, inputs: Iterable[Any], visit: Visit) -> Generator
     values: dict[Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
     last_reader = {source: node for node in module.graph.nodes for source in node.all_input_nodes}
 
-    def on_host(argument: Any) -> Any:
-        return (
-            values[argument]
-            if isinstance(argument, Node)
-            else torch.device("cpu")
-            if type(argument) is torch.device
-            else argument
-        )
-
     for node in module.graph.nodes:
         yield node
-        args, kwargs = map_aggregate((node.args, node.kwargs), on_host)
+        args, kwargs = nodes.filled(node, values)
         if node.op == "output":
             return args[0]
         if node.op != "placeholder":

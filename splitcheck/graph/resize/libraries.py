@@ -83,13 +83,8 @@ def matching_calls(model: Convention, ways: list[Convention], axes: tuple[Axis, 
     choices = [pytorch(_plain(axes), model.kernel.mode, antialias) for antialias in (True, False)]
     one_side = [f"there: {way.call}" for way in ways if not causes(model, way)]
     one_side += [f"in the model: {choice.call}" for choice in choices if not causes(choice, ways[0])][:1]
-    both = [
-        f"in the model: {choice.call}, and there: {way.call}"
-        for way in ways
-        for choice in choices
-        if not causes(choice, way)
-    ]
-    yield from one_side or both[:1]
+    both = [(choice, way) for way in ways for choice in choices if not causes(choice, way)]
+    yield from one_side or [f"in the model: {choice.call}, and there: {way.call}" for choice, way in both[:1]]
 
 
 def _plain(axes: tuple[Axis, Axis]) -> tuple[Axis, Axis]:

@@ -20,7 +20,7 @@ def blocks(model: ModelReport) -> Iterator[Block]:
 
 
 def cost(cause: Cause) -> str:
-    """Empty where nothing crosses, or an older report does not say."""
+    """The bytes that cross for a cause, in words. Empty where none do, or an older report does not say."""
     if cause.crossing_bytes == 0:
         return ""
     edges = {cut.at_edge for cut in cause.cuts}

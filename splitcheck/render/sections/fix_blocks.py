@@ -39,7 +39,7 @@ def blocks(fix: Fix) -> Iterator[Block]:
 
 
 def recipe(fix: Fix) -> Iterator[Block]:
-    """Nothing for a report from before there were recipes."""
+    """The settings and the call that `fix` found. A report from 0.1 has none."""
     if not fix.compile_call:
         return
     found = fix.verification

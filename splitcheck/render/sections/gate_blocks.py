@@ -35,7 +35,7 @@ def verdict(model: ModelReport) -> str:
 
 
 def _violations(gate: Gate) -> Iterator[Item]:
-    """One that holds under several policies is shown once."""
+    """The gate's violations. One that holds under several policies is shown once."""
     policies: dict[Violation, list[str]] = {}
     for violation in gate.violations:
         policies.setdefault(replace(violation, policy=None), []).extend(filter(None, [violation.policy]))
@@ -61,7 +61,7 @@ def emulated_pass(model: ModelReport) -> str:
 
 
 def unused_waivers(report: Report) -> list[str]:
-    """A waiver in `defaults` is in use if any model needs it."""
+    """Names the waivers that no model needs. One in `defaults` is in use if any model does."""
     matches: Counter[tuple[str, str]] = Counter()
     for model in report.models:
         for waiver in model.gate.waivers:

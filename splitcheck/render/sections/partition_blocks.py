@@ -48,7 +48,7 @@ def in_one_line(model: ModelReport) -> str:
 
 
 def policy_key(models: Sequence[ModelReport]) -> list[Line]:
-    """Left out where the policies make no difference."""
+    """What each policy means. Left out where the policies make no difference."""
     results = [result for model in models for result in model.results]
     if all(len(alike(model)) <= 1 for model in models) and not any(result.rests_on_emulation for result in results):
         return []
@@ -56,7 +56,7 @@ def policy_key(models: Sequence[ModelReport]) -> list[Line]:
 
 
 def warnings(model: ModelReport) -> Iterator[str]:
-    """About the whole answer."""
+    """Warnings about the whole answer, such as that it is unreliable."""
     if model.upgrade_from:
         yield human_text.upgrade_needed(model)
     if model.unreliable:

@@ -45,7 +45,7 @@ class Config(Section):
 
 
 def read_config(path: Path, overrides: dict[str, Any]) -> list[Request]:
-    """`overrides` come from the command line, and win over the file."""
+    """The requests of a config. `overrides` come from the command line, and win over the file."""
     config, folder = _validated(path, overrides), path.parent
     named = {_anchored(entry.path, folder) for entry in config.models}
     requests = []
@@ -83,33 +83,6 @@ def _validated(path: Path, overrides: dict[str, Any]) -> Config:
     return config
 
 
-def json_schema() -> dict[str, Any]:
-    """For editors. It also allows a single value for a list, and a bare path for a model."""
-
-    def loosen(schema: Any) -> Any:
-        if not isinstance(schema, dict):
-            return schema
-        schema = {key: loosen(value) for key, value in schema.items() if key != "title"}
-        if schema.get("type") == "array" and "items" in schema:
-            item = schema.pop("items")
-            item = {"anyOf": [item, {"type": "string"}]} if item.get("$ref", "").endswith("/Entry") else item
-            schema["anyOf"] = [{"type": schema.pop("type"), "items": item}, item]
-        return schema
-
-    schema: dict[str, Any] = loosen(Config.model_json_schema())
-    for model in ("Defaults", "Entry"):
-        for key in ("compute_capability", "releases", "tensorrt_version"):
-            schema["$defs"][model]["properties"][key]["anyOf"].append({"type": "number"})
-        schema["$defs"][model]["properties"]["releases"]["anyOf"].append(
-            {"items": {"type": ["number", "string"]}, "type": "array"}
-        )
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "patternProperties": {r"^(x[-_]|\.)": {}},
-        **schema,
-    }
-
-
 def _sections(data: Any) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
     """Whatever can be made out of the defaults and the entries, valid or not."""
     data = data if isinstance(data, dict) else {}
@@ -133,7 +106,7 @@ def _check_settings(document: Document, at: KeyPath, settings: Any) -> None:
 
 
 def _anchored(path: str, folder: Path) -> str:
-    """`link/..` is not where the link is, so `..` is cancelled only where that names the same file."""
+    """A config's path as seen from here. `..` is cancelled only where that names the same file, as links may not."""
     joined = folder / _as_path(path)
     plain = os.path.normpath(joined)
     return plain if os.path.realpath(plain) == os.path.realpath(joined) else str(joined)
@@ -144,7 +117,7 @@ def _as_path(typed: str) -> Path:
 
 
 def _matches(pattern: str, folder: Path) -> list[str]:
-    """A plain path stands even where it is missing: that is the model's error, not the config's."""
+    """The files of a glob. A plain path stands even where it is missing: that is the model's error."""
     with contextlib.suppress(OSError):
         if not glob.has_magic(pattern) or Path(_anchored(pattern, folder)).exists():
             return [_anchored(pattern, folder)]

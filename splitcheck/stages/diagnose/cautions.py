@@ -6,26 +6,13 @@ import torch
 from torch.fx import Node
 
 from splitcheck.graph import nodes, policy_rules
-from splitcheck.graph.nodes import aten
 from splitcheck.report import Caution
 from splitcheck.stages.diagnose.range_cautions import range_cautions
 from splitcheck.toolchain.partitioning.partition import Partitioner, Plan
 
-_ROUNDINGS = (aten.round, aten.floor, aten.ceil, aten.trunc)
-_KEEP_PIXELS = (
-    aten.cat,
-    aten.permute,
-    aten.reshape,
-    aten._reshape_copy,
-    aten.view,
-    aten.slice,
-    aten.select,
-    aten.squeeze,
-    aten.unsqueeze,
-    aten.expand,
-    aten.flip,
-    aten._to_copy,
-    aten.constant_pad_nd,
+_ROUNDINGS = nodes.packets("round floor ceil trunc")
+_KEEP_PIXELS = nodes.packets(
+    "cat permute reshape _reshape_copy view slice select squeeze unsqueeze expand flip _to_copy constant_pad_nd"
 )
 
 
@@ -59,9 +46,8 @@ def _rounding_after(resize: Node) -> Node | None:
     """The first rounding or cast to an integer that the pixels reach through elementwise steps and moves."""
     queue, seen = list(resize.users), set(resize.users)
     for node in queue:
-        if nodes.packet(node) in _ROUNDINGS or (
-            nodes.packet(node) is aten._to_copy and nodes.dtype(node) == torch.uint8
-        ):
+        makes_bytes = node.target is policy_rules.CAST and nodes.dtype(node) == torch.uint8
+        if makes_bytes or nodes.packet(node) in _ROUNDINGS:
             return node
         if nodes.packet(node) in _KEEP_PIXELS or torch.Tag.pointwise in getattr(node.target, "tags", ()):
             queue += [user for user in node.users if user not in seen]

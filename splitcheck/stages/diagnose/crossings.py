@@ -11,7 +11,7 @@ from splitcheck.toolchain.partitioning.partition import Plan
 
 
 class Cut(NamedTuple):
-    """These are fields of a `Fallback`."""
+    """What a `Fallback` records of its cut: the number, the bytes that cross, and whether it is first or last."""
 
     cut: int
     crossing_bytes: int | None
@@ -48,9 +48,7 @@ def cuts(plan: Plan) -> dict[Node, Cut]:
 
 def _passing(plan: Plan, sent: dict[Node, list[Node]], crossing: list[list[Node]]) -> dict[int, list[Node]]:
     """What goes from engine to engine, such as a skip connection. It is put down to the first part that it passes."""
-    read_in_pytorch = {
-        node for part, values in zip(plan.parts, crossing, strict=True) if not part.engine for node in values
-    }
+    read_in_pytorch = {node for at, values in enumerate(crossing) if not plan.parts[at].engine for node in values}
     passing = defaultdict[int, list[Node]](list)
     for index, part in enumerate(plan.parts):
         if part.engine:

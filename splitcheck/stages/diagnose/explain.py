@@ -42,9 +42,8 @@ class Explainer:
     def reasons(self, node: Node) -> tuple[Reason, ...]:
         unknown = Reason("unknown", "none of the partitioner's known checks refuses this node")
         found, remedy = dict.fromkeys(self._reasons(node)), own_remedy(node)
-        return tuple(
-            reason if reason.code in MEANT else replace(reason, remedy=reason.remedy or remedy) for reason in found
-        ) or (unknown,)
+        reasons = (why if why.code in MEANT else replace(why, remedy=why.remedy or remedy) for why in found)
+        return tuple(reasons) or (unknown,)
 
     def culprits(self, node: Node) -> list[tuple[Node, tuple[Reason, ...]]]:
         """The node with its reasons; or for a branch, the nodes inside that keep it in PyTorch."""
@@ -55,13 +54,12 @@ class Explainer:
     def inside(self, holder: Node) -> Iterator[Fallback]:
         """The operators that run in PyTorch because this node does."""
         yield from _wrapped(holder)
-        for node in (inner for branch in nodes.branches(holder) for inner in nodes.walk(branch)):
-            if nodes.is_operator(node):
-                yield fallback(node, tuple(dict.fromkeys(self._reasons(node))) or (_HELD,))
-                yield from _wrapped(node)
+        for node in filter(nodes.is_operator, nodes.inside(holder)):
+            yield fallback(node, tuple(dict.fromkeys(self._reasons(node))) or (_HELD,))
+            yield from _wrapped(node)
 
     def _reasons(self, node: Node) -> list[Reason]:
-        op, found = nodes.op_name(node), list(self._partitioner_checks(node))
+        op, found = nodes.op_name(node), list(self._checks.objections(node))
         if op.startswith(PT2E_OPERATORS) and not has_converter(node.target):
             message = f"{op} comes from PT2E quantization, for which Torch-TensorRT has no converters"
             return [*found, Reason("no-converter", message, PT2E_REMEDY)]
@@ -88,7 +86,7 @@ class Explainer:
         if node.target in policy_rules.RESIZES:
             specific = resize_reasons(node, self._antialias, self._checks.settings.truncate_double)
         elif node.target in (policy_rules.CAST, policy_rules.SELECT):
-            if _moves(node) or any(reason.code.startswith("uint8") for reason in found):
+            if policy_rules.is_transfer(node) or any(reason.code.startswith("uint8") for reason in found):
                 return []  # the validator would only say the same
         else:
             specific = list(self._inside_branches(node))
@@ -103,31 +101,6 @@ class Explainer:
                     for reason in self._reasons(inner):
                         yield replace(reason, message=f"{nodes.op_name(inner)} in a branch: {reason.message}")
 
-    def _partitioner_checks(self, node: Node) -> Iterator[Reason]:
-        checks = self._checks
-        touched = nodes.tensors(node, *node.all_input_nodes)
-        if _moves(node):
-            yield Reason(
-                "device-transfer",
-                f"it copies a tensor from {nodes.value(node.args[0]).device} to {nodes.value(node).device}",
-            )
-        elif device := checks.other_device(node):
-            yield Reason("device-transfer", f"its result is on {device}, and engines run on {checks.target_device}")
-        if checks.exceeds_rank(node):
-            yield Reason(
-                "rank", f"a tensor has {max(len(tensor.shape) for tensor in touched)} dimensions; the limit is 8"
-            )
-        if checks.is_complex(node):
-            yield Reason("complex", f"it works on {next(tensor for tensor in touched if 'complex' in tensor.dtype)}")
-        if checks.is_bfloat16_on_turing(node):
-            yield Reason("converter-refused", "TensorRT-RTX has no bfloat16 on Turing GPUs")
-        if checks.is_left_out_as_data_dependent(node):
-            yield Reason("data-dependent", "its output size depends on the data, and fallback_data_dependent_ops is on")
-        if checks.is_excluded_operator(node):
-            yield Reason("excluded", "the operator is in torch_executed_ops")
-        if checks.is_in_excluded_module(node):
-            yield Reason("excluded", "its module is in torch_executed_modules")
-
     def _uint8(self, node: Node) -> Iterator[Reason]:
         if not self._checks.makes_uint8(node):
             return
@@ -137,7 +110,7 @@ class Explainer:
             yield Reason("uint8-math", "its result is uint8, which TensorRT cannot compute inside an engine")
         elif policy_rules.is_cast(node):
             yield Reason("uint8-cast", f"it casts {nodes.dtype_name(nodes.dtype(node.args[0]))} to uint8")
-        elif not _moves(node):
+        elif not policy_rules.is_transfer(node):
             source = nodes.dtype_name(nodes.dtype(node.args[0]))
             note = ", which TensorRT takes as quantized data" if source == "int8" else ""
             yield Reason("uint8-cast-source", f"it casts to uint8 from {source}{note}")
@@ -147,7 +120,3 @@ def _wrapped(wrapper: Node) -> Iterator[Fallback]:
     for operator in nodes.wrapped_operators(wrapper):
         lacking = Reason("no-converter", f"no converter is registered for {operator}")
         yield replace(fallback(wrapper, (_HELD if has_converter(operator) else lacking,)), op=str(operator))
-
-
-def _moves(node: Node) -> bool:
-    return node.target is policy_rules.CAST and nodes.changes_device(node)

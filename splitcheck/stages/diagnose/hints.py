@@ -33,9 +33,8 @@ def own_remedy(node: Node) -> str | None:
 
 def _starts_a_tail(node: Node) -> bool:
     """NMS, pooling of boxes, and any operator whose result has a size that its inputs do not give."""
-    return nodes.op_name(node).startswith(_ON_BOXES) or bool(
-        _sizes_from_data(node) - _sizes_from_data(*node.all_input_nodes)
-    )
+    new_sizes = _sizes_from_data(node) - _sizes_from_data(*node.all_input_nodes)
+    return bool(new_sizes) or nodes.op_name(node).startswith(_ON_BOXES)
 
 
 def _sizes_from_data(*of: Node) -> set[object]:

@@ -24,9 +24,8 @@ def range_cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
     bounds = ranges.symbol_bounds(module) if ranges else {}
     for node, index, size in _entering_engines(plan):
         if (most := invented_maximum(size, bounds)) is not None:
-            yield Caution(
-                "unbounded-dimension", _unbounded(module, node, index, size, most), node.name, nodes.source(node)
-            )
+            message = _unbounded(module, node, index, size, most)
+            yield Caution("unbounded-dimension", message, node.name, nodes.source(node))
 
 
 def _entering_engines(plan: Plan) -> list[tuple[Node, int, torch.SymInt]]:
@@ -35,9 +34,8 @@ def _entering_engines(plan: Plan) -> list[tuple[Node, int, torch.SymInt]]:
     for part in (part for part in plan.parts if part.engine):
         inside = set(part.ops)
         for node in (read for read in part.reads if nodes.producer(read) not in inside):
-            for index, size in enumerate(getattr(nodes.value(node), "shape", [nodes.value(node)])):
-                if isinstance(size, torch.SymInt):
-                    found.setdefault(size.node.expr, (node, index, size))
+            for index, size in nodes.dynamic_sizes(node).items():
+                found.setdefault(size.node.expr, (node, index, size))
     return list(found.values())
 
 

@@ -12,7 +12,8 @@ from splitcheck.report import Fallback, Reason, Result, Segment
 from splitcheck.stages.diagnose.cautions import cautions
 from splitcheck.stages.diagnose.crossings import crossing_bytes, cuts, received
 from splitcheck.stages.diagnose.explain import Explainer, fallback
-from splitcheck.toolchain.partitioning.checks import has_policies, spells_out_reshapes
+from splitcheck.toolchain.install.hooks import Hook
+from splitcheck.toolchain.install.upstream import has, location
 from splitcheck.toolchain.partitioning.emulation import is_emulated
 from splitcheck.toolchain.partitioning.partition import Partitioner, Plan, Scenario
 
@@ -42,7 +43,7 @@ def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fal
     left = plan.ops(engine=False)
     if not left:
         return []
-    is_curable = has_policies() and not plan.supported.issuperset(left)
+    is_curable = location().has_policies and plan.refused
     others = [other for other in NAMED.values() if other != policy and is_curable]
     supported_by = {other.name: partitioner.supported(Scenario(other)) for other in others}
     found: list[Fallback] = []
@@ -52,23 +53,17 @@ def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fal
         stranded = Reason(CASUALTY, f"supported, but its block has fewer than {settings.min_block_size} operators")
         for node in left:
             is_casualty = node in plan.supported and settings.min_block_size > 1
-            described = replace(
-                fallback(node, (stranded,) if is_casualty else explainer.reasons(node)),
-                cured_by=()
-                if is_casualty
-                else tuple(name for name, supported in supported_by.items() if node in supported),
-                inside=tuple(explainer.inside(node)),
-                **cut_of[node]._asdict(),
-            )
-            found += (
-                replace(described, node=node.name + suffix, op=op) for suffix, op in _as_pytorch_runs_it(node).items()
-            )
+            cures = (name for name, supported in supported_by.items() if node in supported and not is_casualty)
+            described = fallback(node, (stranded,) if is_casualty else explainer.reasons(node))
+            described = replace(described, cured_by=tuple(cures), inside=tuple(explainer.inside(node)))
+            for suffix, op in _as_pytorch_runs_it(node).items():
+                found.append(replace(described, node=node.name + suffix, op=op, **cut_of[node]._asdict()))
     return found
 
 
 def _as_pytorch_runs_it(node: Node) -> dict[str, str]:
     """Operators by the suffix of their node's name. After partitioning, Torch-TensorRT spells out a reshape."""
-    if node.target is nodes.aten._reshape_copy.default and spells_out_reshapes():
+    if node.target is nodes.aten._reshape_copy.default and has(Hook.RESHAPE_RESTORED):
         return {"_clone": "aten.clone.default", "": "aten.view.default"}
     return {"": nodes.op_name(node)}
 

@@ -16,12 +16,7 @@ from splitcheck.graph.resize.weights import Array, Axis, cuda_resize
 from splitcheck.report import CPU_KERNEL, CPU_UINT8_KERNEL, FLOAT32_WEIGHTS, FLOAT64_WEIGHTS, Comparison
 from splitcheck.toolchain.networks.resize_layers import emitted_resize
 
-_OPERATORS = {
-    ("bilinear", False): nodes.aten.upsample_bilinear2d.default,
-    ("bicubic", False): nodes.aten.upsample_bicubic2d.default,
-    ("bilinear", True): nodes.aten._upsample_bilinear2d_aa.default,
-    ("bicubic", True): nodes.aten._upsample_bicubic2d_aa.default,
-}
+_OPERATORS = {kind: packet.default for packet, kind in nodes.RESIZE_KINDS.items()}
 
 
 class ResizeSample:

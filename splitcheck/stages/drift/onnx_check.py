@@ -44,10 +44,8 @@ def check_onnx(
     mismatches, changes = [], {}
     for node in conventions:
         changes[pairs[node].number] = wrong = _wrong_attributes(samples[node], pairs[node])
-        mismatches += [
-            Caution(code, text, node.name, nodes.source(node))
-            for code, text in _describe(samples[node], pairs[node], wrong)
-        ]
+        for code, text in _describe(samples[node], pairs[node], wrong):
+            mismatches.append(Caution(code, text, node.name, nodes.source(node)))
     if corrected:
         _write_corrected(model, changes, path, corrected)
     return OnnxCheck(str(path), tuple(mismatches), tuple(unpaired), str(corrected) if corrected else None), conventions
@@ -65,10 +63,9 @@ def _folded(program: ExportedProgram, samples: ResizeSamples) -> list[Node]:
 def _pair(samples: ResizeSamples, theirs: list[OnnxResize], folded: list[Node]) -> dict[Node, OnnxResize]:
     """In order, where that pairs them all. Otherwise by size, and only where the sizes leave no doubt."""
     for ours in (list(samples), [node for node in samples if node not in folded]):
-        if len(ours) == len(theirs) and all(
-            resize.fits(samples[node].axes) for node, resize in zip(ours, theirs, strict=True)
-        ):
-            return dict(zip(ours, theirs, strict=True))
+        in_order = dict(zip(ours, theirs, strict=False))
+        if len(ours) == len(theirs) and all(resize.fits(samples[node].axes) for node, resize in in_order.items()):
+            return in_order
     fitting = {node: [resize for resize in theirs if resize.fits(sample.axes)] for node, sample in samples.items()}
     return {
         node: found[0]
@@ -89,11 +86,8 @@ def _wrong_attributes(sample: ResizeSample, resize: OnnxResize) -> dict[str, Any
     }
     mended = _with(sample, resize, right)
     alone = {name: _with(sample, resize, right | {name: resize.attributes[name]}) for name in right}
-    return {
-        name: right[name]
-        for name, resize in alone.items()
-        if causes(mended, resize) or mended.kernel.mode != resize.kernel.mode
-    }
+    mode = mended.kernel.mode
+    return {name: right[name] for name, left in alone.items() if causes(mended, left) or left.kernel.mode != mode}
 
 
 def _describe(sample: ResizeSample, resize: OnnxResize, wrong: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -105,10 +99,8 @@ def _describe(sample: ResizeSample, resize: OnnxResize, wrong: dict[str, Any]) -
         alone = error(wrong | {name: resize.attributes[name]})
         yield name, f"{resize.name} has {name}={resize.attributes[name]} and needs {value}; this alone gives {alone}"
     if causes(sample.convention, _with(sample, resize, wrong)):
-        yield (
-            "pixel-positions",
-            f"{resize.name} samples other positions than PyTorch, which no attribute mends; this gives {error(wrong)}",
-        )
+        what = f"{resize.name} samples other positions than PyTorch, which no attribute mends"
+        yield "pixel-positions", f"{what}; this gives {error(wrong)}"
 
 
 def _with(sample: ResizeSample, resize: OnnxResize, attributes: dict[str, Any]) -> Convention:

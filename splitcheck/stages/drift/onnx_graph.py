@@ -51,9 +51,8 @@ class Scope:
             value = None if uses_external_data(source) else onnx.numpy_helper.to_array(source)
         else:
             inputs: Any = {operand: self.constant(operand, depth + 1) for operand in dict.fromkeys(source.input)}
-            if any(given is None for given in inputs.values()) or any(
-                attribute.ref_attr_name for attribute in source.attribute
-            ):
+            is_the_callers = any(attribute.ref_attr_name for attribute in source.attribute)
+            if is_the_callers or any(given is None for given in inputs.values()):
                 return None
             (value,) = map(np.asarray, ReferenceEvaluator(source, opsets={"": self._version}).run(None, inputs))
         return value if value is not None and value.size <= _LARGEST_CONSTANT else None

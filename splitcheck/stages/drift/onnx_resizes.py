@@ -61,9 +61,8 @@ def _sampling(axis: Axis, scale: float, given: dict[str, Any]) -> Sampling | Non
     }
     if given[COORDINATES] not in placements:
         return None
-    return Sampling(
-        axis.size_in, axis.size_out, *placements[given[COORDINATES]], max(step, 1) if given["antialias"] else 1
-    )
+    stretch = max(step, 1) if given["antialias"] else 1
+    return Sampling(axis.size_in, axis.size_out, *placements[given[COORDINATES]], stretch)
 
 
 def read_resizes(model: onnx.ModelProto) -> list[OnnxResize]:
@@ -78,17 +77,14 @@ def read_resizes(model: onnx.ModelProto) -> list[OnnxResize]:
             found.append(OnnxResize(number, name, {}, sizes, unread="its attributes come from a function's caller"))
             continue
         attributes = DEFAULTS | ({COORDINATES: "asymmetric"} if is_old else {})
-        attributes |= {
-            attribute.name: attribute.s.decode() if attribute.s else onnx.helper.get_attribute_value(attribute)
-            for attribute in node.attribute
-        }
+        for given in node.attribute:
+            attributes[given.name] = given.s.decode() if given.s else onnx.helper.get_attribute_value(given)
         if attributes.get("mode") in MODES:
             _, _, scales, target = [node.input[0], "", node.input[1], ""] if is_old else [*node.input, "", "", ""][:4]
             resize = OnnxResize(number, name, attributes, sizes)
             has_sizes = target and getattr(scope.constant(target), "size", None) != 0  # an empty tensor stands for none
-            found.append(
-                _with_sizes(resize, scope, target, shape) if has_sizes else _with_scales(resize, scope, scales)
-            )
+            resize = _with_sizes(resize, scope, target, shape) if has_sizes else _with_scales(resize, scope, scales)
+            found.append(resize)
     return found
 
 

@@ -29,14 +29,9 @@ def pictures(files: tuple[Path, ...], height: int, width: int, seed: int) -> Arr
 def _read(file: Path) -> list[torch.Tensor]:
     if file.suffix.lower() in (".npy", ".npz", ".pt", ".pth"):
         tensors = [tensor for _, tensor in read_tensors(file)]
-        if not tensors or not all(
-            tensor.ndim >= 2 and tensor.numel() and tensor.float().isfinite().all() for tensor in tensors
-        ):
+        if not tensors or not all(x.ndim >= 2 and x.numel() and x.float().isfinite().all() for x in tensors):
             raise UsageError(f"{file} must hold finite tensors whose last two dimensions are height and width.")
-        return [
-            tensor.movedim(-1, -3) if tensor.ndim > 2 and tensor.shape[-1] <= 4 < tensor.shape[-3] else tensor
-            for tensor in tensors
-        ]
+        return [x.movedim(-1, -3) if x.ndim > 2 and x.shape[-1] <= 4 < x.shape[-3] else x for x in tensors]
     try:
         from PIL import Image
     except ImportError:

@@ -25,26 +25,19 @@ from splitcheck.stages.drift.pictures import MAX_PIXELS, pictures
 
 def with_drift(report: ModelReport, model: Model, options: Options, corrected_onnx: Path | None) -> ModelReport:
     @functools.cache
-    def trial_of(call: nodes.ResizeCall, axes: tuple[Axis, Axis], on_bytes: bool) -> ResizeSample:
+    def sample_of(call: nodes.ResizeCall, axes: tuple[Axis, Axis], on_bytes: bool) -> ResizeSample:
         if math.prod(max(axis.size_in, axis.size_out) for axis in axes) > MAX_PIXELS:
             raise SplitcheckError(f"Cannot simulate a resize of over {MAX_PIXELS:,} pixels. Export a smaller size.")
-        return ResizeSample(
-            call,
-            axes,
-            pictures(tuple(map(Path, options.images)), axes[0].size_in, axes[1].size_in, options.seed),
-            on_bytes,
-        )
+        shown = pictures(tuple(map(Path, options.images)), axes[0].size_in, axes[1].size_in, options.seed)
+        return ResizeSample(call, axes, shown, on_bytes)
 
-    calls = {node: call for node in nodes.walk(model.program.graph_module) if (call := nodes.resize_call(node))}
-    samples = {
-        node: trial_of(call, call.axes, nodes.dtype(node) == torch.uint8) for node, call in calls.items() if call.axes
-    }
-    skipped = (
-        f"The resize {node.name} is not compared: its size depends on the data."
-        for node in calls
-        if node not in samples
-    )
-    report = replace(report, notes=(*report.notes, *skipped))
+    samples, notes = {}, list(report.notes)
+    for node in nodes.walk(model.program.graph_module):
+        if (call := nodes.resize_call(node)) and call.axes:
+            samples[node] = sample_of(call, call.axes, nodes.dtype(node) == torch.uint8)
+        elif call:
+            notes.append(f"The resize {node.name} is not compared: its size depends on the data.")
+    report = replace(report, notes=tuple(notes))
     methods = {node: dict(sample.methods) for node, sample in samples.items()}
     against = {node: dict(sample.against) for node, sample in samples.items()}
     if options.onnx:
@@ -94,9 +87,7 @@ def _add_model_outputs(
 ) -> None:
     model.require_real_operators()
     inputs = model_inputs(model, options)
-    references = {
-        node: functools.partial(as_on_cuda, node) for node, sample in samples.items() if sample.call.antialias
-    }
+    references = {node: functools.partial(as_on_cuda, node) for node in samples if samples[node].call.antialias}
     try:
         expected = run_on_host(model.program, inputs, references)
         for node, named in methods.items():

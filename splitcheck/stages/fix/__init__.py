@@ -1,1 +1,1 @@
-"""Rewrites of an exported program that let an unpatched Torch-TensorRT fuse it. `search` chooses among `rules`."""
+"""Rewrites of an exported program that let an unpatched Torch-TensorRT fuse it. `rewriter` chooses among `rules`."""

@@ -16,7 +16,7 @@ from splitcheck.stages.verify.findings import Findings
 
 
 class Assessment:
-    """It names the nodes of the draft, and not their lowered forms."""
+    """The partition, conversion and values of one draft, in terms of its own nodes and not their lowered forms."""
 
     def __init__(self, search: Search, draft: Draft) -> None:
         self.draft = draft
@@ -38,10 +38,9 @@ class Assessment:
     @cached_property
     def fallbacks(self) -> dict[Node, tuple[Reason, ...]]:
         """The nodes that fall back, with their reasons. A branch is replaced by the nodes inside that cause it."""
-        refused = [node for node in self._plan.ops(engine=False) if node not in self._plan.supported]
         with self._trial.partitioner.checks(self._trial.scenario) as checks:
             explainer = Explainer(checks, STOCK)
-            return {self.own(node): reasons for outer in refused for node, reasons in explainer.culprits(outer)}
+            return {self.own(node): why for outer in self._plan.refused for node, why in explainer.culprits(outer)}
 
     @cached_property
     def failing(self) -> dict[Node, str]:

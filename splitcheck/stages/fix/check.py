@@ -39,7 +39,7 @@ class Checked:
 
 
 def check(model: Model, draft: Draft, options: Options) -> Checked:
-    """Raises `Declined` where the draft computes something else."""
+    """Runs the draft against the original. Raises `Declined` where it computes something else."""
     model.require_real_operators()
     inputs = model_inputs(model, options)
     try:
@@ -89,9 +89,8 @@ class _Original:
             expected = expect(replace(call, args=tree_map_only(Tensor, torch.clone, call.args)))
             for result in results[call.node]:
                 self._expected[result].append(expected)
-            return (
-                call.run() if nodes.is_view_or_write(call.node) else tree_map_only(Tensor, torch.clone, expected.result)
-            )
+            is_shared = nodes.is_view_or_write(call.node)
+            return call.run() if is_shared else tree_map_only(Tensor, torch.clone, expected.result)
 
         self.outcome = run_program(model.program, inputs, record)
 
@@ -116,9 +115,8 @@ class _Original:
         except CannotRun as error:
             raise Declined(f"its rewrite does not run ({error})") from error
         if (apart := difference(_all_of(self.outcome), _all_of(outcome)).max_error) != 0:
-            raise Declined(
-                f"its rewrite must be exact, and the model's outputs differ{f' by {apart:.2g}' if apart else ''}"
-            )
+            by = f" by {apart:.2g}" if apart else ""
+            raise Declined(f"its rewrite must be exact, and the model's outputs differ{by}")
         return errors
 
 

@@ -17,7 +17,7 @@ _LOWERED_BY_A_PASS = nodes.packets("view _unsafe_view view_as_real view_as_compl
 
 
 def decomposed(node: Node, formulas: Formulas) -> Form | None:
-    """`formulas` come before torch's own."""
+    """The node in simpler operators, or None if there are none. `formulas` come before torch's own."""
     operator = node.target
     if not isinstance(operator, OpOverload) or not nodes.tensors(node) or not _one_level_down(operator, formulas):
         return None

@@ -1,5 +1,6 @@
 """Adding nodes and constants to a copy of a program, and keeping track of what made each node."""
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,7 +17,6 @@ from splitcheck.graph import nodes
 from splitcheck.graph.copying import copy_program
 from splitcheck.toolchain.patches.sizes import symbolically
 
-_PREFIX = "splitcheck"
 _SOURCE_META = ("stack_trace", "nn_module_stack", "torch_fn", "custom")
 _NARROWED_BY_AUTOCAST = nodes.packets("mm bmm addmm mv convolution")
 
@@ -96,9 +96,8 @@ class Editor:
     def constant(self, near: Node, tensor: torch.Tensor, device: torch.device) -> Node:
         """The tensor as an input of the graph that `near` is in."""
         held = self._program.constants
-        name = next(
-            name for number in range(len(held), 1 << 30) if (name := f"{_PREFIX}_constant_{number}") not in held
-        )
+        names = (f"splitcheck_constant_{number}" for number in itertools.count(len(held)))
+        name = next(name for name in names if name not in held)
         held[name] = tensor.contiguous()
         with self._mode:
             fake = torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
@@ -130,9 +129,8 @@ class Editor:
             operands: Any = caller.args[-1]
             caller.args = (*caller.args[:-1], type(operands)([*operands, outer]))
         graphs = [branch.graph for branch in nodes.branches(caller)]
-        return {other: _placeholder(other, len(other.find_nodes(op="placeholder")), name, fake) for other in graphs}[
-            graph
-        ]
+        made = {other: _placeholder(other, len(other.find_nodes(op="placeholder")), name, fake) for other in graphs}
+        return made[graph]
 
 
 def _placeholder(graph: Graph, at: int, name: str, fake: torch.Tensor) -> Node:

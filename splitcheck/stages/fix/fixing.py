@@ -30,7 +30,7 @@ from splitcheck.toolchain.install.keywords import spelt_out
 
 
 def fix(search: Search, output: Path, progress: Progress) -> Fix:
-    """The rewrites do not depend on autocast, so they are chosen and checked without it."""
+    """Writes the rewritten model and finds its recipe. The rewrites are chosen and checked without autocast."""
     model, job = search.model, search.job
     progress("trying rewrites")
     rewriter = Rewriter(search.without_autocast(), list(map(parse_rule, job.allow)))

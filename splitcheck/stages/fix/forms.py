@@ -10,10 +10,10 @@ from torch._guards import detect_fake_mode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
-from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from splitcheck.graph import nodes
+from splitcheck.graph.execution.difference import is_inexact
 from splitcheck.graph.nodes import aten
 from splitcheck.stages.fix.editor import Editor
 from splitcheck.stages.fix.rule import Declined, Form
@@ -31,7 +31,7 @@ _ANY_LAYOUT: dict[Any, Any] = dict.fromkeys([aten.view.default, aten._unsafe_vie
 
 
 class Traced:
-    """Raises `Declined` where the form does not fit the node."""
+    """The graph of a rule's form at one node. Making it raises `Declined` where the form does not fit."""
 
     def __init__(self, node: Node, form: Form) -> None:
         leaves, structure = tree_flatten(form.args)
@@ -56,17 +56,8 @@ class Traced:
     def splice(self, editor: Editor, node: Node) -> None:
         device, given, made = tree_leaves(nodes.value(node))[0].device, iter(self.inputs), dict[Node, Any]()
 
-        def outer(argument: Any) -> Any:
-            return (
-                made[argument]
-                if isinstance(argument, Node)
-                else device
-                if isinstance(argument, torch.device)
-                else argument
-            )
-
         for inner in self.module.graph.nodes:
-            args, kwargs = map_aggregate((inner.args, inner.kwargs), outer)
+            args, kwargs = nodes.filled(inner, made, device)
             if inner.op == "call_function":
                 made[inner] = editor.call(node, _ANY_LAYOUT.get(inner.target, inner.target), *args, **kwargs)
             elif inner.op != "output":
@@ -87,7 +78,7 @@ def _on_host(value: Any) -> Any:
     """Tracing on a CUDA device would need a GPU."""
     if isinstance(value, Tensor):
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype)
-    return torch.device("cpu") if isinstance(value, torch.device) else value
+    return nodes.HOST if isinstance(value, torch.device) else value
 
 
 def _laid_out(new: Tensor, old: Tensor, node: Node, inputs: tuple[Any, ...]) -> Tensor:
@@ -129,10 +120,6 @@ def _check_integers_stay_exact(node: Node, operators: list[Node]) -> None:
             raise Declined("its rewrite holds integers as floats, which rounds large ones")
 
 
-def is_inexact(value: Any) -> bool:
-    return any(isinstance(x, Tensor) and (x.is_floating_point() or x.is_complex()) for x in tree_leaves(value))
-
-
 def _shares_memory(tensor: Tensor, others: Any) -> bool:
     return any(isinstance(other, Tensor) and other.untyped_storage() is tensor.untyped_storage() for other in others)
 
@@ -147,7 +134,7 @@ def _check_cost(node: Node, operators: list[Node]) -> None:
 
 
 def _elements(node: Node) -> int:
-    """At the largest size that the program takes."""
+    """How many elements the node makes, at the largest size that the program takes."""
     tensors = [leaf for leaf in tree_leaves(nodes.value(node)) if isinstance(leaf, Tensor)]
     return sum(math.prod(map(upper_bound, tensor.shape)) for tensor in tensors)
 
@@ -155,7 +142,5 @@ def _elements(node: Node) -> int:
 def upper_bound(size: Any) -> int:
     if isinstance(size, int):
         return size
-    ranges = size.node.shape_env.var_to_range
-    return int(
-        size.node.expr.subs({symbol: min(ranges[symbol].upper, _UNBOUNDED) for symbol in size.node.expr.free_symbols})
-    )
+    expression, ranges = size.node.expr, size.node.shape_env.var_to_range
+    return int(expression.subs({symbol: min(ranges[symbol].upper, _UNBOUNDED) for symbol in expression.free_symbols}))

@@ -2,25 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
-from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from splitcheck.errors import raise_if_out_of_resources
 from splitcheck.graph import nodes
-from splitcheck.graph.dimensions import exported_sizes
+from splitcheck.graph.dimensions import size_at
 from splitcheck.graph.execution.cpu_kernels import Call
+from splitcheck.graph.execution.difference import is_inexact
 from splitcheck.graph.execution.on_host import run_graph
-from splitcheck.stages.fix.forms import Traced, is_inexact
+from splitcheck.stages.fix.forms import Traced
 from splitcheck.stages.fix.rule import Expected
 
-_ANY_SIZE = 7
-"""For a size that depends on the data."""
 _SPECIAL = (torch.nan, torch.inf, -torch.inf, 0.0, -0.0)
 _INDEX_ARGUMENTS = ("index", "indices", "sorter", "offsets")
 Sizes = dict[Any, int]
@@ -29,13 +28,14 @@ Sizes = dict[Any, int]
 
 def check_on_hard_inputs(node: Node, traced: Traced, expect: Callable[[Call], Expected], most_elements: int) -> bool:
     """Raises `Declined` where the rewrite differs. Returns whether the operator itself took any of the inputs."""
+    target: Any = node.target
     was_checked = False
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         for kind, sizes in _kinds(node, most_elements):
             torch.default_generator.manual_seed(0)
             values = {source: _made_up(source, kind, sizes, node) for source in node.all_input_nodes}
             try:
-                expected = expect(_call(node, tree_map_only(Tensor, torch.clone, values)))
+                expected = expect(Call(node, target, *nodes.filled(node, tree_map_only(Tensor, torch.clone, values))))
             except (RuntimeError, IndexError, ValueError) as error:
                 raise_if_out_of_resources(error)
                 continue
@@ -58,32 +58,18 @@ def _kinds(node: Node, most_elements: int) -> Iterator[tuple[str, Sizes]]:
 
 def _largest_sizes(node: Node, most_elements: int) -> Sizes:
     """Each dynamic size at its upper bound, and then the largest halved until every tensor fits."""
-    tensors: list[Any] = [
-        x for x in tree_leaves(list(map(nodes.value, (node, *node.all_input_nodes)))) if isinstance(x, Tensor)
-    ]
+    values = tree_leaves([nodes.value(touched) for touched in (node, *node.all_input_nodes)])
+    shapes: list[Any] = [value.shape for value in values if isinstance(value, Tensor)]
     ranges = {
-        symbol: size.node.shape_env.var_to_range[symbol]
-        for tensor in tensors
-        for size in tensor.shape
-        for symbol in free_symbols(size)
+        symbol: size.node.shape_env.var_to_range[symbol] for size in chain(*shapes) for symbol in free_symbols(size)
     }
     sizes = {symbol: int(min(bounds.upper, most_elements)) for symbol, bounds in ranges.items()}
-    while max(math.prod(_size(size, sizes) for size in tensor.shape) for tensor in tensors) > most_elements:
+    while max(math.prod(size_at(size, sizes) for size in shape) for shape in shapes) > most_elements:
         halvable = [symbol for symbol in sizes if sizes[symbol] // 2 >= max(ranges[symbol].lower, 2)]
         if not halvable:
             return {}
         sizes[max(halvable, key=sizes.__getitem__)] //= 2
     return sizes
-
-
-def _call(node: Node, values: dict[Node, Any]) -> Call:
-    def on_host(argument: Any) -> Any:
-        if isinstance(argument, Node):
-            return values[argument]
-        return torch.device("cpu") if type(argument) is torch.device else argument
-
-    target: Any = node.target
-    return Call(node, target, *map_aggregate((node.args, node.kwargs), on_host))
 
 
 def _used(node: Node) -> Iterator[Any]:
@@ -96,8 +82,8 @@ def _used(node: Node) -> Iterator[Any]:
 def _made_up(source: Node, kind: str, sizes: Sizes, reader: Node) -> Any:
     recorded = nodes.value(source)
     if not isinstance(recorded, Tensor):
-        return _size(recorded, sizes)
-    shape = [_size(size, sizes) for size in recorded.shape]
+        return size_at(recorded, sizes)
+    shape = [size_at(size, sizes) for size in recorded.shape]
     is_pointwise = torch.Tag.pointwise in getattr(reader.target, "tags", ())
     if is_inexact(recorded):
         values = _floats(shape, recorded.dtype, kind, is_pointwise)
@@ -130,10 +116,3 @@ def _floats(shape: list[int], dtype: torch.dtype, kind: str, is_pointwise: bool)
         count = values.numel() if is_pointwise else len(special)  # more would make every sum NaN
         values.view(-1)[torch.randint(values.numel(), (count,))] = special[torch.arange(count) % len(special)]
     return values.to(dtype)
-
-
-def _size(size: Any, sizes: Sizes) -> Any:
-    if not isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool):
-        return size
-    known = size.node.expr.subs(sizes).subs(exported_sizes(size.node.shape_env))
-    return size.node.pytype(known.subs(dict.fromkeys(known.free_symbols, _ANY_SIZE)))

@@ -26,7 +26,7 @@ class Offer:
 
 
 def fix_offers(search: Search) -> list[Offer]:
-    """Without `--allow`, and with it where that adds a rewrite. `fix` refuses a model that it cannot run."""
+    """What `fix` would do without `--allow`, and with it if that adds a rewrite. Nothing if the model cannot run."""
     rewriter, offers = Rewriter(search, ()), []
     while not search.model.stand_in_ops:
         before = rewriter.best
@@ -59,10 +59,7 @@ def _converts(offer: Offer) -> bool:
 
 def _with_cures(result: Result, offer: Offer) -> Result:
     command = " ".join(["splitcheck fix", *(f"--allow {name}" for name in offer.allow)])
-    marked = (
-        replace(fallback, fixed_by=command) if fallback.node in offer.cured else fallback
-        for fallback in result.fallbacks
-    )
+    marked = (replace(old, fixed_by=command) if old.node in offer.cured else old for old in result.fallbacks)
     return replace(result, fallbacks=tuple(marked))
 
 
@@ -81,12 +78,10 @@ def _offer(rewriter: Rewriter, job: Job) -> Offer:
     costs = [f"{rule.cost} ({rule.name})" for rule in used if rule.cost != EXACT]
     command = _call(job, allow) if job.path == IN_MEMORY else shlex.join(_command(job, allow))
     remaining = {best.draft.places[node][0] for node in best.fallbacks}
-    plan = base.as_set.plan
     cured = frozenset(
         node.name
-        for node in plan.ops(engine=False)
-        if node not in plan.supported
-        and remaining.isdisjoint(base.draft.places[base.own(inner)][0] for inner in nodes.with_inside(node))
+        for node in base.as_set.plan.refused
+        if remaining.isdisjoint(base.draft.places[base.own(inner)][0] for inner in nodes.with_inside(node))
     )
     remedy = replace(best.remedy, step=Step("rewrite the file", command, "; ".join(costs) or EXACT))
     return Offer(remedy, best.as_set, allow, cured)
@@ -102,9 +97,8 @@ def _command(job: Job, allow: tuple[str, ...]) -> Iterator[str]:
     path = f"./{job.path}" if job.path.startswith("-") else job.path
     yield from ("splitcheck", "fix", path, "--output", str(PurePath(job.path).with_suffix(".fixed.pt2")))
     options = {"--allow": list(allow), "--import": job.imports}
-    options["--set"] = [
-        f"{name}={','.join(x) if isinstance(x, list) else x}" for name, x in sorted(job.settings.items())
-    ]
+    typed = {name: ",".join(value) if isinstance(value, list) else value for name, value in job.settings.items()}
+    options["--set"] = [f"{name}={typed[name]}" for name in sorted(typed)]
     options["--range"] = [f"{name}={','.join(map(str, sizes))}" for name, sizes in job.ranges.items()]
     if (toolchain := job.toolchain).named or job.upgrade_from:
         options |= {"--release": [toolchain.version.partition("+")[0]], "--target": [toolchain.target]}

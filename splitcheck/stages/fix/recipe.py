@@ -36,12 +36,11 @@ def best_recipe(search: Search, rewritten: Remedy) -> Trial:
 
 
 def _for_cuts(trial: Trial) -> Iterator[Remedy]:
-    left = trial.plan.ops(engine=False)
-    refused = [node for node in left if node not in trial.plan.supported]
+    refused = trial.plan.refused
     yield from for_attention(refused)
     if any(nodes.dtype(value) == torch.float64 for node in refused for value in (node, *node.all_input_nodes)):
         yield TRUNCATE_DOUBLE
-    if left:
+    if trial.plan.ops(engine=False):
         yield SMALL_ENGINES
 
 

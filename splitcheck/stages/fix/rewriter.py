@@ -35,7 +35,7 @@ class Rewriter:
         self._pruned: Assessment | None = None
 
     def run(self, verifying: bool = False) -> None:
-        """When `verifying`, a node that computes something else is in trouble too."""
+        """Adds and drops steps until none helps. When `verifying`, wrong values count as trouble too."""
         while True:
             if verifying:
                 self.best.verify()
@@ -44,9 +44,8 @@ class Rewriter:
             elif not self._drop_broken() and not self._drop_useless():
                 break
         # A cure can bring a node that fails into an engine that is now large enough.
-        is_newly_failing = (
-            self.best.failing and self.best.as_set.conversion.failures and not self.base.as_set.conversion.failures
-        )
+        fails = self.best.failing and self.best.as_set.conversion.failures
+        is_newly_failing = fails and not self.base.as_set.conversion.failures
         if self.best.cost > self.base.cost or is_newly_failing:
             self.drop(self.best.draft.steps, "the model would not convert with it" if is_newly_failing else _NO_GAIN)
 
@@ -62,7 +61,7 @@ class Rewriter:
         self.best = self._without(steps)
 
     def draft(self, steps: Iterable[RuleAt]) -> Draft:
-        """A step is skipped where an earlier one has taken its node away."""
+        """The original with these steps applied. One is skipped where an earlier one has taken its node away."""
         editor = Editor(self._search.model.program)
         for step in steps:
             with suppress(Declined):
@@ -80,9 +79,7 @@ class Rewriter:
     def _proposals(self) -> Iterator[RuleAt]:
         """For each node in trouble, the first rule that has not been tried there and has an offer."""
         trial = self.best
-        refused = [
-            node for node, reasons in trial.fallbacks.items() if all(reason.code not in MEANT for reason in reasons)
-        ]
+        refused = [node for node, reasons in trial.fallbacks.items() if all(why.code not in MEANT for why in reasons)]
         for node in dict.fromkeys([*refused, *trial.failing, *trial.differing]):
             if not nodes.is_operator(node) or len(trial.draft.made_by.get(node, ())) >= _DEEPEST:
                 continue
@@ -124,7 +121,7 @@ class Rewriter:
         return {"hard inputs": None if took else why, "the whole model": None, **self.best.checks_of(step)}
 
     def _add(self, steps: list[RuleAt]) -> None:
-        """Where Torch-TensorRT fails on them together, in halves, until the step at fault stands alone."""
+        """Adds the steps. If Torch-TensorRT fails on them, adds them by halves until the one at fault stands alone."""
         try:
             self.best = self._trial([*self.best.draft.steps, *steps])
         except Exception as error:

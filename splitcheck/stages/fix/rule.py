@@ -39,7 +39,7 @@ class Expected:
         self.result, self.leaves = self._reference.result, self._reference.leaves
 
     def error(self, index: int, actual: Tensor) -> float:
-        """Of the result's leaf with this index. Raises `Declined` where it is too large."""
+        """The error against the result's leaf with this index. Raises `Declined` where it is too large."""
         if found := self._reference.mismatch(index, actual):
             values = f", such as {found.actual[0]} in place of {found.expected[0]}" if found.actual else ""
             raise Declined(f"its rewrite is not the same: {found.message}{values}")
@@ -50,10 +50,6 @@ def error_within(allowed: float, expected: Tensor, actual: Tensor, reference: st
     if (error := largest_error(expected, actual)) > allowed:
         raise Declined(f"its rewrite differs from {reference} by {error:.2g}, and {allowed:.2g} is allowed")
     return error
-
-
-def largest_finite(tensor: Tensor) -> float:
-    return float(tensor.abs().nan_to_num(0, 0).max()) if tensor.numel() else 0.0
 
 
 @dataclass(frozen=True, eq=False)

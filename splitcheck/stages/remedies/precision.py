@@ -25,7 +25,7 @@ _ACTION = "keep some steps in float32"
 
 
 def for_operators(trial: Trial, names: Iterable[str | None]) -> Iterator[Remedy]:
-    """For operators that fail to lower or convert, or are wrong, in the type that autocast gave them."""
+    """Keeps autocast from operators that fail to lower or convert, or are wrong, in the type that it gave them."""
     operators = sorted({qualified(name) for name in names if name})
     if operators and trial.settings.get("enable_autocast"):
         yield setting(_ACTION, autocast_excluded_ops=operators)
@@ -71,11 +71,8 @@ def _is_light(node: Node) -> bool:
 
 def _has_floats(node: Node) -> bool:
     """Autocast leaves alone a cast, and a step that reads no floats and makes none."""
-    return (
-        nodes.packet(node) not in nodes.CASTS
-        and bool(node.all_input_nodes)
-        and (nodes.is_float(node) or any(map(nodes.is_float, node.all_input_nodes)))
-    )
+    is_left_alone = nodes.packet(node) in nodes.CASTS or not node.all_input_nodes
+    return not is_left_alone and any(map(nodes.is_float, (node, *node.all_input_nodes)))
 
 
 def _with_readers(steps: Iterable[Node]) -> set[Node]:

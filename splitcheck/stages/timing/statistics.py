@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from splitcheck.graph.execution.bench import Run, Variant
+from splitcheck.graph.execution.bench import BoundModel, Variant
 from splitcheck.report import Speedup
 
 ROUND_MS = 20.0
@@ -15,7 +15,7 @@ _RESAMPLES = 4000
 
 
 def interleaved(
-    variants: Mapping[Any, Variant], clock: Callable[[Run, int], float], rounds: int, warmup: int
+    variants: Mapping[Any, Variant], clock: Callable[[BoundModel, int], float], rounds: int, warmup: int
 ) -> dict[Any, list[float]]:
     """One sample of each variant per round. The order rotates, so that heat and clock drift fall on all alike."""
     repeats = {}
@@ -39,7 +39,5 @@ def speedup(over: str, baseline: list[float], candidate: list[float]) -> Speedup
     ratios = np.divide(baseline, candidate)
     medians = np.median(np.random.default_rng(0).choice(ratios, (_RESAMPLES, len(ratios))), axis=1)
     low, high = map(float, np.percentile(medians, [2.5, 97.5]))
-    verdict: Literal["faster", "slower", "no clear difference"] = (
-        "faster" if low > 1 else "slower" if high < 1 else "no clear difference"
-    )
+    verdict: Any = "faster" if low > 1 else "slower" if high < 1 else "no clear difference"
     return Speedup(over, float(np.median(ratios)), low, high, verdict)

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import Call, is_seeded
-from splitcheck.graph.execution.difference import largest_error, pieces
+from splitcheck.graph.execution.difference import is_inexact, largest_error, largest_finite, pieces
 from splitcheck.graph.resize.weights import POSITION_SLACK
 from splitcheck.stages.verify.findings import Mismatch
 
@@ -36,7 +36,7 @@ class Reference:
         """How `actual` differs from the result's leaf of this index."""
         expected = like(self.leaves[index], actual)
         found = mismatch(expected, actual, self.tolerance, self._resize_slack())
-        if found and expected.shape == actual.shape and _is_inexact(expected):
+        if found and expected.shape == actual.shape and is_inexact(expected):
             slack = self._resize_slack() + 2 * like(self._sensitivity[index], actual).abs()
             return mismatch(expected, actual, self.tolerance, slack)
         return found
@@ -44,15 +44,15 @@ class Reference:
     def is_half_rounding(self, index: int, actual: Tensor) -> bool:
         """Whether a result in half precision is off by no more than the rounding of its largest value."""
         expected = like(self.leaves[index], actual)
-        if self.tolerance <= FULL_PRECISION or expected.shape != actual.shape or not _is_inexact(expected):
+        if self.tolerance <= FULL_PRECISION or expected.shape != actual.shape or not is_inexact(expected):
             return False
-        return largest_error(expected, actual) <= self.tolerance * _largest(expected)
+        return largest_error(expected, actual) <= self.tolerance * largest_finite(expected)
 
     def _resize_slack(self) -> float:
         if "upsample" not in nodes.op_name(self.call.node) or "nearest" in nodes.op_name(self.call.node):
             return 0.0
         image = self.call.args[0]
-        return POSITION_SLACK * sum(image.shape[2:]) * _largest(image)
+        return POSITION_SLACK * sum(image.shape[2:]) * largest_finite(image)
 
     @cached_property
     def _sensitivity(self) -> dict[int, Tensor]:
@@ -61,18 +61,17 @@ class Reference:
         for seed in range(_NUDGES):
             for direction in (1, -1):
                 for index, (old, new) in enumerate(zip(unmoved, self._nudged(seed, direction), strict=True)):
-                    if _is_inexact(old):
+                    if is_inexact(old):
                         moved = (new - old if new.shape == old.shape else old - old).nan_to_num(0, 0, 0)
-                        spread[index] = moved.where(
-                            moved.abs() > spread.get(index, moved).abs(), spread.get(index, moved)
-                        )
+                        most = spread.get(index, moved)
+                        spread[index] = moved.where(moved.abs() > most.abs(), most)
         return spread
 
     def _nudged(self, seed: int, direction: int) -> list[Any]:
         generator = torch.Generator().manual_seed(seed)
 
         def nudged(tensor: Tensor) -> Tensor:
-            if not _is_inexact(tensor):
+            if not is_inexact(tensor):
                 return tensor.clone()
             shares = torch.rand(tensor.shape, generator=generator) * 2 - 1
             return (tensor * (1 + direction * self.tolerance * shares)).to(tensor.dtype)
@@ -89,8 +88,8 @@ def tolerance_of(values: Iterable[Any]) -> float:
 
 
 def like(expected: Any, actual: Tensor) -> Tensor:
-    """As a tensor. Lowering holds a complex number as a pair, and an engine may hold a number as a vector of one."""
-    tensor = torch.as_tensor(expected)
+    """The value as a dense tensor in the form of `actual`: a complex number as a pair, a number as a vector of one."""
+    tensor = torch.as_tensor(expected).to_dense()
     if tensor.is_complex() and not actual.is_complex():
         return torch.view_as_real(tensor.resolve_conj())
     if tensor.is_floating_point() and tensor.element_size() == 1:  # torch has no arithmetic for 8-bit floats
@@ -103,18 +102,18 @@ def mismatch(expected: Tensor, actual: Tensor, tolerance: float, slack: Tensor |
         return Mismatch(f"its result has the shape {list(actual.shape)}, and should have {list(expected.shape)}")
     if expected.dtype == actual.dtype and torch.equal(expected, actual):
         return None
-    if _is_inexact(expected) and largest_error(expected, actual) <= tolerance * _least_scale(expected):
+    if is_inexact(expected) and largest_error(expected, actual) <= tolerance * _least_scale(expected):
         return None  # the quick way, for most values of a large tensor
     wide = torch.promote_types(torch.promote_types(expected.dtype, actual.dtype), torch.int64)
-    if _is_inexact(expected):
+    if is_inexact(expected):
         wide = torch.promote_types(wide, torch.float32)
-    elif _is_inexact(actual):
+    elif is_inexact(actual):
         wide = torch.float64  # float32 would round a large integer
     a, b = expected.to(wide), actual.to(wide)
     wrong = (a != b) & ~(a.isnan() & b.isnan())
-    if _is_inexact(expected):
+    if is_inexact(expected):
         spacing = torch.finfo(expected.dtype).smallest_normal * torch.finfo(expected.dtype).eps
-        allowed = tolerance * (a.abs() + min(_largest(a), 1)) + slack + 2 * spacing
+        allowed = tolerance * (a.abs() + min(largest_finite(a), 1)) + slack + 2 * spacing
         wrong &= ~(a.isfinite() & ((a - b).abs() <= allowed))
     if not wrong.any():
         return None
@@ -124,17 +123,9 @@ def mismatch(expected: Tensor, actual: Tensor, tolerance: float, slack: Tensor |
     return Mismatch(message, error if math.isfinite(error) else None, *shown)
 
 
-def _is_inexact(value: Any) -> bool:
-    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
-
-
-def _largest(tensor: Tensor) -> float:
-    return float(tensor.abs().nan_to_num(0, 0).max()) if tensor.numel() else 0.0
-
-
 def _least_scale(tensor: Tensor) -> float:
     """No more than the largest value or 1, read from the first values alone."""
-    return min(_largest(next(pieces(tensor, tensor))[0]), 1)
+    return min(largest_finite(next(pieces(tensor, tensor))[0]), 1)
 
 
 def _as_text(number: complex) -> str:

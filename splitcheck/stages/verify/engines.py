@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import Call, is_uninitialised, widened
-from splitcheck.graph.execution.difference import largest_error
+from splitcheck.graph.execution.difference import is_inexact, largest_error
 from splitcheck.graph.execution.on_host import CannotRun, Outcome, run_graph
 from splitcheck.stages.verify import habits
 from splitcheck.stages.verify.closeness import Reference, like, mismatch, tolerance_of
@@ -165,9 +165,8 @@ class _EngineRun:
             expected = expected if torch.equal(expected, actual) else torch.empty_like(expected).copy_(actual)
         if actual is None or (actual.shape != wanted.shape and isinstance(result, Wire)):
             self._known.pop(result, None)
-        if actual is None or any(
-            result in layer.outputs for layer in self._converted[node].layers if isinstance(result, Wire)
-        ):
+        made_here = [wire for layer in self._converted[node].layers for wire in layer.outputs]
+        if actual is None or (isinstance(result, Wire) and result in made_here):
             self._hold(result, expected)
         return expected
 
@@ -238,8 +237,7 @@ class _EngineRun:
 
 def _is_right_once_cast(expected: Tensor, actual: Tensor) -> bool:
     """An engine may hold an integer in a wider type or as a float, and cast it only as it leaves."""
-    is_whole = not (expected.is_floating_point() or expected.is_complex())
-    return is_whole and torch.equal(expected, actual.to(expected.dtype))
+    return not is_inexact(expected) and torch.equal(expected, actual.to(expected.dtype))
 
 
 def _as_recorded(node: Node, value: Any) -> Any:

@@ -29,16 +29,13 @@ class Judgement:
         run = CompiledRun(partitioner, scenario, self._tracker)
         self.engines, self.overflowing_sums = run.found, run.overflowing_sums
         self.outputs, self.loss = Findings(), list[Loss]()
-        # A branch that was forced may well be the one that the model avoids for these values.
-        has_outputs = run.outcome and not reference.forced
-        self.compared = (
-            compare(reference.program, reference.outcome, run.outcome) if has_outputs and run.outcome else []
-        )
+        self.compared: list[Compared] = []
+        if run.outcome and not reference.forced:  # a forced branch may be one that the model avoids for these values
+            self.compared = compare(reference.program, reference.outcome, run.outcome)
         self._judge_outputs()
         in_engines = {nodes.origin(node) for node in partitioner.plan(scenario).ops(engine=True)}
-        self._judge_habits(
-            [node for at, node in enumerate(nodes.walk(reference.program.graph_module)) if at in in_engines]
-        )
+        originals = enumerate(nodes.walk(reference.program.graph_module))
+        self._judge_habits([node for position, node in originals if position in in_engines])
 
     def _fault(self, compared: Compared) -> str | None:
         return compared.fault(self._limit, self._own_limit is not None)
@@ -93,5 +90,4 @@ class Judgement:
 
 
 def _place(node: Node) -> str:
-    module = nodes.written_at(node)[1]
-    return f"{nodes.op_name(node)} in {module}" if module else nodes.op_name(node)
+    return human_text.in_module(nodes.op_name(node), nodes.written_at(node)[1])

@@ -162,15 +162,10 @@ class _SideBySide:
 
     def _lost_buffer_writes(self, outcome: Outcome) -> Iterator[tuple[Node, Mismatch]]:
         """Those to buffers that lowering neither makes inputs nor writes to in place."""
-        held, names = (
-            self._program.state_dict | self._program.constants,
-            self._program.graph_signature.inputs_to_buffers,
-        )
+        held = self._program.state_dict | self._program.constants
+        names = self._program.graph_signature.inputs_to_buffers
         attributes = self._lowered.module.graph.find_nodes(op="get_attr")
-        kept = {
-            *self._lowered.buffers,
-            *(attribute.target for attribute in attributes if any(map(nodes.writes_in_place, attribute.users))),
-        }
+        kept = {*self._lowered.buffers, *(x.target for x in attributes if any(map(nodes.writes_in_place, x.users)))}
         for node in self._program.graph.find_nodes(op="placeholder"):
             name = names.get(node.name)
             if name and name not in kept and (found := self._mismatch(outcome.buffers[name], held[name].cpu())):

@@ -1,7 +1,6 @@
 """Comparing the compiled model's outputs and written buffers with the original's."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +12,9 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from splitcheck.graph import nodes
-from splitcheck.graph.execution.difference import pieces
+from splitcheck.graph.execution.difference import is_inexact, pieces
 from splitcheck.graph.execution.on_host import Outcome
+from splitcheck.graph.interface import output_names
 from splitcheck.report import Output
 from splitcheck.stages.verify.closeness import like
 
@@ -46,7 +46,8 @@ def compare(program: ExportedProgram, expected: Outcome, actual: Outcome) -> lis
     """`actual.buffers` has only those that the compiled model writes to."""
     specs, results = program.graph_signature.output_specs, tree_leaves(program.graph.output_node().args[0])
     makers = [node for spec, node in zip(specs, results, strict=True) if spec.kind == OutputKind.USER_OUTPUT]
-    rows = list(zip(_names(program.call_spec.out_spec), makers, expected.outputs, actual.outputs, strict=False))
+    names = output_names(program.call_spec.out_spec)
+    rows = list(zip(names, makers, expected.outputs, actual.outputs, strict=False))
     for node in program.graph.find_nodes(op="placeholder"):
         if (name := program.graph_signature.inputs_to_buffers.get(node.name)) in actual.buffers:
             rows.append((f"buffer {name}", writer(node), expected.buffers[name], actual.buffers[name]))
@@ -61,23 +62,10 @@ def writer(written: Node) -> Node:
     return next(filter(nodes.writes_in_place, reached), next(iter(written.users), written))
 
 
-def _names(spec: Any, path: str = "output") -> Iterator[str]:
-    if spec.is_leaf():
-        yield path
-        return
-    children = (
-        [spec.child(index) for index in range(spec.num_children)] if hasattr(spec, "child") else spec.children_specs
-    )
-    has_keys = isinstance(spec.context, list) and len(spec.context) == len(children)
-    for key, child in zip(spec.context if has_keys else range(len(children)), children, strict=True):
-        is_name = isinstance(key, str)
-        yield from _names(child, f"{path}.{key}".removeprefix("output.") if is_name else f"{path}[{key}]")
-
-
 def _compared(name: str, node: Node, expected: Tensor, value: Any) -> Compared:
     actual = like(value, torch.as_tensor(value))
     expected, own, was = like(expected, actual), nodes.dtype_name(torch.as_tensor(value).dtype), nodes.dtype(node)
-    is_exact_kind = not (expected.is_floating_point() or expected.is_complex() or expected.dtype == torch.uint8)
+    is_exact_kind = not is_inexact(expected) and expected.dtype != torch.uint8
     if expected.shape != actual.shape:
         error, non_finite = None, 0
     elif is_exact_kind:

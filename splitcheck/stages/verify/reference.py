@@ -87,8 +87,9 @@ class ReferenceRun:
         return call
 
     def record(self, node: Node, result: Any) -> None:
-        leaves = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor) and not leaf.is_complex()]
-        self.samples[node] = [Sample.of(leaf) for leaf in leaves if leaf.layout == torch.strided]
+        tensors = (leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor))
+        leaves = [tensor for tensor in tensors if tensor.layout == torch.strided and not tensor.is_complex()]
+        self.samples[node] = list(map(Sample.of, leaves))
         if self.wide and leaves and leaves[0].dtype == self.wide:
             self.peaks[node] = peak(leaves[0])
         if nodes.is_operator(node) and is_choice(node):

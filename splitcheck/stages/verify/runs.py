@@ -44,6 +44,10 @@ class Runs:
         if seeded and self._try("on seeded inputs", seeded):
             self.notes.append("Also tried on seeded inputs, since a sample is constant or not finite.")
             inputs = seeded
+        elif seeded:
+            self.notes.append(
+                "A sample is constant, and the model refuses seeded inputs. Give real ones with --inputs."
+            )
         if dynamic_dimensions(model.program):
             self.notes.append(self._add_another_size(inputs, options))
         if untaken := self._untaken(model.program.graph.nodes):

@@ -31,7 +31,7 @@ class Loss:
 
 
 class Tracker:
-    """It names the nodes of the original program."""
+    """The error of each value in the compiled model's run, by the node of the original program."""
 
     def __init__(self, reference: ReferenceRun, limit: float) -> None:
         self.reference, self._limit = reference, limit
@@ -45,7 +45,7 @@ class Tracker:
     def observe(self, lowered: Node, value: Any) -> Any:
         """The value to go on with: the same, or the original's choice where rounding has tipped a near tie."""
         position = nodes.origin(nodes.producer(lowered))
-        if position is None or not isinstance(value, Tensor) or value.is_complex():
+        if position is None or not isinstance(value, Tensor) or value.is_complex() or value.layout != torch.strided:
             return value
         node = self._originals[position]
         if value.dtype in HALVES:
@@ -101,9 +101,8 @@ class Tracker:
             missing = [] if last in self._errors else [x for x in last.all_input_nodes if x not in self._errors]
             pending += missing
             if not missing:
-                self._errors.setdefault(
-                    pending.pop(), max((self._errors.get(x, 0) for x in last.all_input_nodes), default=0)
-                )
+                inherited = max((self._errors.get(source, 0) for source in last.all_input_nodes), default=0)
+                self._errors.setdefault(pending.pop(), inherited)
         return math.inf if node in self._overflowed else self._errors[node]
 
     def loss(self, output: Node, limit: float) -> Loss:

@@ -31,7 +31,7 @@ class Verdict:
 
 
 class Verifier:
-    """Checks the lowering at once, as no policy changes it."""
+    """Verifies one lowered model under any policy. It checks the lowering at once, as no policy changes that."""
 
     def __init__(self, model: Model, partitioner: Partitioner, job: Job) -> None:
         self._partitioner, self._limit = partitioner, job.max_relative_error

@@ -22,7 +22,7 @@ def spelt_out(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_objects(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Operators stay names, which every release takes."""
+    """The settings with real types and enums. Operators stay names, which every release takes."""
     return {name: _as_object(name, value) for name, value in spelt_out(settings).items()}
 
 
@@ -41,7 +41,7 @@ def with_real_operators(keywords: Mapping[str, Any], release: str) -> dict[str, 
 
 
 def _operator(name: str) -> Any:
-    """One that is not registered here stays a name."""
+    """The operator of this name. One that is not registered here stays a name."""
     try:
         return operator.attrgetter(name.removeprefix("torch."))(torch)
     except AttributeError:

@@ -31,9 +31,9 @@ def can_answer_here(location: Location) -> bool:
     if "torch_tensorrt" in sys.modules:
         has_builder = bool(IMPORTED) or location.is_rtx or machine.uses_standard_tensorrt(location)
         return loaded() == location and has_builder
-    return location == locate() and (
-        importlib.util.find_spec("tensorrt") is None or machine.uses_standard_tensorrt(location)
-    )
+    if location != locate():
+        return False
+    return importlib.util.find_spec("tensorrt") is None or machine.uses_standard_tensorrt(location)
 
 
 @functools.cache

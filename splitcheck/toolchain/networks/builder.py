@@ -62,10 +62,8 @@ class Builder:
             )
         self._target = tuple(map(int, compute_capability.split(".")))
         self.name = f"TensorRT-RTX {rtx.__version__} on the CPU, for compute capability {compute_capability}"
-        doubt = (
-            "" if location().is_rtx else " That is evidence, not proof, that standard TensorRT builds the same engines."
-        )
-        self.notes = (f"Built by {self.name}.{doubt}",)
+        doubt = " That is evidence, not proof, that standard TensorRT builds the same engines."
+        self.notes = (f"Built by {self.name}.{'' if location().is_rtx else doubt}",)
         if dropped := [name for name, usual in _NEED_A_GPU.items() if settings.get(name, usual) != usual]:
             self.notes += (f"Built without {', '.join(dropped)}. With no GPU, a build with that is unchecked.",)
 
@@ -89,9 +87,8 @@ class Builder:
                 interpreter = network_of(engine, settings)
                 interpreter._construct_trt_network_def()
                 interpreter._cur_node = None
-                plan = interpreter.builder.build_serialized_network(
-                    interpreter.ctx.net, interpreter._populate_trt_builder_config()
-                )
+                config = interpreter._populate_trt_builder_config()
+                plan = interpreter.builder.build_serialized_network(interpreter.ctx.net, config)
             except Exception as error:
                 if not isinstance(error, LacksHere):
                     require_upstreams(error)

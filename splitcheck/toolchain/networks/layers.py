@@ -20,7 +20,7 @@ _CLASSES = {
 _BYTES_AS = {"BF16": torch.bfloat16, "FP8": torch.float8_e4m3fn, "E8M0": torch.float8_e8m0fnu}
 
 
-class Reader:
+class LayerReader:
     def __init__(self) -> None:
         self._wires: dict[Any, Wire] = {}
 

@@ -18,7 +18,7 @@ from splitcheck.toolchain.install import machine
 from splitcheck.toolchain.install.upstream import location, upstream
 from splitcheck.toolchain.networks import complaints
 from splitcheck.toolchain.networks.builder import is_collective, network_of, refused_by_rtx
-from splitcheck.toolchain.networks.layers import Reader
+from splitcheck.toolchain.networks.layers import LayerReader
 from splitcheck.toolchain.networks.simulation.evaluate import Evaluator
 from splitcheck.toolchain.networks.simulation.layer import HELD_AS, Layer
 from splitcheck.toolchain.patches.capture import errors_logged, intercepted, watching
@@ -47,7 +47,7 @@ class Converted:
 
 
 class Network:
-    """A node that fails gets a new input in place of its result, so that the nodes after it are converted too."""
+    """One engine's network. A node that fails gets a new input as its result, so that later nodes convert too."""
 
     def __init__(self, engine: Engine) -> None:
         self.failed: dict[Node, str] = {}
@@ -63,12 +63,10 @@ class Network:
     @functools.cached_property
     def converted(self) -> dict[Node, Converted]:
         """Each node in order, with what it became. Valid while this network lives."""
-        reader, network, found, start = Reader(), self._interpreter.ctx.net, {}, 0
+        reader, network, found, start = LayerReader(), self._interpreter.ctx.net, {}, 0
         for node, (result, stop) in self._results.items():
-            own = (
-                () if node in self.failed or node in self.unchecked else range(start, stop)
-            )  # their layers may have no shapes
-            layers = [reader.layer(network.get_layer(index)) for index in own]
+            has_shapes = node not in self.failed and node not in self.unchecked
+            layers = [reader.layer(network.get_layer(index)) for index in range(start, stop) if has_shapes]
             found[node] = Converted(tree_map_only(sys.modules["tensorrt"].ITensor, reader.wire, result), layers)
             start = stop
         return found
@@ -111,8 +109,7 @@ class Network:
             return "it needs a plugin that is not loaded here"
         if machine.uses_standard_tensorrt(location()):
             return ""
-        inside = [inner for branch in nodes.branches(node) for inner in nodes.walk(branch)]
-        if not location().is_rtx and refused_by_rtx([node, *inside], self._settings):
+        if not location().is_rtx and refused_by_rtx(nodes.with_inside(node), self._settings):
             return "TensorRT-RTX, which stands in for standard TensorRT here, lacks it"
         if self.is_weakly_typed and complaints.is_about_two_float_types(message):
             return f"it mixes floating-point types; {complaints.WEAK_TYPING}"
@@ -125,10 +122,8 @@ class Network:
             name, kind = f"stand_in_{network.num_inputs}", dtype.to(sys.modules["tensorrt"].DataType)
             return network.add_identity(network.add_input(name, kind, shape)).get_output(0)  # no input may be an output
 
-        leaves = tree_leaves(nodes.value(node))
-        if all(map(_can_be_an_input, leaves)):
-            return tree_map(new_input, nodes.value(node))
-        return _UNKNOWN
+        recorded = nodes.value(node)
+        return tree_map(new_input, recorded) if all(map(_can_be_an_input, tree_leaves(recorded))) else _UNKNOWN
 
 
 def _can_be_an_input(value: Any) -> bool:

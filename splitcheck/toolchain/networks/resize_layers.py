@@ -18,7 +18,7 @@ from splitcheck.toolchain.patches.policy import applied
 
 
 def emitted_resize(call: nodes.ResizeCall, axes: tuple[Axis, Axis], policy: Policy) -> Callable[[Array], Array] | None:
-    """It works in float64, so that it shows the layers' weights and no order of summing. None if it cannot be had."""
+    """The resize as its layers compute it, or None. It runs in float64, to show the weights and no order of sums."""
     if why_no_networks() or not location().has_policies:
         return None
     plane = (1, 1, *(axis.size_in for axis in axes))

@@ -1,6 +1,7 @@
 """The partitioner's checks, each asked on its own."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ import torch
 from torch.fx import GraphModule, Node
 
 from splitcheck.graph import nodes
+from splitcheck.graph.policy_rules import is_transfer
+from splitcheck.report import Reason
 from splitcheck.toolchain.install.hooks import Hook, original
 from splitcheck.toolchain.install.upstream import (
     converter_registry,
@@ -50,15 +53,6 @@ def has_dynamic_shapes(node: Node) -> bool:
     return bool(converter_registry().node_has_dynamic_shapes(node))
 
 
-def has_policies() -> bool:
-    return location().has_policies
-
-
-def spells_out_reshapes() -> bool:
-    """Whether a reshape that stays in PyTorch is made a clone and a view after partitioning."""
-    return has(Hook.RESHAPE_RESTORED)
-
-
 def why_unreliable(program: GraphModule) -> str | None:
     """What is known to make this release's answer here another than on a GPU host."""
     picks_kernel = has(Hook.CAUSAL_MASKS) and not has(Hook.WHOLE_ATTENTION)
@@ -72,16 +66,16 @@ def why_unreliable(program: GraphModule) -> str | None:
 
 
 class Checks:
-    """Valid inside the block of `Partitioner.checks` that gives it."""
+    """The partitioner's checks under one scenario. Valid inside the block of `Partitioner.checks` that gives it."""
 
     def __init__(self, module: GraphModule, settings: Any) -> None:
         self._all_settings = settings
         self.settings: Settings = settings
-        self.target_device: torch.device = upstream("dynamo.utils").to_torch_device(settings.device)
+        self._target_device = upstream("dynamo.utils").to_torch_device(settings.device)
         self._off_target: dict[Node, bool] = {}
         # In order: asked about a late node first, the check recurses too deep.
         for node in nodes.walk(module) if has(Hook.DEVICE_CHECK) else ():
-            _ask("_is_explicit_non_target_region", node, self.target_device, self._off_target)
+            _ask("_is_explicit_non_target_region", node, self._target_device, self._off_target)
 
     @property
     def antialias_setting(self) -> bool | None:
@@ -91,47 +85,47 @@ class Checks:
         value = self._all_settings.convert_antialiased_resize
         return None if value is None and resize_rule.toolchain_has_default_rule() else bool(value)
 
-    def other_device(self, node: Node) -> torch.device | None:
-        """Where the node works, if the model has moved it off the target GPU."""
-        return next(iter(_ask("_tensor_devices", node))) if has(Hook.DEVICE_CHECK) and self._off_target[node] else None
+    def objections(self, node: Node) -> Iterator[Reason]:
+        """What the partitioner holds against a node before it looks for a converter."""
+        settings, touched = self._all_settings, nodes.tensors(node, *node.all_input_nodes)
+        if is_transfer(node):
+            source, result = nodes.value(node.args[0]).device, nodes.value(node).device
+            yield Reason("device-transfer", f"it copies a tensor from {source} to {result}")
+        elif has(Hook.DEVICE_CHECK) and self._off_target[node]:
+            device = next(iter(_ask("_tensor_devices", node)))
+            yield Reason("device-transfer", f"its result is on {device}, and engines run on {self._target_device}")
+        if has(Hook.RANK_CHECK) and _ask("_exceeds_max_tensor_rank", node):
+            rank = max(len(tensor.shape) for tensor in touched)
+            yield Reason("rank", f"a tensor has {rank} dimensions; the limit is 8")
+        held = next((tensor for tensor in touched if "complex" in tensor.dtype), None)
+        if held and (_ask("_has_complex_dtype", node) if has(Hook.COMPLEX_CHECK) else _is_refused(node)):
+            yield Reason("complex", f"it works on {held}")
+        if has(Hook.TURING_CHECK) and _ask("_has_bf16_on_turing", node, settings):
+            yield Reason("converter-refused", "TensorRT-RTX has no bfloat16 on Turing GPUs")
+        yield from self._exclusions(node)
 
-    def exceeds_rank(self, node: Node) -> bool:
-        return has(Hook.RANK_CHECK) and bool(_ask("_exceeds_max_tensor_rank", node))
-
-    def is_complex(self, node: Node) -> bool:
-        if not has(Hook.COMPLEX_CHECK):
-            is_complex = any("complex" in tensor.dtype for tensor in nodes.tensors(node, *node.all_input_nodes))
-            return is_complex and node not in converter_registry().DYNAMO_CONVERTERS
-        return bool(_ask("_has_complex_dtype", node))
-
-    def is_bfloat16_on_turing(self, node: Node) -> bool:
-        return has(Hook.TURING_CHECK) and bool(_ask("_has_bf16_on_turing", node, self._all_settings))
-
-    def is_left_out_as_data_dependent(self, node: Node) -> bool:
-        is_on = has(Hook.DATA_DEPENDENT_CHECK) and self._all_settings.fallback_data_dependent_ops
-        return bool(is_on and _ask("_requires_output_allocator", node))
-
-    def is_excluded_operator(self, node: Node) -> bool:
-        name = converter_registry().ConverterRegistry.qualified_name_or_str(node.target)
-        return any(spelling in self._all_settings.torch_executed_ops for spelling in (node.target, name))
-
-    def is_in_excluded_module(self, node: Node) -> bool:
-        if not has(Hook.EXCLUDED_MODULES):
-            return False
-        excluded = self._all_settings.torch_executed_modules
-        return bool(upstream("dynamo.partitioning.common").node_in_torch_executed_module(node, excluded))
+    def _exclusions(self, node: Node) -> Iterator[Reason]:
+        settings, name = self._all_settings, converter_registry().ConverterRegistry.qualified_name_or_str(node.target)
+        is_on = has(Hook.DATA_DEPENDENT_CHECK) and settings.fallback_data_dependent_ops
+        if is_on and _ask("_requires_output_allocator", node):
+            yield Reason("data-dependent", "its output size depends on the data, and fallback_data_dependent_ops is on")
+        if node.target in settings.torch_executed_ops or name in settings.torch_executed_ops:
+            yield Reason("excluded", "the operator is in torch_executed_ops")
+        common = upstream("dynamo.partitioning.common")
+        if has(Hook.EXCLUDED_MODULES) and common.node_in_torch_executed_module(node, settings.torch_executed_modules):
+            yield Reason("excluded", "its module is in torch_executed_modules")
 
     def makes_uint8(self, node: Node) -> bool:
         """Older releases leave that to each converter. What they refuse gets the same reason."""
         if not has(Hook.UINT8_CHECK):
-            return nodes.dtype(node) == torch.uint8 and node not in converter_registry().DYNAMO_CONVERTERS
+            return nodes.dtype(node) == torch.uint8 and _is_refused(node)
         return bool(converter_utils().makes_uint8_tensor(node))
 
     def needs_dynamic_shapes(self, node: Node) -> bool:
         return has_dynamic_shapes(node) and not self._all_settings.assume_dynamic_shape_support
 
     def converters(self, node: Node) -> list[Converter]:
-        """Those that the settings allow."""
+        """What each converter that the settings allow makes of the node."""
         return [Converter(self._accepts(entry, node), entry.supports_dynamic_shapes) for entry in self._allowed(node)]
 
     def refusal(self, node: Node) -> str:
@@ -147,6 +141,10 @@ class Checks:
             return bool(entry.capability_validator(node, self._all_settings))
         except Exception:  # the partitioner stopped at an earlier check, or takes a KeyError as a refusal
             return False
+
+
+def _is_refused(node: Node) -> bool:
+    return node not in converter_registry().DYNAMO_CONVERTERS
 
 
 def _ask(check: str, *arguments: Any) -> Any:

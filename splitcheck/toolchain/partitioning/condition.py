@@ -18,7 +18,7 @@ Statement = tuple[ast.expr, ast.expr | None]
 
 
 def failed_condition(validator: Callable[..., Any], *arguments: Any) -> str:
-    """Empty where the source is not at hand, or the validator accepts."""
+    """The condition that made a validator refuse. Empty where it accepts, or its source is not at hand."""
     refusals: list[dict[str, str]] = [{}]  # for each running function, what the functions that it called said
 
     def on_call(frame: FrameType, event: str, _: Any) -> Any:
@@ -48,11 +48,7 @@ def is_validator_code(file: str) -> bool:
     """Torch-TensorRT's or the user's, and not that of torch, splitcheck or the standard library."""
     path = Path(file)
     is_standard = path.is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in path.parts
-    return not (
-        is_standard
-        or path.is_relative_to(Path(torch.__file__).parent)
-        or path.is_relative_to(Path(__file__).parents[2])
-    )
+    return not (is_standard or any(map(path.is_relative_to, (Path(torch.__file__).parent, Path(__file__).parents[2]))))
 
 
 def _condition(frame: FrameType, called: dict[str, str]) -> str:

@@ -23,11 +23,10 @@ def own_rules() -> dict[str, bool]:
 def is_emulated(policy: Policy, module: GraphModule) -> bool:
     """Whether the policy uses a rule that the toolchain lacks, and the graph has a node for that rule to judge."""
     graph = list(nodes.walk(module))
-    return (
-        policy.antialias == "default"
-        and not resize_rule.toolchain_has_default_rule()
-        and any(node.target in policy_rules.RESIZES for node in graph)
-    ) or (policy.uint8 is not None and uint8_rule.differs(policy.uint8, graph))
+    has_resize = any(node.target in policy_rules.RESIZES for node in graph)
+    if policy.antialias == "default" and has_resize and not resize_rule.toolchain_has_default_rule():
+        return True
+    return policy.uint8 is not None and uint8_rule.differs(policy.uint8, graph)
 
 
 class Blocks:

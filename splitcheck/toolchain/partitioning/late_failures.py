@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import Any
 
 from torch.fx import GraphModule, Node
 
@@ -46,15 +45,11 @@ def _inputs(module: GraphModule) -> Iterator[str]:
 
 def _types(in_engines: list[Node]) -> Iterator[str]:
     """The partitioner does not ask whether TensorRT has a type."""
-    read = {
-        nodes.dtype(source): node for node in in_engines for source in node.all_input_nodes if source.op != "get_attr"
-    }
+    read = {nodes.dtype(x): node for node in in_engines for x in node.all_input_nodes if x.op != "get_attr"}
     for dtype, node in read.items():
         if dtype is not None and upstream().dtype.try_from(dtype) is None:
-            yield (
-                f"{node.name} reads {nodes.dtype_name(dtype)} in an engine, "
-                "and TensorRT lacks that type; use int32 or float32"
-            )
+            name = nodes.dtype_name(dtype)
+            yield f"{node.name} reads {name} in an engine, and TensorRT lacks that type; use int32 or float32"
 
 
 def _unbounded(in_engines: list[Node]) -> Iterator[str]:
@@ -62,10 +57,8 @@ def _unbounded(in_engines: list[Node]) -> Iterator[str]:
     if has(Hook.INVENTED_RANGES):
         return
     inside = set(in_engines)
-    for node in (
-        source for reader in in_engines for source in reader.all_input_nodes if nodes.producer(source) not in inside
-    ):
-        sizes: list[Any] = list(getattr(nodes.value(node), "shape", [nodes.value(node)]))
-        symbolic = [size.node for size in sizes if hasattr(size, "node")]
-        if any(symbol.shape_env.bound_sympy(symbol.expr).upper > 2**62 for symbol in symbolic if symbol.is_int()):
+    read = (source for reader in in_engines for source in reader.all_input_nodes)
+    for node in (source for source in read if nodes.producer(source) not in inside):
+        sizes = nodes.dynamic_sizes(node).values()
+        if any(size.node.shape_env.bound_sympy(size.node.expr).upper > 2**62 for size in sizes):
             yield f"a size of {node.name} has no upper bound; export with Dim(max=...), or use torch._check"

@@ -63,6 +63,11 @@ class Plan:
         engines = sum(part.engine for part in self.parts)
         return Counts(engines, len(self.parts) - engines)
 
+    @property
+    def refused(self) -> list[Node]:
+        """The operators that are in PyTorch for a reason of their own, and not for the size of their block."""
+        return [node for node in self.ops(engine=False) if node not in self.supported]
+
     def ops(self, engine: bool) -> list[Node]:
         return [node for part in self.parts if part.engine == engine for node in part.ops]
 
@@ -83,12 +88,13 @@ class Partitioner:
         """Within the block, Torch-TensorRT's validators answer for this scenario. Yields its settings."""
         settings = copy.copy(self.lowered.settings)
         vars(settings).update(scenario.settings, release_weights_after_build=False, offload_module_to_cpu=False)
-        with ExitStack() as stack:
-            stack.enter_context(host.any_host())
-            stack.enter_context(applied(scenario.policy))
-            stack.enter_context(modelopt.converter_registered())
-            stack.enter_context(capture.registry_settings(settings))
-            stack.enter_context(converters_assumed(scenario.assumed))
+        with (
+            host.any_host(),
+            applied(scenario.policy),
+            modelopt.converter_registered(),
+            capture.registry_settings(settings),
+            converters_assumed(scenario.assumed),
+        ):
             yield settings
 
     @contextmanager
@@ -119,7 +125,8 @@ class Partitioner:
     def engines(self, scenario: Scenario, real_ranges: bool = False) -> Iterator[list[Engine]]:
         """What each engine would be built from, in the order that they run. Convert them within the block."""
         with self.compiled(scenario, real_ranges) as compiled:
-            yield _engines(compiled)
+            callees = [compiled] if isinstance(compiled, Engine) else [callee for _, callee in _calls(compiled)]
+            yield [callee for callee in callees if isinstance(callee, Engine)]
 
     @contextmanager
     def compiled(self, scenario: Scenario, real_ranges: bool = False) -> Iterator[torch.nn.Module]:
@@ -173,7 +180,7 @@ class Partitioner:
         return replace(plan, compile_error=late_failure(self.lowered, plan.ops(engine=True)))
 
     def _parts(self, settings: Any) -> tuple[Part, ...]:
-        """In running order. Neighbouring groups in PyTorch are one part, and an empty one is none."""
+        """The parts in running order. Neighbouring groups in PyTorch are one part, and an empty one is none."""
         parts: list[Part] = []
         for is_engine, copies in self._groups(settings):
             ops = self._originals(copies)
@@ -196,7 +203,7 @@ class Partitioner:
             except capture.Captured as call:
                 return [(subgraph.is_acc, subgraph.nodes) for subgraph in call.args[1]]
 
-    def _compile(self, settings: Any) -> torch.nn.Module:
+    def _compile(self, settings: Any) -> Any:
         module = self.lowered.module
         clone = _LazyGraphModule(module, copy.deepcopy(module.graph))  # compile_module edits it; weights are shared
         clone.meta = dict(module.meta)
@@ -204,10 +211,7 @@ class Partitioner:
         if self.ranges and has(Hook.USER_RANGES):
             inputs, ranged = self.ranges.inputs, {"graph_signature": self.ranges.signature(module)}
         with no_gpu.host_weights_as_recorded(module), capture.engines_unbuilt(), _use_lazy_graph_module(True):
-            compiled: torch.nn.Module = upstream("dynamo._compiler").compile_module(
-                clone, inputs, {}, settings, **ranged
-            )
-        return compiled
+            return upstream("dynamo._compiler").compile_module(clone, inputs, {}, settings, **ranged)
 
     def _originals(self, copies: list[Node]) -> tuple[Node, ...]:
         positions = {node.meta[_POSITION] for node in copies if nodes.is_operator(node) and _POSITION in node.meta}
@@ -216,10 +220,8 @@ class Partitioner:
 
 def _is_up_to_the_policy(node: Node) -> bool:
     """Whether the node's converter may differ between policies."""
-    on_bytes = any(
-        nodes.dtype(leaf) == torch.uint8
-        for leaf in tree_leaves([nodes.value(x) for x in (node, *node.all_input_nodes)])
-    )
+    values = tree_leaves([nodes.value(touched) for touched in (node, *node.all_input_nodes)])
+    on_bytes = torch.uint8 in map(nodes.dtype, values)
     return on_bytes or node.target in policy_rules.RESIZES or bool(nodes.branches(node))
 
 
@@ -239,12 +241,6 @@ def _groups_of(compiled: torch.nn.Module) -> list[tuple[bool, list[Node]]]:
         else:
             groups.append((False, list(callee.graph.nodes) if isinstance(callee, GraphModule) else [node]))
     return groups
-
-
-def _engines(compiled: torch.nn.Module) -> list[Engine]:
-    if isinstance(compiled, Engine):
-        return [compiled]
-    return [callee for _, callee in _calls(compiled) if isinstance(callee, Engine)]
 
 
 def _calls(compiled: Any) -> Iterator[tuple[Node, torch.nn.Module | None]]:

@@ -37,7 +37,7 @@ _PLAIN_WORDS = {
 
 
 def refusal(entries: list[Any], node: Node, settings: Any) -> str:
-    """Of several converters, the last is the general one. The others count only where they say something."""
+    """Why the converters refuse a node. The last is the general one, and others count only where they log."""
     said = ""
     for entry in reversed(entries):
         try:

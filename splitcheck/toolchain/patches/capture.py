@@ -82,7 +82,7 @@ def unproven_masks() -> Iterator[list[Node]]:
 
 @contextmanager
 def engines_unbuilt() -> Iterator[None]:
-    """The dry-run statistics go too: they raise on a string input, before the partition can be read."""
+    """Puts an `Engine` in place of each build. The dry-run statistics go too, as they raise on a string input."""
     compiler = upstream("dynamo._compiler")
     with replaced(compiler, "convert_module", Engine), replaced(compiler, "parse_graph_io", lambda *_: None):
         yield

@@ -11,7 +11,7 @@ from splitcheck.toolchain.install.upstream import converter_registry, converters
 
 @contextmanager
 def converters_replaced(target: Any, entries: list[Any]) -> Iterator[None]:
-    """Converters that someone else registers during the block are kept."""
+    """Gives an operator these converters. Those that someone else registers during the block are kept."""
     table = converter_registry().DYNAMO_ATEN_CONVERTERS
     before = table.get(target, [])
     table[target] = list(entries)

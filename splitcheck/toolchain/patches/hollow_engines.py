@@ -28,9 +28,8 @@ def hollow_engines() -> Iterator[list[Binding]]:
     def run(interpreter: Any, *_: Any, **__: Any) -> Any:
         interpreter._construct_trt_network_def()
         bindings.extend(_bindings(interpreter.ctx.net))
-        return interpreting.TRTInterpreterResult(
-            *(_result(interpreter, field) for field in interpreting.TRTInterpreterResult._fields)
-        )
+        result = interpreting.TRTInterpreterResult
+        return result(*(_result(interpreter, field) for field in result._fields))
 
     with ExitStack() as stack:
         stack.enter_context(replaced(interpreting.TRTInterpreter, "run", run))
@@ -60,9 +59,8 @@ def _shapes_as_with_the_cpp_runtime() -> Any:
         replaced(torch.library, "custom_op", unregistered),
         replaced(torch._library, "register_fake_class", unregistered),
     ):
-        return runpy.run_module("torch_tensorrt.dynamo.runtime.meta_ops.register_meta_ops")[
-            "fake_tensorrt_execute_engine"
-        ]
+        defined = runpy.run_module("torch_tensorrt.dynamo.runtime.meta_ops.register_meta_ops")
+    return defined["fake_tensorrt_execute_engine"]
 
 
 def _result(interpreter: Any, field: str) -> Any:

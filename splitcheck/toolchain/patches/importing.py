@@ -39,7 +39,7 @@ class LacksHere(SplitcheckError):
 
 
 def load(location: Location) -> None:
-    """A process can hold only one."""
+    """Imports the toolchain, unless it is there already. A process can hold only one."""
     if "torch_tensorrt" not in sys.modules:
         try:
             _import(location)

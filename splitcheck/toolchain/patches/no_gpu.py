@@ -20,7 +20,6 @@ from splitcheck.toolchain.install.upstream import upstream
 from splitcheck.toolchain.patches.scoped import replaced
 
 ATTENTION = nodes.aten.scaled_dot_product_attention.default
-_HOST = torch.device("cpu")
 
 
 @contextmanager
@@ -28,17 +27,12 @@ def lowering(program: ExportedProgram) -> Iterator[None]:
     held = program.state_dict | program.constants
     placeholders = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
     with ExitStack() as stack:
-        stack.enter_context(free_memory_unasked())
+        stack.enter_context(replaced(torch.cuda, "mem_get_info", lambda *_: (1, 1)))  # compile() asks only to warn
         stack.enter_context(weights_as_recorded((held.get(spec.target or ""), node) for spec, node in placeholders))
         if not any(storage(weight) and weight.is_cuda for weight in held.values()):  # a live program may be on a GPU
             stack.enter_context(folding_on_host())
         stack.enter_context(attention_strides_as_recorded(program.graph_module))
         yield
-
-
-def free_memory_unasked() -> AbstractContextManager[None]:
-    """compile() asks the GPU for its free memory, only to warn."""
-    return replaced(torch.cuda, "mem_get_info", lambda *_: (1, 1))
 
 
 def weights_as_recorded(weights: Iterable[tuple[Any, Node]]) -> AbstractContextManager[None]:
@@ -85,7 +79,7 @@ def folding_on_host() -> AbstractContextManager[None]:
     def call_function(self: Any, target: Any, args: Any, kwargs: Any) -> Any:
         if target in self.quantization_ops:  # their results are thrown away, and some run only on a GPU
             return self.unknown_value
-        args, kwargs = tree_map_only(torch.device, lambda _: _HOST, (args, kwargs))
+        args, kwargs = tree_map_only(torch.device, lambda _: nodes.HOST, (args, kwargs))
         return target(*args, **kwargs)
 
     return replaced(folder, "call_function", call_function)

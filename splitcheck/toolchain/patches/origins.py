@@ -17,12 +17,8 @@ def recorded(module: GraphModule) -> Iterator[None]:
     """Marks the module's nodes. Tracing hands a node's `custom` metadata on to whatever it becomes."""
     for position, node in enumerate(nodes.walk(module)):
         if nodes.is_operator(node):
-            mark = {
-                nodes.WRITTEN_AS: nodes.op_name(node),
-                nodes.ORIGIN: position,
-                nodes.WRITTEN_AT: nodes.written_at(node),
-            }
-            node.meta["custom"] = node.meta.get("custom", {}) | mark
+            mark = {nodes.WRITTEN_AS: nodes.op_name(node), nodes.WRITTEN_AT: nodes.written_at(node)}
+            node.meta["custom"] = {**node.meta.get("custom", {}), **mark, nodes.ORIGIN: position}
     with ExitStack() as stack:
         for region in map(type, nodes.REGIONS):  # these would give their own mark to all that is inside
             call = original(region, "__call__")
@@ -31,11 +27,8 @@ def recorded(module: GraphModule) -> Iterator[None]:
 
 
 def _call_marking(region: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
-    return call(
-        region,
-        *(_Marker(argument).run if isinstance(argument, GraphModule) else argument for argument in args),
-        **kwargs,
-    )
+    marking = [_Marker(argument).run if isinstance(argument, GraphModule) else argument for argument in args]
+    return call(region, *marking, **kwargs)
 
 
 class _Marker(Interpreter):

@@ -33,9 +33,8 @@ def toolchain_has_select() -> bool:
 
 def differs(on: bool, graph: list[Node]) -> bool:
     """Whether the rules judge any of these nodes otherwise than the toolchain does."""
-    return (any(map(is_cast, graph)) and on != toolchain_has_cast()) or (
-        any(map(is_select, graph)) and on != toolchain_has_select()
-    )
+    casts_differ = any(map(is_cast, graph)) and on != toolchain_has_cast()
+    return casts_differ or (any(map(is_select, graph)) and on != toolchain_has_select())
 
 
 @contextmanager
@@ -63,14 +62,11 @@ def _select_on() -> Iterator[None]:
 
 @contextmanager
 def _cast_on() -> Iterator[None]:
-    makes_uint8 = original(converter_utils(), "makes_uint8_tensor")
-    ours = converter_registry().ConverterSupport(
-        _convert_cast, lambda node, _: is_cast(node), supports_dynamic_shapes=True
-    )
+    utils, support = converter_utils(), converter_registry().ConverterSupport
+    makes_uint8 = original(utils, "makes_uint8_tensor")
+    ours = support(_convert_cast, lambda node, _: is_cast(node), supports_dynamic_shapes=True)
     with (
-        replaced_everywhere(
-            converter_utils(), "makes_uint8_tensor", lambda node: makes_uint8(node) and not is_cast(node)
-        ),
+        replaced_everywhere(utils, "makes_uint8_tensor", lambda node: makes_uint8(node) and not is_cast(node)),
         converters_replaced(CAST, [ours, *(_doubling_bytes(entry, 0) for entry in converters_for(CAST))]),
         converters_replaced(_COPY, [_doubling_bytes(entry, 1) for entry in converters_for(_COPY)]),
     ):
@@ -88,9 +84,8 @@ def _convert_cast(ctx: Any, target: Any, args: Any, kwargs: Any, name: str) -> A
     utils = converter_utils()
     value = utils.get_trt_tensor(ctx, args[0], f"{name}_source")
     if nodes.dtype(ctx.current_node.args[0]) != torch.bool:
-        value = utils.wrap_to_uint8(
-            ctx, target, utils.cast_trt_tensor(ctx, value, torch.int64, f"{name}_truncate"), name
-        )
+        whole = utils.cast_trt_tensor(ctx, value, torch.int64, f"{name}_truncate")
+        value = utils.wrap_to_uint8(ctx, target, whole, name)
     return utils.cast_trt_tensor(ctx, value, torch.int32, f"{name}_hold")
 
 

@@ -10,7 +10,7 @@ from torch.export import Dim
 
 import splitcheck
 from splitcheck.core.jobs import ROUTES
-from splitcheck.graph.interface import written
+from splitcheck.graph.interface import losses, written
 from splitcheck.render.formats import SUFFIXES, renderer
 from splitcheck.report import Binding
 from splitcheck.toolchain.patches.hollow_engines import hollow_engines
@@ -146,3 +146,18 @@ def test_a_file_that_loses_a_dynamic_size_fails():
 def test_lifting_buffers_does_not_pass_state_that_is_no_cache():
     routes = shipped(module(Stateful(), torch.rand(4, 4)), "engine", lift_mutable_buffers=True)[1]
     assert verdicts(routes) == ["fails"]
+
+
+def test_diff_ships_the_new_side_as_the_old_one_was():
+    old, _ = shipped(export(lambda x: x.sin() * 2, torch.rand(4, 4)), ["engine"])
+    assert splitcheck.diff(old, plain(), min_block_size=1).models[0].gate.passed
+    (violation,) = (
+        splitcheck.diff(old, module(Stateful(), torch.rand(4, 4)), min_block_size=1).models[0].gate.violations
+    )
+    assert violation.message.startswith("shipping as engine went from `works` to `fails`")
+
+
+def test_a_write_to_another_buffer_does_not_stand_for_a_lost_one():
+    stateful, cache = module(Stateful(), torch.rand(4, 4)), module(Cache(), torch.rand(1, 2, 1, 4))
+    assert list(losses(stateful, stateful, {"state"}, False)) == []
+    assert list(losses(stateful, cache, {"keys"}, False)) == ["the model writes to state, and the file to keys"]

@@ -395,3 +395,19 @@ def test_settings_that_do_nothing_are_pointed_out():
 @pytest.mark.parametrize("body", [lambda x: (x * 2).uniform_() + x, lambda x: (x * 2).nonzero(as_tuple=True)])
 def test_a_draw_in_place_and_several_index_outputs_are_no_alarm_in_half_precision(body):
     assert verified(export(body, torch.rand(3, 4).half())).verdict != "differs"
+
+
+@pytest.mark.parametrize(
+    "body", [lambda x: (x.sin() * 2).to_sparse(), lambda x: torch.sparse.mm(x.to_sparse(), x).sin()]
+)
+def test_sparse_values_are_compared(body):
+    found = verified(export(body, torch.rand(4, 4)))
+    assert (found.verdict, found.outputs[0].relative_error < 1e-6) == ("agrees", True)
+
+
+def test_a_constant_sample_is_pointed_out_where_seeded_inputs_do_not_run():
+    def body(x):
+        torch._assert_async((x == 1).all())
+        return x.sin()
+
+    assert "the model refuses seeded inputs" in " ".join(verified(export(body, torch.ones(4))).notes)

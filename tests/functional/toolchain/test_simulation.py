@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from splitcheck.toolchain.networks.layers import Reader
+from splitcheck.toolchain.networks.layers import LayerReader
 from splitcheck.toolchain.networks.simulation.evaluate import Evaluator
 from splitcheck.toolchain.networks.simulation.layer import EngineFails, NotSimulated
 from tests.support.layers import layers_of, network, trt
@@ -98,7 +98,7 @@ def test_sizes_are_worked_out_at_run_time():
 def evaluated(define, *inputs):
     """`define` adds layers to a network that has these inputs, and returns the last. They are read in reverse."""
     builder = trt.Builder(trt.Logger(trt.Logger.INTERNAL_ERROR))
-    net, reader = builder.create_network(0), Reader()
+    net, reader = builder.create_network(0), LayerReader()
     types = {torch.float32: trt.float32, torch.int64: trt.int64}
     given = [net.add_input(f"in{at}", types[each.dtype], each.shape) for at, each in enumerate(inputs)]
     result = reader.wire(define(net, *given).get_output(0))

@@ -9,21 +9,20 @@ from torch import Tensor
 from torch.fx import Node
 
 from splitcheck.graph import nodes
+from splitcheck.graph.execution.difference import largest_finite
 from splitcheck.graph.nodes import aten
 from splitcheck.stages.fix.decomposing import decomposed
-from splitcheck.stages.fix.rule import Declined, Expected, Form, error_within, largest_finite
+from splitcheck.stages.fix.rule import Declined, Expected, Form, error_within
 
 LONGEST = 2048
 TOLERANCE = 2e-5
 Product = Callable[[Tensor, Tensor], Tensor]
-Pair = tuple[Tensor, Tensor | None]
-"""The real and the imaginary part."""
+Complex = tuple[Tensor, Tensor | None]
 
 
 def is_transform(node: Node) -> bool:
-    return nodes.op_name(node).startswith("aten.fft_") and not any(
-        word in nodes.op_name(node) for word in ("shift", "freq")
-    )
+    name = nodes.op_name(node)
+    return name.startswith("aten.fft_") and "shift" not in name and "freq" not in name
 
 
 def transform(node: Node, product: Product) -> Form | None:
@@ -32,13 +31,13 @@ def transform(node: Node, product: Product) -> Form | None:
     if not is_transform(node):
         return None
     takes_real = nodes.op_name(node).startswith(("aten.fft_rfft", "aten.fft_ihfft", "aten.fft_fft.", "aten.fft_ifft."))
+
+    def whole(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return operator.decompose(x if takes_real or x.is_complex() else _complex(x, None), *args, **kwargs)
+
     formulas: dict[Any, Any] = {
-        operator: lambda x, *args, **kwargs: operator.decompose(
-            x if takes_real or x.is_complex() else _complex(x, None), *args, **kwargs
-        ),
-        aten._fft_r2c.default: lambda x, dims, scaling, onesided: _to_complex(
-            product, x, dims, scaling, True, onesided
-        ),
+        operator: whole,
+        aten._fft_r2c.default: lambda x, dims, scaling, half: _to_complex(product, x, dims, scaling, True, half),
         aten._fft_c2c.default: functools.partial(_to_complex, product),
         aten._fft_c2r.default: functools.partial(_to_real, product),
         **dict.fromkeys([aten._conj.default, aten._conj_physical.default], _conjugate),
@@ -67,7 +66,7 @@ def _to_real(product: Product, x: Tensor, dims: Sequence[int], scaling: int, len
     return _along(product, (parts[0] * twice, parts[1] * twice), last, length, length, scaling, forward=False)[0]
 
 
-def _along(product: Product, parts: Pair, dim: int, length: int, bins: int, scaling: int, forward: bool) -> Pair:
+def _along(product: Product, parts: Complex, dim: int, length: int, bins: int, scaling: int, forward: bool) -> Complex:
     """`scaling` is 0 for none, 1 for the root of the length, and 2 for the length."""
     if not isinstance(length, int) or length > LONGEST or parts[0].dtype != torch.float32:
         raise Declined(f"only float32 transforms of a fixed length up to {LONGEST} are rewritten")
@@ -84,7 +83,7 @@ def _along(product: Product, parts: Pair, dim: int, length: int, bins: int, scal
     return times(real, cos) - times(imaginary, sin), times(real, sin) + times(imaginary, cos)
 
 
-def _parts(x: Tensor) -> Pair:
+def _parts(x: Tensor) -> Complex:
     return (torch.view_as_real(x)[..., 0], torch.view_as_real(x)[..., 1]) if x.is_complex() else (x, None)
 
 

@@ -19,9 +19,7 @@ def _scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Any, reduce: str
     """Each place looks at every source. That suits few sources, and needs none of TensorRT's plugins."""
     source = source[tuple(map(slice, index.shape))] if isinstance(source, Tensor) else x.new_full(index.shape, source)
     x, index, source = (tensor.movedim(dim, -1) for tensor in (x, index, source))
-    pads = [
-        side for have, want in zip(index.shape[:-1][::-1], x.shape[:-1][::-1], strict=True) for side in (0, want - have)
-    ]
+    pads = [side for axis in reversed(range(x.ndim - 1)) for side in (0, x.shape[axis] - index.shape[axis])]
     if any(pads):
         index, source = (F.pad(tensor, [0, 0, *pads], value=-1) for tensor in (index, source))
     reduction, neutral = _REDUCTIONS[reduce]

@@ -41,9 +41,7 @@ def _exact_type(node: Node, read: torch.dtype, made: torch.dtype) -> torch.dtype
 
 
 def _widened(operator: Any, args: Any, kwargs: Any, read: torch.dtype, wide: torch.dtype) -> Any:
-    args, kwargs = tree_map_only(
-        Tensor, lambda tensor: tensor.to(wide) if tensor.dtype == read else tensor, (args, kwargs)
-    )
+    args, kwargs = tree_map_only(Tensor, lambda x: x.to(wide) if x.dtype == read else x, (args, kwargs))
     return operator(*args, **kwargs)
 
 

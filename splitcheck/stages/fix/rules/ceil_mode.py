@@ -23,15 +23,8 @@ def _offer(node: Node) -> Form | None:
         return None
     image = given.pop("self")
     sizes_in, sizes_out = (nodes.value(end).shape[-rank:] for end in (image, node))
-    kernel, stride, padding, dilation = (
-        (list(argument) * rank)[:rank]
-        for argument in (
-            given["kernel_size"],
-            given["stride"] or given["kernel_size"],
-            given["padding"],
-            given.get("dilation", [1]),
-        )
-    )
+    typed = given["kernel_size"], given["stride"] or given["kernel_size"], given["padding"], given.get("dilation", [1])
+    kernel, stride, padding, dilation = ((list(argument) * rank)[:rank] for argument in typed)
     overhangs = [
         _overhang(sizes_in[i] + 2 * padding[i], sizes_out[i], dilation[i] * (kernel[i] - 1) + 1, stride[i])
         for i in range(rank)

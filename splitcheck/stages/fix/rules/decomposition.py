@@ -12,14 +12,8 @@ def _offer(node: Node) -> Form | None:
         raise Declined("attention is left to the setting decompose_attention")
     if is_seeded(node):
         raise Declined("it draws random numbers, and a rewrite would draw others")
-    if (
-        nodes.packet(node) in nodes.CASTS
-        or nodes.writes_in_place(node)
-        or fourier.is_transform(node)
-        or nodes.resize_call(node)
-    ):
-        return None
-    return decomposed(node, FORMULAS)
+    has_own_rule = nodes.writes_in_place(node) or fourier.is_transform(node) or nodes.resize_call(node)
+    return None if has_own_rule or nodes.packet(node) in nodes.CASTS else decomposed(node, FORMULAS)
 
 
 RULE = Rule(

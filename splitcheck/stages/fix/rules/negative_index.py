@@ -15,10 +15,7 @@ def _offer(node: Node) -> Form | None:
 
 
 def _from_the_start(x: Tensor, indices: list[Tensor | None]) -> Tensor:
-    counted = [
-        index if index is None else index + (index < 0).to(index.dtype) * x.shape[dim]
-        for dim, index in enumerate(indices)
-    ]
+    counted = [at if at is None else at + (at < 0).to(at.dtype) * x.shape[dim] for dim, at in enumerate(indices)]
     return aten.index.Tensor(x, counted)  # type: ignore[no-any-return]
 
 

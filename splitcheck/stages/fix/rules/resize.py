@@ -4,9 +4,10 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import Call
+from splitcheck.graph.execution.difference import largest_finite
 from splitcheck.graph.execution.swap_resize import as_on_cuda
 from splitcheck.graph.resize.weights import POSITION_SLACK, cuda_taps
-from splitcheck.stages.fix.rule import Declined, Expected, Form, Rule, error_within, largest_finite
+from splitcheck.stages.fix.rule import Declined, Expected, Form, Rule, error_within
 
 # Summing in another order costs a few units in the last place. A half-precision result may round the other way.
 _TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}

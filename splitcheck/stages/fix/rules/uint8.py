@@ -32,11 +32,8 @@ def _offer(node: Node) -> Edit | None:
         raise Declined("the model changes a uint8 tensor in place, which an int32 copy would not follow")
     if not _can_rewrite(node):
         raise Declined(_why_left(node))
-    if (
-        nodes.packet(node) in nodes.CASTS
-        and len(_run_of(node)) == 1
-        and not any(_takes_twin(user, node) for user in node.users)
-    ):
+    is_lone_cast = nodes.packet(node) in nodes.CASTS and len(_run_of(node)) == 1
+    if is_lone_cast and not any(_takes_twin(user, node) for user in node.users):
         raise Declined("what reads it needs uint8, so rewriting it does not improve the partition")
     return _apply
 
@@ -60,9 +57,7 @@ def _is_uint8(node: Any) -> bool:
 def _scalars(node: Node) -> list[Any]:
     """The arguments that take part in the arithmetic as numbers."""
     given = (*node.args[3 if nodes.packet(node) is aten.pad else 1 :], *node.kwargs.values())
-    return [
-        number for number in map(nodes.value, given) if isinstance(number, int | float | torch.SymInt | torch.SymFloat)
-    ]
+    return [x for x in map(nodes.value, given) if isinstance(x, int | float | torch.SymInt | torch.SymFloat)]
 
 
 def _can_rewrite(node: Node) -> bool:
@@ -90,11 +85,8 @@ def _why_left(node: Node) -> str:
         return (
             "standard TensorRT takes int8 as quantized data and fails to build this cast, though TensorRT-RTX may not"
         )
-    return (
-        f"TensorRT lacks {nodes.dtype_name(nodes.dtype(node.args[0]))}"
-        if not nodes.changes_device(node)
-        else "it changes device"
-    )
+    source = nodes.dtype_name(nodes.dtype(node.args[0]))
+    return "it changes device" if nodes.changes_device(node) else f"TensorRT lacks {source}"
 
 
 def _apply(editor: Editor, start: Node) -> None:
@@ -142,12 +134,9 @@ def _wrap(editor: Editor, before: Node, value: Node) -> Node:
 
 
 def _with_layout(editor: Editor, cast: Node, twin: Node) -> Node:
-    layout = cast.kwargs.get("memory_format")
-    return (
-        twin
-        if layout in (None, torch.preserve_format)
-        else editor.call(cast, aten.clone.default, twin, memory_format=layout)
-    )
+    if (layout := cast.kwargs.get("memory_format")) in (None, torch.preserve_format):
+        return twin
+    return editor.call(cast, aten.clone.default, twin, memory_format=layout)
 
 
 def _takes_twin(user: Node, node: Node) -> bool:

@@ -1,4 +1,4 @@
-"""A network as the simulation reads it. `toolchain/layers.py` makes these."""
+"""A network as the simulation reads it. `networks/layers.py` makes these."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -62,6 +62,5 @@ def sizes(given: torch.Tensor | None, fixed: Any) -> list[int]:
 def require_broadcast(*operands: torch.Tensor) -> None:
     for lengths in zip(*(operand.shape for operand in operands), strict=True):
         if len(set(lengths) - {1}) > 1:
-            raise EngineFails(
-                f"the shapes {' and '.join(str(list(operand.shape)) for operand in operands)} do not broadcast"
-            )
+            shapes = " and ".join(str(list(operand.shape)) for operand in operands)
+            raise EngineFails(f"the shapes {shapes} do not broadcast")
