@@ -17,7 +17,8 @@ pytestmark = pytest.mark.skipif(not INSTALLS, reason="SPLITCHECK_TEST_INSTALLS i
 
 
 def python(install, folder, *arguments):
-    environment = os.environ | {"PYTHONPATH": str(Path(INSTALLS, install))}
+    """On one thread, as the tests' own process is: the last bits of a sum depend on that."""
+    environment = os.environ | {"PYTHONPATH": str(Path(INSTALLS, install)), "OMP_NUM_THREADS": "1"}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
 
