@@ -4,5 +4,16 @@ from splitcheck.api import Fixed, Report, audit, build, diff, fix, policy, verif
 from splitcheck.errors import SplitcheckError, UsageError
 
 __version__ = "0.2.0"
-__all__ = ["Fixed", "Report", "SplitcheckError", "UsageError", "audit", "build", "diff", "fix", "policy", "verify"]
-__all__ += ["__version__"]
+__all__ = [
+    "Fixed",
+    "Report",
+    "SplitcheckError",
+    "UsageError",
+    "__version__",
+    "audit",
+    "build",
+    "diff",
+    "fix",
+    "policy",
+    "verify",
+]

@@ -203,8 +203,12 @@ def diff(
 
     sides = (os.fspath(side) if isinstance(side, os.PathLike) else side for side in (old, new))
     asked = _asked(policies, min_block_size, settings, precision=precision, allow_pickle=allow_pickle)
-    found = compare_sides(next(sides), next(sides), asked, lambda side, options: _run(_exported(side), options))
+    found = compare_sides(next(sides), next(sides), asked, _audit_side)
     return Report(**vars(found))
+
+
+def _audit_side(side: Any, asked: dict[str, Any]) -> Report:
+    return _run(_exported(side), asked)
 
 
 @contextmanager
@@ -234,14 +238,18 @@ def _answer(
     return _run(_exported(model, args, kwargs, dynamic_shapes), _asked(**options), update_baseline)
 
 
-def _asked(policies: str | Iterable[str], min_block_size: int | None, settings: Any, **others: Any) -> dict[str, Any]:
+def _asked(
+    policies: str | Iterable[str], min_block_size: int | None, settings: Mapping[str, Any] | None, **others: Any
+) -> dict[str, Any]:
     """Turns the keywords of a function into the keys of a config."""
     block_size = {} if min_block_size is None else {"min_block_size": min_block_size}
     named = [policies] if isinstance(policies, str) else list(policies)
     return {"policies": named, "settings": {**(settings or {}), **block_size}, **others}
 
 
-def _exported(model: Any, args: Any = None, kwargs: Any = None, dynamic_shapes: Any = None) -> "str | ExportedProgram":
+def _exported(
+    model: "Model", args: Any = None, kwargs: Any = None, dynamic_shapes: Any = None
+) -> "str | ExportedProgram":
     import torch
 
     if not isinstance(model, torch.nn.Module):

@@ -80,8 +80,9 @@ def _failures(model: ModelReport, limits: Limits) -> Iterator[Violation]:
                 rule = "build" if limits.require_build else UNBUILT
                 yield Violation(rule, f"engine {number} is unchecked: {build.error}", result.policy, build.source)
             elif not build.ok:
-                message = f"engine {number} does not build{f', at node {build.node}' if build.node else ''}"
-                yield Violation("build", f"{message}: {build.error}", result.policy, build.source)
+                node = f", at node {build.node}" if build.node else ""
+                message = f"engine {number} does not build{node}: {build.error}"
+                yield Violation("build", message, result.policy, build.source)
     if model.onnx:
         for mismatch in model.onnx.mismatches:
             yield Violation("onnx", mismatch.message, source=mismatch.source)

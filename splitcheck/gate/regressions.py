@@ -62,9 +62,11 @@ def _grown(old: Summary, new: Summary, result: Result, waivers: Sequence[Waiver]
     for outer in result.fallbacks:
         for fallback in (outer, *outer.inside):
             before, after = (old.torch_ops, new.torch_ops) if fallback is outer else (old.inner_ops, new.inner_ops)
-            if before is not None and after and unwaived(fallback, waivers, outer):
-                then, now = before.get(fallback.op, 0), after[fallback.op]
-                yield from [(fallback, f"{fallback.op} {then} → {now}")] if now > then else []
+            if before is None or not after:
+                continue
+            then, now = before.get(fallback.op, 0), after[fallback.op]
+            if now > then and unwaived(fallback, waivers, outer):
+                yield fallback, f"{fallback.op} {then} → {now}"
 
 
 def _counts(old: Summary, new: Summary, side: str) -> Iterator[str]:

@@ -45,7 +45,8 @@ def render_blocks(blocks: Iterable[Block], width: int = 80, colour: bool = False
     previous: Block | None = None
     for block in blocks:
         if parts := _draw(block, width):
-            follows_on = isinstance(previous, (Heading | Line | Table) if isinstance(block, Line) else Heading)
+            continues_text = isinstance(block, Line) and isinstance(previous, Line | Table)
+            follows_on = continues_text or isinstance(previous, Heading)
             starts_anew = isinstance(block, Heading | Footer) and not isinstance(previous, Footer)
             if previous and (starts_anew or not follows_on):
                 console.print()

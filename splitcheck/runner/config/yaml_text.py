@@ -53,8 +53,10 @@ def read_yaml(path: Path) -> Document:
         document.data = _Flattener(document).value(roots[0], ()) if roots else {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "Check the indentation, and quote values that start with * or hold a colon."
-        hint = "Indent with spaces." if "\\t" in str(error.problem) else hint
+        if "\\t" in str(error.problem):
+            hint = "Indent with spaces."
+        else:
+            hint = "Check the indentation, and quote values that start with * or hold a colon."
         raise UsageError(f"{path}:{line}: {error.problem}. {error.note or hint}") from error
     except (yaml.YAMLError, UnicodeError) as error:
         raise UsageError(f"{path} is not a text file. Give the YAML file, saved as UTF-8.") from error

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -39,5 +39,7 @@ def speedup(over: str, baseline: list[float], candidate: list[float]) -> Speedup
     ratios = np.divide(baseline, candidate)
     medians = np.median(np.random.default_rng(0).choice(ratios, (_RESAMPLES, len(ratios))), axis=1)
     low, high = map(float, np.percentile(medians, [2.5, 97.5]))
-    verdict: Any = "faster" if low > 1 else "slower" if high < 1 else "no clear difference"
+    verdict: Literal["faster", "slower", "no clear difference"] = (
+        "faster" if low > 1 else "slower" if high < 1 else "no clear difference"
+    )
     return Speedup(over, float(np.median(ratios)), low, high, verdict)

@@ -203,7 +203,7 @@ class Partitioner:
             except capture.Captured as call:
                 return [(subgraph.is_acc, subgraph.nodes) for subgraph in call.args[1]]
 
-    def _compile(self, settings: Any) -> Any:
+    def _compile(self, settings: Any) -> torch.nn.Module:
         module = self.lowered.module
         clone = _LazyGraphModule(module, copy.deepcopy(module.graph))  # compile_module edits it; weights are shared
         clone.meta = dict(module.meta)
@@ -211,7 +211,9 @@ class Partitioner:
         if self.ranges and has(Hook.USER_RANGES):
             inputs, ranged = self.ranges.inputs, {"graph_signature": self.ranges.signature(module)}
         with no_gpu.host_weights_as_recorded(module), capture.engines_unbuilt(), _use_lazy_graph_module(True):
-            return upstream("dynamo._compiler").compile_module(clone, inputs, {}, settings, **ranged)
+            compile_module = upstream("dynamo._compiler").compile_module
+            compiled: torch.nn.Module = compile_module(clone, inputs, {}, settings, **ranged)
+        return compiled
 
     def _originals(self, copies: list[Node]) -> tuple[Node, ...]:
         positions = {node.meta[_POSITION] for node in copies if nodes.is_operator(node) and _POSITION in node.meta}
