@@ -3,7 +3,7 @@
 from splitcheck.api import Fixed, Report, audit, build, diff, fix, policy, verify
 from splitcheck.errors import SplitcheckError, UsageError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Fixed",
     "Report",

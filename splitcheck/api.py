@@ -1,4 +1,4 @@
-"""The Python API. It may patch the Torch-TensorRT in the caller's process while it runs, so use it from one thread."""
+"""The Python API. It patches the Torch-TensorRT in the caller's process while it runs, so its calls take turns."""
 
 import functools
 import io
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from splitcheck import report
+from splitcheck.core import files
 from splitcheck.core.attempts import IN_MEMORY, Attempt
 from splitcheck.core.commands import command_options
 from splitcheck.core.policies import parse_policies
@@ -24,6 +25,14 @@ if TYPE_CHECKING:
 
     Model: TypeAlias = str | os.PathLike[str] | ExportedProgram | nn.Module
     Side: TypeAlias = str | os.PathLike[str] | ExportedProgram | report.Report
+
+
+@contextmanager
+def _isolated() -> Iterator[None]:
+    from splitcheck.toolchain.isolation import isolated  # it imports torch
+
+    with isolated():
+        yield
 
 
 class Report(report.Report):
@@ -46,7 +55,8 @@ class Report(report.Report):
 @dataclass(frozen=True)
 class Fixed:
     report: Report
-    _saved: Path | io.BytesIO = field(repr=False)
+    _saved: bytes = field(repr=False)
+    """The file as it was written. Its path may hold another model by the time that `program` is read."""
 
     @functools.cached_property
     def program(self) -> "ExportedProgram":
@@ -55,8 +65,9 @@ class Fixed:
 
         from splitcheck.graph.dimensions import mend_derived
 
-        program = torch.export.load(self._saved)
-        mend_derived(program)
+        with _isolated():
+            program = torch.export.load(io.BytesIO(self._saved))
+            mend_derived(program)
         return program
 
     @property
@@ -148,6 +159,7 @@ def verify(
     return _answer(**locals(), **command_options("verify"))
 
 
+@_isolated()
 def fix(
     model: "Model",
     *,
@@ -165,7 +177,7 @@ def fix(
     target: str | None = None,
 ) -> Fixed:
     """A rewritten copy of the model, and the settings with which it compiles best. `output` saves the copy."""
-    from splitcheck.core.overwrite import check_outputs
+    from splitcheck.core.overwrite import PROGRAM, check_outputs
     from splitcheck.stages.fix.calls import loading
 
     source = _exported(model, args, kwargs, dynamic_shapes)
@@ -174,17 +186,18 @@ def fix(
     with tempfile.TemporaryDirectory() as scratch:
         original = Path(source) if isinstance(source, str) else _saved(source, Path(scratch, "model.pt2"))
         written = Path(output or Path(scratch, "fixed.pt2"))
-        check_outputs([], [(written, ".pt2")], [original])
+        check_outputs([(written, PROGRAM)], [original])
         found = _run(source, asked, attempt=Attempt(original, written))
         if output:
-            return Fixed(found, written.absolute())
+            return Fixed(found, written.read_bytes())
         (only,) = found.models
         assert only.fix
         call = only.fix.compile_call.replace(loading(written), "program = fixed.program")
         unsaved = replace(only, fix=replace(only.fix, output="<fixed program>", compile_call=call))
-        return Fixed(replace(found, models=(unsaved,)), io.BytesIO(written.read_bytes()))
+        return Fixed(replace(found, models=(unsaved,)), written.read_bytes())
 
 
+@_isolated()
 def diff(
     old: "Side",
     new: "Side",
@@ -227,11 +240,13 @@ def policy(name: str) -> Iterator[None]:
     from splitcheck.toolchain.partitioning.emulation import BLOCKS
     from splitcheck.toolchain.patches.importing import load
 
-    load(loaded() or locate())
+    with BLOCKS.suspended():  # importing it would race with another thread's call
+        load(loaded() or locate())
     with BLOCKS.opened(chosen[0]):
         yield
 
 
+@_isolated()
 def _answer(
     model: "Model", args: Any, kwargs: Any, dynamic_shapes: Any, update_baseline: bool, **options: Any
 ) -> Report:
@@ -270,10 +285,13 @@ def _saved(program: "ExportedProgram", path: Path) -> Path:
     """Saves a program that is in memory, since `fix` and worker processes need a file."""
     import torch
 
+    saved = io.BytesIO()  # torch's writer aborts the process where a disk is full
     try:
-        torch.export.save(program, path)
+        torch.export.save(program, saved)
     except Exception as error:
         raise SplitcheckError(f"This needs a program that torch.export.save takes: {brief(error)}") from error
+    with files.replacing(path) as scratch:
+        scratch.write_bytes(saved.getbuffer())
     return path
 
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|OutOfMemory|bad_alloc")
 """How torch and TensorRT say so."""
+_OUT_OF_SPACE = re.compile("No space left|No usable temporary directory|PytorchStreamWriter failed")
+_SHORTAGES = (errno.ENOMEM, errno.ENOSPC, errno.EMFILE, errno.EDQUOT, errno.EFBIG)
 
 
 class SplitcheckError(Exception):
@@ -29,14 +31,15 @@ class CompileRaises(SplitcheckError):
 
 
 class OutOfResources(BaseException):
-    """The machine ran out of memory or time. That is not the model's fault, so no `except Exception` takes it."""
+    """The machine ran out of memory, space or time. That is no fault of the model: `except Exception` passes it."""
 
 
 def raise_if_out_of_resources(error: BaseException | None) -> None:
     """Call this first in every broad `except` clause around work on a model."""
     while error is not None:
-        is_full = isinstance(error, OSError) and error.errno in (errno.ENOMEM, errno.ENOSPC, errno.EMFILE)
-        if is_full or isinstance(error, MemoryError | TimeoutError) or OUT_OF_MEMORY.search(str(error)):
+        is_full = isinstance(error, OSError) and error.errno in _SHORTAGES
+        says_so = OUT_OF_MEMORY.search(str(error)) or _OUT_OF_SPACE.search(str(error))
+        if is_full or says_so or isinstance(error, MemoryError | TimeoutError):
             raise OutOfResources(brief(error)) from error
         error = error.__cause__ or error.__context__
 

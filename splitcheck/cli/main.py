@@ -14,6 +14,7 @@ from typer.core import TyperGroup
 import splitcheck
 from splitcheck.cli.streams import standard_streams
 from splitcheck.core.commands import Command, command_options
+from splitcheck.core.termination import unwinding_on_sigterm
 from splitcheck.errors import SplitcheckError, UsageError, brief
 from splitcheck.report.human_text import printable
 
@@ -164,6 +165,7 @@ def _app(chosen: str | None) -> typer.Typer:
     return app
 
 
+@unwinding_on_sigterm()
 @standard_streams()
 def main() -> None:
     try:

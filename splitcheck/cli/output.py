@@ -12,7 +12,7 @@ import typer
 from splitcheck.cli.flags import Delivery
 from splitcheck.cli.streams import to_stdout
 from splitcheck.core import files
-from splitcheck.core.overwrite import check_outputs
+from splitcheck.core.overwrite import REPORT, Kind, check_outputs
 from splitcheck.errors import UsageError, suggestion
 from splitcheck.render import terminal
 from splitcheck.render.blocks import Block
@@ -27,7 +27,7 @@ Destinations = list[tuple[str, Path | None]]
 _WIDEST = 110
 
 
-def destinations(output: Delivery, reads: Sequence[Path], writes: Sequence[tuple[Path, str]] = ()) -> Destinations:
+def destinations(output: Delivery, reads: Sequence[Path], writes: Sequence[tuple[Path, Kind]] = ()) -> Destinations:
     """Each --output goes with the next --format that names no file. Checked before the work, which can be long."""
     paths, found = list(map(Path, output.files)), []
     by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
@@ -41,7 +41,7 @@ def destinations(output: Delivery, reads: Sequence[Path], writes: Sequence[tuple
         raise UsageError(
             "Only one format can go to stdout, and each file takes one. Write the others as --format NAME=FILE."
         )
-    check_outputs([path for _, path in found if path], writes, reads)
+    check_outputs([*writes, *((path, REPORT) for _, path in found if path)], reads)
     return found
 
 

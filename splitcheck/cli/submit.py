@@ -10,6 +10,7 @@ from splitcheck.cli.flags import Flags
 from splitcheck.cli.output import deliver, destinations
 from splitcheck.cli.progress import showing_progress
 from splitcheck.core.attempts import Attempt
+from splitcheck.core.overwrite import ONNX, PROGRAM, Kind
 from splitcheck.errors import UsageError
 from splitcheck.report import Report, Shard
 from splitcheck.runner.request import Request, make_requests
@@ -26,7 +27,7 @@ def models(typed: list[str], flags: Flags, work: Mapping[str, Any], output: Path
     job = requests[0].job
     if len(paths) > 1 and (job.fix or job.onnx):
         raise UsageError(f"`fix` and --onnx each take one model, and {len(paths)} were named. Run it once for each.")
-    writes = [(output, ".pt2" if job.fix else ".onnx")] if output else []
+    writes = [(output, PROGRAM if job.fix else ONNX)] if output else []
     _submit(requests, flags, [path for request in requests for path in request.reads], writes)
 
 
@@ -52,7 +53,7 @@ def _submit(
     requests: Sequence[Request],
     flags: Flags,
     reads: Sequence[Path],
-    writes: Sequence[tuple[Path, str]] = (),
+    writes: Sequence[tuple[Path, Kind]] = (),
     shard: Shard | None = None,
 ) -> None:
     where = destinations(flags.output, reads, writes)

@@ -1,8 +1,10 @@
-"""Refusing, before any work is done, an output that would destroy something of the user's."""
+"""What an output may replace. Anything else is refused before any work is done."""
 
-import contextlib
+import codecs
+import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from splitcheck.core import files
@@ -10,63 +12,82 @@ from splitcheck.errors import UsageError
 
 FIX_MARK = "extra/splitcheck"
 """A member of every archive that `fix` writes."""
-_KINDS = {
-    **dict.fromkeys([".pt2", ".ep"], "an exported program"),
-    ".onnx": "an ONNX model",
-    **dict.fromkeys([".pt", ".pth", ".safetensors", ".data", ".npy", ".npz", ".engine"], "a model or its data"),
-    **dict.fromkeys([".yaml", ".yml", ".toml"], "a config"),
-    **dict.fromkeys([".py", ".sh", ".ipynb"], "a script"),
-}
+ONNX_MARK = "corrected by splitcheck drift"
+"""A key in the metadata of every ONNX file that `drift` writes."""
+_SAMPLED_BYTES = 2**16
+_SOURCE_SUFFIXES = (".yaml", ".yml", ".toml", ".py", ".sh", ".ipynb")
+_SOURCE_STARTS = (b"#!", b"version https://git-lfs")
 
 
-def check_outputs(reports: Sequence[Path], models: Sequence[tuple[Path, str]], reads: Sequence[Path]) -> None:
-    """`models` has each model that is written, with the suffix of its format. It may replace one of that format,
-    and a program only if `fix` wrote it. The first of `reads` is the model that it is made from.
-    """
-    outputs = [*((path, _KINDS[suffix]) for path, suffix in models), *((path, None) for path in reports)]
-    for index, (path, own_kind) in enumerate(outputs):
+@dataclass(frozen=True)
+class Kind:
+    """A kind of output, and the existing files that one of that kind may replace."""
+
+    replaces: str
+    may_replace: Callable[[Path], bool]
+    takes_streams: bool = False
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_SAMPLED_BYTES)
+
+
+def _is_plain_text(path: Path) -> bool:
+    """Whether it is text, and no config, script, baseline or pointer to a large file."""
+    start = _start_of(path)
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return False
+    is_source = path.resolve().suffix.lower() in _SOURCE_SUFFIXES or start.startswith(_SOURCE_STARTS)
+    is_baseline = b'"baseline_version"' in start[:200]
+    return b"\0" not in start and not is_source and not is_baseline
+
+
+def _is_fixed_program(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name.partition("/")[2] == FIX_MARK for name in archive.namelist())
+    except zipfile.BadZipFile:
+        return False
+
+
+def _is_corrected_onnx(path: Path) -> bool:
+    """ONNX puts a model's metadata after its graph."""
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - _SAMPLED_BYTES, 0))
+        return ONNX_MARK.encode() in file.read()
+
+
+REPORT = Kind("a text file that is no config, baseline or script", _is_plain_text, takes_streams=True)
+PROGRAM = Kind("a program that `splitcheck fix` wrote", _is_fixed_program)
+ONNX = Kind("an ONNX file that `splitcheck drift` wrote", _is_corrected_onnx)
+
+
+def check_outputs(outputs: Iterable[tuple[Path, Kind]], reads: Sequence[Path]) -> None:
+    taken = list(reads)
+    for path, kind in outputs:
         if path.is_dir():
             raise UsageError(f"{path} is a folder. Name a file to write.")
-        if own_kind and files.is_stream(path):
-            raise UsageError(f"{path} is a pipe or a device, and a model is written to a regular file. Name one.")
-        earlier = [] if files.is_stream(path) else [other for other, _ in outputs[:index]]
-        if any(files.same_file(path, other) for other in (*reads, *earlier)):
+        is_stream = files.is_stream(path)
+        if is_stream and not kind.takes_streams:
+            raise UsageError(f"{path} is a pipe or a device, and only a report can go to one. Name a regular file.")
+        if any(files.same_file(path, other) for other in taken):
             raise UsageError(f"Writing {path} would overwrite an input or another output. Choose another path.")
-        if (kind := _kind(path)) not in (None, own_kind):
-            raise UsageError(f"Writing {path} would overwrite {kind}. Choose another path, or delete that file.")
-        if own_kind == _KINDS[".pt2"] and zipfile.is_zipfile(path) and not _was_written_by_fix(path, reads[0]):
-            raise UsageError(
-                f"Writing {path} would overwrite a program that `splitcheck fix` did not write. "
-                "Choose another path, or delete that file."
-            )
+        if not is_stream:
+            check_replaceable(path, kind)
+            taken.append(path)
 
 
-def _was_written_by_fix(path: Path, model: Path) -> bool:
-    """splitcheck 0.1 left no mark. Its files had the root folder `archive`, and the model's weights and samples."""
-    members = _checksums(path)
-    if any(name.partition("/")[2] == FIX_MARK for name in members):
-        return True
-    own = {name.partition("/")[2]: checksum for name, checksum in _checksums(model).items()}
-    data = [name for name in own if name.startswith(("data/weights/", "data/sample_inputs/"))]
-    return bool(data) and all(members.get(f"archive/{name}") == own[name] for name in data)
-
-
-def _checksums(path: Path) -> dict[str, int]:
-    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        return {member.filename: member.CRC for member in archive.infolist()}
-    return {}
-
-
-def _kind(path: Path) -> str | None:
-    """What an existing file is, where that is no report."""
-    if not path.is_file() or files.is_stream(path):
-        return None
-    if kind := _KINDS.get(path.resolve().suffix.lower()) or _KINDS.get(path.suffix.lower()):
-        return kind
-    if zipfile.is_zipfile(path):
-        return _KINDS[".pt2"]
-    with path.open("rb") as file:
-        start = file.read(200)
-    if b'"baseline_version"' in start:
-        return "a baseline"
-    return "a script" if start.startswith(b"#!") else None
+def check_replaceable(path: Path, kind: Kind) -> None:
+    """An empty file, as `mktemp` makes one, holds nothing that could be lost."""
+    try:
+        is_free = not path.exists() or path.stat().st_size == 0 or kind.may_replace(path)
+    except OSError as error:
+        raise UsageError(f"Cannot tell what {path} holds: {error.strerror}. Choose another path.") from error
+    if not is_free:
+        raise UsageError(
+            f"Writing {path} would overwrite another kind of file: this output replaces only {kind.replaces}. "
+            "Choose another path, or delete that file."
+        )

@@ -10,9 +10,11 @@ from pydantic import BaseModel
 from splitcheck.core import files
 from splitcheck.core.versioned_json import json_text, read_versioned
 from splitcheck.errors import UsageError
+from splitcheck.gate.findings import Finding
+from splitcheck.gate.inputs import input_regressions
 from splitcheck.gate.regressions import growth, regressions
 from splitcheck.gate.waivers import Waiver
-from splitcheck.report import ModelReport, Result, Violation
+from splitcheck.report import Input, ModelReport, Result, Violation
 from splitcheck.report.compare import Summary, summarise, with_known_causes
 
 VERSION = 1
@@ -21,6 +23,8 @@ VERSION = 1
 class Record(Summary):
     toolchain: str
     settings: dict[str, Any]
+    inputs: tuple[Input, ...] | None = None
+    """None where a baseline does not record them."""
 
 
 class Records(BaseModel):
@@ -61,13 +65,18 @@ class Baseline:
                 message = f"{self.path} has no entry for this; record one with: {command}"
                 violations.append(Violation("baseline", message, result.policy))
                 continue
-            now, worse = record_of(model, result), regressions(then, result, waivers, "the baseline")
+            now = record_of(model, result)
+            worse = [*regressions(then, result, waivers, "the baseline"), *lost_inputs(then, now, "the baseline")]
             violations += [Violation("baseline", message, result.policy, source) for message, source in worse]
             notes += [*circumstances(then, now, "the baseline"), *growth(then, result)]
             if now.inner_ops and then.inner_ops is None:
                 notes.append(
                     "What runs inside branches and wrappers is unchecked: the baseline does not record it. "
                     f"Record it with: {command}"
+                )
+            if then.inputs is None:
+                notes.append(
+                    f"The inputs are unchecked: the baseline does not record them. Record them with: {command}"
                 )
             if not worse and now.size < then.size:
                 notes.append(
@@ -108,7 +117,13 @@ def _entries(model: ModelReport, result: Result) -> list[str]:
 def record_of(model: ModelReport, result: Result) -> Record:
     assert model.toolchain
     toolchain = f"torch {model.toolchain.torch}, Torch-TensorRT {model.toolchain.name}"
-    return Record(**dict(summarise(result)), toolchain=toolchain, settings=model.settings)
+    return Record(**dict(summarise(result)), toolchain=toolchain, settings=model.settings, inputs=model.inputs)
+
+
+def lost_inputs(then: Record, now: Record, side: str) -> list[Finding]:
+    if then.inputs is None or now.inputs is None:
+        return []
+    return list(map(Finding, input_regressions(then.inputs, now.inputs, side)))
 
 
 def circumstances(then: Record, now: Record, side: str) -> Iterator[str]:

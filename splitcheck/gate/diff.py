@@ -4,17 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from splitcheck.errors import SplitcheckError, UsageError
-from splitcheck.gate.baseline import circumstances, record_of
-from splitcheck.gate.judge import judge, narrowed_dimensions, waiver_uses
+from splitcheck.gate.baseline import circumstances, lost_inputs, record_of
+from splitcheck.gate.judge import judge, violations_of, waiver_uses
 from splitcheck.gate.limits import Limits
 from splitcheck.gate.regressions import growth, regressions
 from splitcheck.gate.scope import with_scope
-from splitcheck.report import Diff, Gate, ModelReport, Report, Result, Violation, human_text
+from splitcheck.report import Check, Diff, Gate, ModelReport, Report, Result, Status, Violation, human_text
+from splitcheck.report.checks import statuses
 from splitcheck.report.compare import changes, with_known_causes
 
 _SIDE = "the old side"
-_RANK = {"agrees": 0, "works": 0, "unchecked": 1, "differs": 2, "fails": 2}
-"""The higher, the worse a verdict."""
 
 
 def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Report:
@@ -62,17 +61,19 @@ def _compared(old: ModelReport | None, new: ModelReport, policies: list[str], li
         return replace(new, gate=judge(new, limits, ()))
     if old is None:
         return replace(new, gate=Gate(False, (Violation("diff", f"{_SIDE} has no entry for this model"),)))
-    results, violations, notes = [], [], []
+    results: list[Result] = []
+    violations: list[Violation] = []
+    notes: list[str] = []
+    if old.inputs is None or new.inputs is None:
+        notes.append("The inputs were not compared: a report from an older splitcheck does not record them.")
     for before, after in _by_policy(old, new, policies):
-        then, now = record_of(old, before), record_of(new, after)
+        then = record_of(old, before)
+        now = record_of(new, after)
         found = Diff(old.path, before.counts, before.crossing_bytes, tuple(changes(then, after)))
         results.append(replace(with_known_causes(then, after), diff=found, timing=None))
-        worse = regressions(then, after, limits.waivers, _SIDE)
+        worse = [*regressions(then, after, limits.waivers, _SIDE), *lost_inputs(then, now, _SIDE)]
         violations += [Violation("diff", message, after.policy, source) for message, source in worse]
-        violations += _checks_now_failing(before, after)
-        violations += [] if old.narrowed else narrowed_dimensions(new, after)
-        if unreliable := new.unreliable or old.unreliable:
-            violations.append(Violation("unreliable", unreliable, after.policy))
+        violations += _worse_checks(old.checks_of(before), new.checks_of(after), after.policy)
         notes += [*circumstances(then, now, _SIDE), *growth(then, after), *_checks_left_out(before, after)]
     names = tuple(result.policy for result in results)
     is_emulated = not violations and "stock" not in names and any(result.rests_on_emulation for result in results)
@@ -81,32 +82,22 @@ def _compared(old: ModelReport | None, new: ModelReport, policies: list[str], li
     return replace(new, results=tuple(results), gate=with_scope(gate, results))
 
 
-def _checks_now_failing(before: Result, after: Result) -> Iterator[Violation]:
-    if after.compile_error and not before.compile_error:
-        message = f"compile() now raises: {after.compile_error}"
-        yield Violation("compile", message, after.policy, after.compile_error_source)
-    old, new = before.verification, after.verification
-    if old and new and _RANK[new.verdict] > _RANK[old.verdict]:
-        message = f"the verdict was `{old.verdict}`, and now {human_text.verdict(new)}"
-        yield Violation("verify", message, after.policy, new.source)
-    if before.builds is not None and all(build.ok for build in before.builds):
-        for number, build in enumerate(after.builds or (), 1):
-            if not build.ok:
-                yield Violation("build", f"engine {number} no longer builds: {build.error}", after.policy, build.source)
-    was = {found.route: found.verdict for found in before.shipping}
-    for found in after.shipping:
-        if _RANK[found.verdict] > _RANK[was.get(found.route, "fails")]:
-            message = f"shipping as {found.route} went from `{was[found.route]}` to `{found.verdict}`: {found.message}"
-            yield Violation("ship", message, after.policy)
+def _worse_checks(old: list[Check], new: list[Check], policy: str) -> list[Violation]:
+    """A check that the old side lacks counts as passed there, unless it runs only when it is asked for."""
+    before = statuses(old)
+    worse = [check for check in (*old, *new) if check.rule == "unreliable"]  # no comparison with it is sound
+    for check in new:
+        is_comparable = check.name in before or not check.was_asked_for
+        if is_comparable and check.status > before.get(check.name, Status.PASSED):
+            worse.append(check)
+    required = {check.rule for check in worse if check.was_asked_for}
+    return violations_of(worse, policy, required)
 
 
 def _checks_left_out(before: Result, after: Result) -> Iterator[str]:
-    if before.verification and not after.verification:
-        yield f"Only {_SIDE} was verified, so the values were not compared."
-    if before.builds is not None and after.builds is None:
-        yield f"Only {_SIDE} was built, so the builds were not compared."
-    for route in sorted({found.route for found in before.shipping} - {found.route for found in after.shipping}):
-        yield f"Only {_SIDE} was shipped as {route}, so that was not compared."
+    for check in before.checks:
+        if check.name not in statuses(after.checks):
+            yield f"The {check.name} could not be compared: only {_SIDE} has that check."
 
 
 def _by_policy(old: ModelReport, new: ModelReport, policies: list[str]) -> Iterator[tuple[Result, Result]]:

@@ -11,7 +11,6 @@ from pydantic import Field
 from splitcheck.core.fields import COMPARING, File, Flag, Many, Names, Operator, Paths, ReasonCode, Section, Share
 from splitcheck.core.reasons import CASUALTY
 from splitcheck.gate.findings import Finding, first_cause
-from splitcheck.gate.scope import why_unconverted
 from splitcheck.gate.waivers import Waiver, names_operator, unwaived
 from splitcheck.report import CPU_UINT8_KERNEL, FLOAT32_WEIGHTS, FLOAT64_WEIGHTS, ModelReport, Result
 from splitcheck.report.human_text import count, size
@@ -30,7 +29,7 @@ class Case:
 class Limit:
     name: str
     check: Callable[[Any, Case], Iterable[Finding]] | None = None
-    """Given the limit's value. None for the baseline, builds and verdicts, which `judge` sees to."""
+    """Given the limit's value. None for the baseline and for the checks, which `judge` sees to."""
     needs: Literal["build", "verify", "time", "drift"] | None = None
     """The work that the limit switches on."""
 
@@ -95,12 +94,6 @@ def _none_allowed(found: list[Finding]) -> Iterator[Finding]:
         yield Finding(f"found {what}, at {count(nodes, 'node')}; none is allowed", source)
 
 
-def _require_conversion(_: bool, case: Case) -> Iterator[Finding]:
-    """A failed conversion and a model with no engine fail every gate anyway."""
-    if (conversion := case.result.conversion) and (why := why_unconverted(case.result)):
-        yield Finding(f"conversion is unchecked: {why}", next((node.source for node in conversion.unchecked), None))
-
-
 def _max_ms(most: float, case: Case) -> Iterator[Finding]:
     if (timing := case.result.timing) and timing.median_ms > most:
         yield Finding(f"found a median of {timing.median_ms:.4g} ms; the limit is {most:g}")
@@ -152,7 +145,7 @@ class Limits(Section):
     """Excuse a reason or an operator, and say why."""
     baseline: Annotated[File | None, Paths(), Flag("FILE"), Limit("baseline")] = None
     """Fail on anything worse than this file records. --update-baseline writes it."""
-    require_conversion: Annotated[bool, Flag(), Limit("conversion", _require_conversion)] = False
+    require_conversion: Annotated[bool, Flag(), Limit("conversion")] = False
     """Fail unless the conversion of every engine was checked, and passed."""
     require_build: Annotated[bool, Flag(), Limit("build", needs="build")] = False
     """Build the engines, and fail if one does not build."""
@@ -180,3 +173,9 @@ class Limits(Section):
     @property
     def needs(self) -> set[str]:
         return {rule.needs for rule, _ in self.rules if rule.needs}
+
+    @property
+    def required(self) -> set[str]:
+        """The rules of the checks that fail where they are unchecked."""
+        asked = {"conversion": self.require_conversion, "build": self.require_build, "verify": self.require_verify}
+        return {rule for rule, is_required in asked.items() if is_required}

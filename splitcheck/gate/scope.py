@@ -3,33 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from splitcheck.report import NOT_ASKED, Gate, Result
+from splitcheck.report import NOT_ASKED, Gate, Result, Status
+from splitcheck.report.checks import BUILD, CONVERSION, SHIPPING, VALUES
 
 
 def with_scope(gate: Gate, results: Sequence[Result]) -> Gate:
     """The gate, with its checked and unchecked steps. A step is checked only if it ran for every result."""
-    steps = {"conversion": why_unconverted, "values": _why_unverified, "build": _why_unbuilt}
-    unchecked = {step: why for step, ask in steps.items() if (why := next(filter(None, map(ask, results)), None))}
-    checked = tuple(step for step in ("partition", *steps) if step not in unchecked)
-    return replace(gate, checked=checked, unchecked=unchecked)
-
-
-def why_unconverted(result: Result) -> str | None:
-    conversion = result.conversion
-    if conversion is None:
-        return "compile() raises before it" if result.compile_error else "there is no engine"
-    if conversion.checked_by is None:
-        return conversion.why_not or "there were no bindings"
-    return next((f"{node.op}: {node.message}" for node in conversion.unchecked), None)
-
-
-def _why_unverified(result: Result) -> str | None:
-    if result.verification is None:
-        return NOT_ASKED
-    return result.verification.message if result.verification.verdict == "unchecked" else None
-
-
-def _why_unbuilt(result: Result) -> str | None:
-    if not result.builds:
-        return NOT_ASKED if result.builds is None else "there is no engine"
-    return next((build.error for build in result.builds if build.unchecked or build.rtx_only), None)
+    checked = ["partition"]
+    unchecked: dict[str, str] = {}
+    for step in (CONVERSION, VALUES, BUILD, SHIPPING):
+        checks = [check for result in results for check in result.checks if check.name.startswith(step)]
+        if not checks:
+            unchecked[step] = NOT_ASKED
+        for check in checks:
+            if check.status == Status.UNCHECKED:
+                unchecked.setdefault(check.name, check.message)
+        checked += dict.fromkeys(check.name for check in checks if check.name not in unchecked)
+    return replace(gate, checked=tuple(checked), unchecked=unchecked)

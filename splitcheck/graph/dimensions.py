@@ -110,6 +110,12 @@ def _dimension(size: Any) -> Dimension | None:
     step, offset = expression.coeff(symbol), expression.coeff(symbol, 0)
     if not (step.is_Integer and offset.is_Integer and step > 0):
         return None
-    bounds = size.node.shape_env.bound_sympy(expression)
-    lowest, highest = (int(bound) if abs(bound) < 2**62 else None for bound in (bounds.lower, bounds.upper))
-    return Dimension(symbol, int(step), int(offset), exported, lowest or 0, highest)
+    return Dimension(symbol, int(step), int(offset), exported, *bounds_of(size))
+
+
+def bounds_of(size: Any) -> tuple[int, int | None]:
+    """The least and the largest value of a symbolic size. The second is None where there is no bound."""
+    bounds = size.node.shape_env.bound_sympy(size.node.expr)
+    lowest = int(bounds.lower) if abs(bounds.lower) < 2**62 else 0
+    highest = int(bounds.upper) if abs(bounds.upper) < 2**62 else None
+    return lowest, highest

@@ -56,7 +56,11 @@ def _under_several(models: list[ModelReport]) -> Iterator[Block]:
 def summary(report: Report) -> Iterator[Block]:
     yield Heading("Summary", 1)
     rows = (
-        (Link(human_text.title(model), human_text.title(models[0])), gate_blocks.status(model), _partitions(model))
+        (
+            Link(human_text.title(model), human_text.title(models[0])),
+            gate_blocks.status_and_rules(model),
+            _partitions(model),
+        )
         for models in by_model(report)
         for model in models
     )

@@ -10,8 +10,9 @@ from splitcheck.render.document import general_notes
 from splitcheck.render.sections.cause_blocks import cost
 from splitcheck.render.sections.diff_blocks import described
 from splitcheck.render.sections.engine_blocks import conclusions, platform
-from splitcheck.render.sections.gate_blocks import emulated_pass, rule_of, unused_waivers, verdict
+from splitcheck.render.sections.gate_blocks import emulated_pass, rule_of, unused_waivers, verdict, was_judged
 from splitcheck.render.sections.partition_blocks import notes, warnings
+from splitcheck.render.sections.verify_blocks import in_words, worst_outputs
 from splitcheck.report import SIMULATION, ModelReport, Report, Source, human_text
 
 SHOWN = 10
@@ -64,13 +65,14 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
 
 
 def _summary(model: ModelReport) -> Iterator[str]:
-    yield from (*([verdict(model)] if model.gate.policies else []), *warnings(model), *notes(model), *model.gate.notes)
+    if model.error is None and was_judged(model.gate):
+        yield verdict(model)
+    yield from (*warnings(model), *notes(model), *model.gate.notes)
     for result in model.results:
         yield f"{human_text.labelled(result)}: {human_text.partition(result.counts)}"
+        yield from (f"{check.name}: {str(check) or 'passed'}" for check in result.checks if check.was_asked_for)
         if result.verification:
-            yield f"verify: {result.verification.verdict}"
-            yield from (f"{row.name}: relative error {row.relative_error}" for row in result.verification.outputs[:12])
-        yield from (f"ship as {found.route}: {found.verdict}" for found in result.shipping)
+            yield from map(in_words, worst_outputs(result.verification.outputs))
         if result.timing:
             yield f"{result.timing.median_ms:.3f} ms on {platform(result.timing)}"
             yield from (conclusion.text for conclusion in conclusions(result.timing))

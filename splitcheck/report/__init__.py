@@ -3,19 +3,11 @@
 A field added later needs a default, so that stored reports keep loading.
 """
 
-from splitcheck.report.checks import (
-    SIMULATION,
-    Binding,
-    Build,
-    Complaint,
-    Conversion,
-    Output,
-    Shipping,
-    Verification,
-    WayOut,
-)
+from splitcheck.report.checks import Check, Status
+from splitcheck.report.engines import Binding, Build, Complaint, Conversion, Shipping, WayOut
 from splitcheck.report.envelope import SCHEMA_VERSION, ModelReport, Report, Result, Shard, Toolchain
 from splitcheck.report.fixes import Fix, Rewrite
+from splitcheck.report.inputs import Input, SizeRange
 from splitcheck.report.measures import (
     CPU_KERNEL,
     CPU_UINT8_KERNEL,
@@ -42,7 +34,8 @@ from splitcheck.report.partition import (
     Step,
     Tensor,
 )
-from splitcheck.report.verdict import NOT_ASKED, UNBUILT, UNSHIPPED, UNVERIFIED, Gate, Violation, WaiverUse
+from splitcheck.report.verdict import NOT_ASKED, Gate, Violation, WaiverUse
+from splitcheck.report.verification import SIMULATION, Output, Verification
 
 __all__ = [
     "CPU_KERNEL",
@@ -52,14 +45,12 @@ __all__ = [
     "NOT_ASKED",
     "SCHEMA_VERSION",
     "SIMULATION",
-    "UNBUILT",
-    "UNSHIPPED",
-    "UNVERIFIED",
     "Advice",
     "Binding",
     "Build",
     "Caution",
     "Change",
+    "Check",
     "Comparison",
     "Complaint",
     "Conversion",
@@ -69,6 +60,7 @@ __all__ = [
     "Fallback",
     "Fix",
     "Gate",
+    "Input",
     "ModelReport",
     "OnnxCheck",
     "Output",
@@ -80,9 +72,11 @@ __all__ = [
     "Segment",
     "Shard",
     "Shipping",
+    "SizeRange",
     "Source",
     "Speedup",
     "Spread",
+    "Status",
     "Step",
     "Tensor",
     "Timing",

@@ -3,13 +3,17 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from splitcheck.report.checks import Build, Complaint, Conversion, Shipping, Verification
+from splitcheck.report.checks import BUILD, CONVERSION, Check, Status, compile_check
+from splitcheck.report.engines import Build, Complaint, Conversion, Shipping
 from splitcheck.report.fixes import Fix
+from splitcheck.report.inputs import Input
 from splitcheck.report.measures import OnnxCheck, Resize, Timing
 from splitcheck.report.partition import Advice, Caution, Counts, Diff, Fallback, Segment, Source
 from splitcheck.report.verdict import Gate
+from splitcheck.report.verification import Verification
 
 SCHEMA_VERSION = 1
+_NO_ENGINE = "there is no engine"
 
 
 @dataclass(frozen=True)
@@ -52,10 +56,27 @@ class Result:
         return self.emulated and not self.as_today
 
     @property
+    def checks(self) -> list[Check]:
+        """One for each step that ran, and for each engine that was built."""
+        checks = [compile_check(self.compile_error, self.compile_error_source), self._conversion_check()]
+        if self.verification:
+            checks.append(self.verification.check)
+        if self.builds == ():
+            checks.append(Check(BUILD, "build", Status.UNCHECKED, _NO_ENGINE))
+        checks += [build.check(number) for number, build in enumerate(self.builds or (), 1)]
+        return checks + [route.check for route in self.shipping]
+
+    @property
     def converts(self) -> bool:
-        """Whether the conversion of every engine was checked, and passed."""
-        found = self.conversion
-        return bool(found and found.checked_by and not found.failures and not found.unchecked)
+        return self._conversion_check().status == Status.PASSED
+
+    def _conversion_check(self) -> Check:
+        if self.conversion is None:
+            why = "compile() raises before it" if self.compile_error else _NO_ENGINE
+            return Check(CONVERSION, "conversion", Status.UNCHECKED, why)
+        if self.conversion.failures:
+            return replace(compile_check(self.compile_error, self.compile_error_source), name=CONVERSION)
+        return self.conversion.check
 
     @property
     def counts(self) -> Counts:
@@ -123,6 +144,21 @@ class ModelReport:
     """The user's own release, which lacks these policies, so that a newer one answered."""
     narrowed: tuple[Complaint, ...] = ()
     """The operators whose lowering fixes a dynamic dimension of an input, or takes sizes out of its range."""
+    inputs: tuple[Input, ...] | None = None
+    """With the ranges that the engines are built for. None in a report from before they were recorded."""
+    precision: str | None = None
+    """The coarsest floating-point type that the compiled model computes in."""
+
+    def checks_of(self, subject: Result | Fix) -> list[Check]:
+        """The checks of one result, or of the recipe, with those of the whole model that bear on it."""
+        checks = subject.checks
+        if isinstance(subject, Result):
+            for node in self.narrowed:
+                message = f"{node.op}: {node.message}"
+                checks.append(Check(node.message, "dimension", Status.FAILED, message, node.source))
+        if self.unreliable:
+            checks.append(Check("reliability", "unreliable", Status.FAILED, self.unreliable))
+        return checks
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from splitcheck.report.checks import Shipping, Verification
+from splitcheck.report.checks import Check, compile_check
+from splitcheck.report.engines import Shipping
 from splitcheck.report.measures import Difference
 from splitcheck.report.partition import Counts, Source, Step
+from splitcheck.report.verification import Verification
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,11 @@ class Fix:
     """Where the recipe does not agree: the settings that did not help."""
     shipping: tuple[Shipping, ...] = ()
     """Each route that was asked for, with the file under `settings`. `compile_call` then ships the model too."""
+
+    @property
+    def checks(self) -> list[Check]:
+        """Those of the file under `settings`."""
+        checks = [compile_check(self.compile_error)]
+        if self.verification:
+            checks.append(self.verification.check)
+        return checks + [route.check for route in self.shipping]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from splitcheck.report import Counts, ModelReport, Result, Verification
+from splitcheck.report import Counts, ModelReport, Result
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -53,18 +53,6 @@ def size(nbytes: int | None) -> str:
         if nbytes >= scale:
             return f"{nbytes / scale:.1f} {unit}"
     return f"{nbytes} B"
-
-
-def verdict(found: Verification) -> str:
-    if found.verdict == "agrees":
-        return "the simulation agrees with the original"
-    if found.verdict == "unchecked":
-        return f"{found.op or 'the simulation'} is unchecked: {found.message}"
-    if found.stage == "outputs":
-        return f"the outputs differ because of {in_module(found.op or '', found.module)}: {found.message}"
-    where = "after lowering" if found.stage == "lowering" else "in a simulated engine"
-    values = f", such as {', '.join(found.actual)} in place of {', '.join(found.expected)}" if found.actual else ""
-    return f"{found.op} differs {where}: {found.message}{values}"
 
 
 def checks(checked: Sequence[str], unchecked: Mapping[str, str]) -> str:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from splitcheck.report.partition import Source
 
 NOT_ASKED = "not asked for"
-UNVERIFIED, UNBUILT, UNSHIPPED = "verify-unchecked", "build-unchecked", "ship-unchecked"
-"""The rules of violations that stand for no answer, and not for a failure."""
+UNANSWERED = "-unchecked"
+"""Ends the rule of a violation that stands for no answer, and not for a failure."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,11 @@ class Gate:
     waivers: tuple[WaiverUse, ...] = ()
     notes: tuple[str, ...] = ()
     checked: tuple[str, ...] = ()
-    """The steps that ran in full, out of partition, conversion, values and build."""
+    """The steps that ran in full, out of partition, conversion, values, build and each way of shipping."""
     unchecked: dict[str, str] = field(default_factory=dict)
     """The other steps, each with the reason."""
 
     @property
     def is_unanswered(self) -> bool:
         """Whether it did not pass only because something could not be checked."""
-        return not self.passed and {found.rule for found in self.violations} <= {UNVERIFIED, UNBUILT, UNSHIPPED}
+        return not self.passed and all(violation.rule.endswith(UNANSWERED) for violation in self.violations)

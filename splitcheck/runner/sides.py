@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 from splitcheck.core.jobs import Options
 from splitcheck.gate.diff import diff
 from splitcheck.gate.limits import Limits
-from splitcheck.report import Report
+from splitcheck.report import ModelReport, Report
 from splitcheck.runner.merge import read_whole
+from splitcheck.runner.request import make_requests
+from splitcheck.toolchain.install.settings import PRECISION_SETTINGS, check_settings, signature, without_precision
 
 T = TypeVar("T")
 
@@ -22,13 +24,34 @@ def compare_sides(old: T, new: T, asked: Mapping[str, Any], audit: Callable[[T, 
     held = [result.policy for report in filter(None, stored) for model in report.models for result in model.results]
     policies = named or (held if held and "stock" not in held else ["stock"])
     options = {**asked, "policies": policies, "gate": None, "advice": "none"}
-    if stored[0]:  # what the old side was checked for, a new model is too
-        results = [result for model in stored[0].models for result in model.results]
-        options["verify"] = any(result.verification for result in results)
-        options["build"] = any(result.builds is not None for result in results)
-        options["ship_as"] = sorted({found.route for result in results for found in result.shipping})
+    if stored[0] and not stored[1]:
+        options |= _as_before(_entries_for(new, stored[0]), options)
     before, after = (report or audit(side, options) for side, report in zip((old, new), stored, strict=True))
     return diff(before, after, named, limits)
+
+
+def _entries_for(side: object, report: Report) -> list[ModelReport]:
+    """The report's entries for the same file, or else all of them."""
+    return [model for model in report.models if model.path == side] or list(report.models)
+
+
+def _as_before(old: list[ModelReport], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """The options with which a new model is compiled and checked as the old side was. The user's own come on top."""
+    results = [result for model in old for result in model.results]
+    options: dict[str, Any] = {
+        "verify": any(result.verification for result in results),
+        "build": any(result.builds is not None for result in results),
+        "ship_as": sorted({found.route for result in results for found in result.shipping}),
+    }
+    if not old:
+        return options
+    toolchain = make_requests(old[0].path, asked)[0].job.toolchain
+    own = check_settings(asked.get("settings") or {}, None, toolchain)
+    precision, settings = without_precision(old[0].settings)
+    kept = {name: value for name, value in settings.items() if name in signature(toolchain)}
+    if own.keys().isdisjoint(PRECISION_SETTINGS):
+        options["precision"] = asked.get("precision") or precision
+    return options | {"settings": kept | own}
 
 
 def _stored(side: object) -> Report | None:

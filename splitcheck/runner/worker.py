@@ -43,6 +43,7 @@ def serve(
         connection.send((stage, building))
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C, and stops its workers
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the parent tidies up after a worker that has ended
     outputs: list[Path] = []
     threading.Thread(target=_exit_with_parent, args=(outputs,), daemon=True).start()
     if not verbose:  # native code and `print` write past the logging system

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from splitcheck.core.attempts import Attempt, Progress
-from splitcheck.report import Result, Verification
+from splitcheck.report import Result, Shipping, Verification
 from splitcheck.stages.convert import convert
 from splitcheck.stages.remedies.cures import conversion_way_out, values_way_out
 from splitcheck.stages.remedies.search import Search, Trial
@@ -14,21 +14,25 @@ from splitcheck.stages.ship import shipping
 
 def checked(results: Sequence[Result], search: Search, attempt: Attempt, progress: Progress) -> Iterator[Result]:
     """The results, with their conversion, verdict and shipping. Policies with the same engines share the work."""
-    done: dict[Hashable, dict[str, Any]] = {}
-    job, trials = search.job, dict[Hashable, Trial]()
+    job = search.job
+    trials: dict[Hashable, Trial] = {}
+    found: dict[Hashable, dict[str, Any]] = {}
+    shipped: dict[Hashable, tuple[Shipping, ...]] = {}
     for policy, result in zip(job.chosen_policies, results, strict=True):
         key = search.original.partitioner.engines_key(policy)
-        if key not in done:
-            trial = trials[key] = search.apply((), policy)
-            done[key] = _conversion(trial, search, attempt, progress)
+        if key not in trials:
+            trials[key] = search.apply((), policy)
+            found[key] = _conversion(trials[key], search, attempt, progress)
             if job.verify:
                 progress(f"verifying under {policy.name}")
-                done[key]["verification"] = _verification(trial, search, progress)
-        is_shipped = not job.fix and policy.name in job.covered
-        if job.ship_as and is_shipped and "shipping" not in done[key]:
-            progress("shipping")
-            done[key]["shipping"] = tuple(shipping(search, trials[key], route) for route in job.ship_as)
-        yield replace(result, **done[key])
+                found[key]["verification"] = _verification(trials[key], search, progress)
+        result = replace(result, **found[key])
+        if job.ship_as and not job.fix and policy.name in job.covered:
+            if key not in shipped:
+                progress("shipping")
+                shipped[key] = tuple(shipping(search, trials[key], route) for route in job.ship_as)
+            result = replace(result, shipping=shipped[key])
+        yield result
 
 
 def _conversion(trial: Trial, search: Search, attempt: Attempt, progress: Progress) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from splitcheck.stages.advice import advise
 from splitcheck.stages.build import with_builds
 from splitcheck.stages.checking import checked
 from splitcheck.stages.diagnose.idle_settings import idle_settings, unchecked_precision
+from splitcheck.stages.diagnose.inputs import described_inputs
 from splitcheck.stages.diagnose.results import result_of
 from splitcheck.stages.drift.resizes import with_drift
 from splitcheck.stages.fix.fixing import fix
@@ -103,6 +104,8 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
             *unsaveable(search.original),
         ),
         exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
+        inputs=tuple(described_inputs(model.program, ranges)),
+        precision=partitioner.lowered.precision,
         narrowed=tuple(nodes.complaint(node, how) for node, how in partitioner.lowered.narrowed.items()),
     )
     report = _with_what_was_left_behind(report, model, partitioner, attempt)

@@ -11,7 +11,7 @@ from splitcheck.errors import brief
 from splitcheck.graph import interface, nodes
 from splitcheck.report import Counts, Shipping, WayOut
 from splitcheck.stages.remedies.cures import way_out
-from splitcheck.stages.remedies.remedy import NO_COST, SMALL_ENGINES, Remedy, setting
+from splitcheck.stages.remedies.remedy import NO_COST, Remedy, setting
 from splitcheck.stages.remedies.search import Search, Trial
 from splitcheck.toolchain.blame import NEEDS_A_GPU, require_upstreams
 from splitcheck.toolchain.engine import Engine
@@ -62,8 +62,8 @@ def ship(search: Search, trial: Trial, route: Route) -> Shipping:
         return Shipping(route, "unchecked", why_not)
     if route == "engine" and trial.settings.get("enable_autocast") and not engines_take("enable_autocast", location()):
         return Shipping(route, "fails", _NO_AUTOCAST)
-    if route == "engine":  # that function does not partition, so it converts the smallest blocks too
-        trial = search.apply((*trial.remedies, SMALL_ENGINES), trial.scenario.policy)
+    if route == "engine":
+        trial = trial.bare_engine
     if trial.compile_error and (route != "engine" or trial.refusal or trial.conversion.failures):
         return Shipping(route, "fails", f"it does not compile: {trial.compile_error}")
     for node, why in trial.conversion.unchecked.items():

@@ -1,9 +1,8 @@
 """Torch-TensorRT's own ways of shipping a model, run with hollow engines. Nothing that they write is kept."""
 
-import tempfile
+import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -49,17 +48,19 @@ class Shipper:
     def saved(self, retrace: bool) -> Iterator[ExportedProgram]:
         """The program after `compile()`, `save()` and `load()`."""
         compiler = upstream("dynamo._compiler")
-        with host.any_host(), hollow_engines(), tempfile.TemporaryDirectory() as scratch:
+        with host.any_host(), hollow_engines():
             with self._compiling() as (copy, keywords), intercepted(compiler, "compile_module", _with_weights_placed):
                 compiled = compiler.compile(copy, arg_inputs=arg_inputs(self._ranges), **keywords)
-            path, (args, kwargs) = str(Path(scratch, "hollow.pt2")), self._samples()
+            file = io.BytesIO()  # so that a full disk cannot pass for a fault of the model
+            args, kwargs = self._samples()
             shapes = dynamic_shapes(self._program, _as_dim) if retrace else None
             if retrace:
                 _move_to_host(compiled)
             upstream().save(
-                compiled, path, arg_inputs=args, kwarg_inputs=kwargs, retrace=retrace, dynamic_shapes=shapes
+                compiled, file, arg_inputs=args, kwarg_inputs=kwargs, retrace=retrace, dynamic_shapes=shapes
             )
-            loaded = load_pt2(path).exported_programs["model"]  # torch.export.load hides the cause of a failure
+            file.seek(0)
+            loaded = load_pt2(file).exported_programs["model"]  # torch.export.load hides the cause of a failure
             loaded.module()
             yield loaded
 

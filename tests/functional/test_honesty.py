@@ -30,7 +30,7 @@ def test_a_pass_says_how_far_the_gate_looked(name, pt2, cli, monkeypatch):
     run = cli(pt2("whole"), *ONE, "--max-engines", 1, "--format", name)
     said = run.words.replace("\\", "")
     assert (run.code, "Checked: partition. Not checked: conversion (tensorrt-rtx is not" in said) == (0, True)
-    assert "values, build (not asked for)" in said
+    assert "values, build, shipping (not asked for)" in said
 
 
 def test_require_conversion(pt2, cli, monkeypatch):
@@ -142,12 +142,13 @@ def test_fix_replaces_its_own_output_and_no_other_program(pt2, cli):
     for name, model in (("a.pt2", "whole"), ("b.pt2", "six_taps")):
         shutil.copy(pt2(model), name)
     run = cli("fix", "--output", "a.pt2", "b.pt2")
-    assert (run.code, "did not write" in run.err, Path("a.pt2").read_bytes()) == (2, True, pt2("whole").read_bytes())
+    assert run.code == 2
+    assert Path("a.pt2").read_bytes() == pt2("whole").read_bytes()
     assert [cli("fix", model, "--output", "out.pt2").code for model in ("a.pt2", "b.pt2")] == [0, 0]
-    with zipfile.ZipFile("out.pt2") as marked, zipfile.ZipFile("as_0.1_wrote_it.pt2", "w") as unmarked:
+    with zipfile.ZipFile("out.pt2") as marked, zipfile.ZipFile("same_weights.pt2", "w") as unmarked:
         for name in filter(lambda name: "extra/" not in name, marked.namelist()):
             unmarked.writestr(name, marked.read(name))
-    assert cli("fix", "b.pt2", "--output", "as_0.1_wrote_it.pt2").code == 0
+    assert cli("fix", "b.pt2", "--output", "same_weights.pt2").code == 2
 
 
 CONVERTER = """import os, signal, torch
@@ -196,7 +197,7 @@ def test_diff_sees_a_worse_verdict_a_failed_build_and_a_lone_shard(cli):
     report = cli("old.pt2", *ONE, "--require-verify", "--require-build", "--format", "json").json
     Path("old.json").write_text(json.dumps(report))
     run = cli("diff", "old.json", "new.pt2", *ONE)
-    assert (run.code, "the verdict was `agrees`, and now" in run.words) == (1, True)
+    assert (run.code, "aten._adaptive_avg_pool2d.default differs" in run.words) == (1, True)
 
     def against(**changes):
         changed = json.loads(json.dumps(report)) | {"shard": changes.pop("shard", None)}

@@ -14,24 +14,32 @@ def blocks(model: ModelReport) -> Iterator[Block]:
     if gate.violations:
         yield Heading(f"Gate: {status(model)}")
         yield Items(tuple(_violations(gate)), shown=30)
-        yield from [Line(scope(gate), "quiet")] if gate.checked else []
+        if gate.checked:
+            yield Line(scope(model), "quiet")
     elif gate.emulated:
         yield Heading("Gate: passed ONLY ON AN EMULATED POLICY")
-        yield Line(f"{scope(gate)} {emulated_pass(model)}".lstrip(), "warn")
-    elif gate.policies:
-        yield Line(verdict(model), "warn" if set(gate.unchecked.values()) - {NOT_ASKED} else "good")
+        yield Line(f"{scope(model)} {emulated_pass(model)}".lstrip(), "warn")
+    elif was_judged(gate):
+        has_gaps = any(why != NOT_ASKED for why in gate.unchecked.values())
+        yield Line(verdict(model), "warn" if has_gaps else "good")
     yield from (Line(note) for note in gate.notes)
     yield from (Line(f"Waived {use.target} ×{use.matches}: {use.note}", "quiet") for use in gate.waivers if use.matches)
 
 
-def scope(gate: Gate) -> str:
-    return human_text.checks(gate.checked, gate.unchecked)
+def was_judged(gate: Gate) -> bool:
+    return bool(gate.policies or gate.checked or gate.violations)
+
+
+def scope(model: ModelReport) -> str:
+    """How far the gate looked."""
+    precision = f"Compiled in {model.precision}." if model.precision else ""
+    return f"{precision} {human_text.checks(model.gate.checked, model.gate.unchecked)}".strip()
 
 
 def verdict(model: ModelReport) -> str:
-    """The gate in one line, with how far it looked."""
+    """The gate in one line."""
     under = f" under {', '.join(model.gate.policies)}" if model.gate.policies else ""
-    return f"Gate: {status(model)}{under}. {scope(model.gate)}".rstrip()
+    return f"Gate: {status_and_rules(model)}{under}. {scope(model)}".rstrip()
 
 
 def _violations(gate: Gate) -> Iterator[Item]:
@@ -49,7 +57,17 @@ def status(model: ModelReport) -> str:
         return "ERROR"
     if not model.gate.passed:
         return "UNCHECKED" if model.gate.is_unanswered else "FAILED"
-    return "passed, emulated" if model.gate.emulated else "passed" if model.gate.policies else "no gate"
+    if model.gate.emulated:
+        return "passed, emulated"
+    return "passed" if was_judged(model.gate) else "no gate"
+
+
+def status_and_rules(model: ModelReport) -> str:
+    """For a summary, in which the violations themselves have no room."""
+    if model.error is not None or model.gate.passed:
+        return status(model)
+    rules = dict.fromkeys(violation.rule for violation in model.gate.violations)
+    return f"{status(model)} ({', '.join(rules)})"
 
 
 def rule_of(violation: Violation) -> str:

@@ -5,8 +5,18 @@ from collections.abc import Iterator
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table, Tone, located
 from splitcheck.render.sections import gate_blocks
 from splitcheck.render.sections.conversion_blocks import way_out
-from splitcheck.report import Fallback, ModelReport, Result, human_text
+from splitcheck.report import Fallback, ModelReport, Result, Status, human_text
+from splitcheck.report.checks import COMPILE, CONVERSION, VALUES, statuses
 from splitcheck.report.compare import causes_changed
+
+_OUTCOMES = {
+    CONVERSION: {
+        Status.PASSED: "converts",
+        Status.UNCHECKED: "conversion unchecked",
+        Status.FAILED: "does not convert",
+    },
+    VALUES: {Status.PASSED: "agrees", Status.UNCHECKED: "values unchecked", Status.FAILED: "differs"},
+}
 
 
 def blocks(models: list[ModelReport]) -> Iterator[Block]:
@@ -25,7 +35,7 @@ def _name(model: ModelReport) -> str:
 
 
 def _rows(model: ModelReport) -> Iterator[tuple[str, ...]]:
-    gate = gate_blocks.status(model)
+    gate = gate_blocks.status_and_rules(model)
     if model.error is not None:
         yield _name(model), "", "", "", "compile() raises" if model.compile_raises else "not audited", gate
     for result in model.results:
@@ -36,13 +46,11 @@ def _rows(model: ModelReport) -> Iterator[tuple[str, ...]]:
 def _outcome(model: ModelReport, result: Result) -> str:
     if model.unreliable:
         return "unreliable"
-    if result.compile_error:
-        return "does not convert" if result.conversion else "compile() raises"
-    outcome = "converts" if result.converts else "conversion unchecked" if result.engines else "no engine"
-    if result.verification is None:
-        return outcome
-    verdict = result.verification.verdict
-    return f"{outcome}, {'values unchecked' if verdict == 'unchecked' else verdict}"
+    found = statuses(result.checks)
+    if found[COMPILE] == Status.FAILED:
+        return _OUTCOMES[CONVERSION][Status.FAILED] if result.conversion else "compile() raises"
+    words = [_OUTCOMES[name][status] for name, status in found.items() if name in _OUTCOMES]
+    return ", ".join(words if result.engines else ["no engine", *words[1:]])
 
 
 def _changes(old: ModelReport | None, new: ModelReport) -> Iterator[Item]:

@@ -26,13 +26,26 @@ def verdict(found: Verification) -> Iterator[Block]:
 
 
 def outputs(rows: tuple[Output, ...]) -> Iterator[Block]:
-    """The table of outputs. Where there are many, it shows the worst."""
+    """The table of outputs."""
+    shown = worst_outputs(rows)
+    if shown:
+        yield Table(("output", "type", ">relative error", ">new NaN or infinity"), tuple(map(_cells, shown)))
+    if len(rows) > len(shown):
+        yield Line(f"The table shows the {len(shown)} worst of {len(rows)} outputs.", "quiet")
+
+
+def worst_outputs(rows: tuple[Output, ...]) -> list[Output]:
+    """As many as a report for people has room for, in the model's order."""
     worst = sorted(rows, key=lambda row: (row.relative_error is not None, -(row.relative_error or 0)))[:_MOST_ROWS]
-    if rows:
-        cells = tuple(_cells(row) for row in rows if row in worst)
-        yield Table(("output", "type", ">relative error", ">new NaN or infinity"), cells)
-    if len(rows) > _MOST_ROWS:
-        yield Line(f"{len(rows) - _MOST_ROWS} more outputs are no worse.", "quiet")
+    return [row for row in rows if row in worst]
+
+
+def in_words(row: Output) -> str:
+    if row.non_finite:
+        return f"{row.name} has {human_text.count(row.non_finite, 'new NaN or infinite value')}"
+    if row.relative_error is None:
+        return f"{row.name} has another shape than the original's, or lacks one of its NaN or infinite values"
+    return f"{row.name} has a relative error of {row.relative_error:.2g}"
 
 
 def _cells(row: Output) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from onnx.external_data_helper import uses_external_data
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from splitcheck.core import files
+from splitcheck.core import files, overwrite
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.graph import nodes
 from splitcheck.graph.resize.libraries import Convention, causes
@@ -130,6 +130,8 @@ def _write_corrected(model: onnx.ModelProto, changes: dict[int, dict[str, Any]],
             ) from error
     for number, node in enumerate(resize_nodes(model)):
         _set_attributes(node, changes.get(number, {}))
+    if all(entry.key != overwrite.ONNX_MARK for entry in model.metadata_props):
+        model.metadata_props.add(key=overwrite.ONNX_MARK, value="yes")
     with files.replacing(target) as scratch:
         scratch.write_bytes(model.SerializeToString())
 

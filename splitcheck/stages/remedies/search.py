@@ -14,7 +14,7 @@ from splitcheck.core.policies import STOCK, Policy
 from splitcheck.errors import CompileRaises, SplitcheckError, UsageError
 from splitcheck.graph.archive.load import Model
 from splitcheck.stages.convert import ConversionFindings, convert
-from splitcheck.stages.remedies.remedy import Remedy, with_remedies
+from splitcheck.stages.remedies.remedy import SMALL_ENGINES, Remedy, with_remedies
 from splitcheck.stages.verify.verdicts import Verdict, Verifier
 from splitcheck.toolchain.partitioning.lower import lower
 from splitcheck.toolchain.partitioning.partition import Partitioner, Plan, Scenario
@@ -45,8 +45,11 @@ class Lowering:
 class Trial:
     """The model with some remedies applied. Each stage runs when it is first asked."""
 
-    def __init__(self, remedies: Remedies, lowering: Lowering, scenario: Scenario) -> None:
-        self.remedies, self.lowering, self.scenario = remedies, lowering, scenario
+    def __init__(self, search: "Search", remedies: Remedies, lowering: Lowering, scenario: Scenario) -> None:
+        self.search = search
+        self.remedies = remedies
+        self.lowering = lowering
+        self.scenario = scenario
 
     @property
     def partitioner(self) -> Partitioner:
@@ -84,8 +87,19 @@ class Trial:
         return self.plan.counts.cuts if not self.refusal and self.plan.counts.engines else math.inf
 
     @cached_property
+    def bare_engine(self) -> "Trial":
+        """The function that makes a bare engine does not partition, so it converts the smallest blocks too."""
+        return self.search.apply((*self.remedies, SMALL_ENGINES), self.scenario.policy)
+
+    @cached_property
     def verdict(self) -> Verdict:
-        return self.lowering.verifier.verify(self.scenario, self.compile_error)
+        """The worst among the forms in which the model ships."""
+        routes = set(self.lowering.job.ship_as)
+        shipped = [] if routes == {"engine"} else [self]
+        if "engine" in routes:
+            shipped.append(self.bare_engine)
+        verdicts = [trial.lowering.verifier.verify(trial.scenario, trial.compile_error) for trial in shipped]
+        return max(verdicts, key=lambda verdict: verdict.report.check.status)
 
 
 class Trouble(NamedTuple):
@@ -115,7 +129,7 @@ class Search:
         key = id(program), json.dumps(job.settings, sort_keys=True)
         lowering = self._lowerings.setdefault(key, Lowering(replace(self.model, program=program), job, self.ranges))
         assumed = frozenset[Any]().union(*(remedy.assumed for remedy in remedies))
-        return Trial(remedies, lowering, Scenario(policy, late, assumed))
+        return Trial(self, remedies, lowering, Scenario(policy, late, assumed))
 
     def added(self, trial: Trial, remedy: Remedy) -> Trial | None:
         """The trial with one more setting. None if that changes nothing, or overrules what the user has set."""

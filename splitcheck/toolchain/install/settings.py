@@ -15,6 +15,8 @@ from splitcheck.errors import UsageError, suggestion
 from splitcheck.toolchain.install.hooks import moved
 
 OPERATOR_LISTS = ("torch_executed_ops", "autocast_excluded_ops")
+PRECISION_SETTINGS = ("enable_autocast", "autocast_low_precision_type", "enabled_precisions")
+"""What --precision is short for, in one release or another."""
 _NOT_SETTINGS = {
     "dryrun": "splitcheck predicts the real compile, which the dry run does not",
     **dict.fromkeys(["inputs", "arg_inputs", "kwarg_inputs"], "the inputs come from the exported program"),
@@ -57,6 +59,16 @@ def check_settings(settings: Mapping[str, Any], precision: str | None, toolchain
         if checked.setdefault(name, value) != value:
             raise UsageError(f"--precision {precision} sets {name} to {value}, and it is set to {checked[name]}.")
     return checked
+
+
+def without_precision(settings: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    """The --precision that the settings amount to, if any, and the settings that it does not stand for."""
+    named = set(settings.get("enabled_precisions") or ()) - {"float32"}
+    if settings.get("enable_autocast"):
+        named.add(settings.get("autocast_low_precision_type"))
+    if named not in ({"float16"}, {"bfloat16"}):
+        return None, dict(settings)
+    return named.pop(), {name: value for name, value in settings.items() if name not in PRECISION_SETTINGS}
 
 
 def check_setting(typed: str, value: Any, toolchain: Location) -> tuple[str, Any]:

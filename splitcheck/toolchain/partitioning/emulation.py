@@ -33,7 +33,7 @@ class Blocks:
     """The users' `with` blocks. Threads and generators end them in any order, so the newest that is open applies."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._open: dict[object, Policy] = {}
         self._current: Policy | None = None
         self._patches = ExitStack()
@@ -49,6 +49,19 @@ class Blocks:
         finally:
             with self._lock:
                 del self._open[block]
+                self._apply_newest()
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Within the block no policy applies. Other threads wait to open a block, to end one, or to suspend them."""
+        with self._lock:
+            before = self._open
+            self._open = {}
+            try:
+                self._apply_newest()
+                yield
+            finally:
+                self._open = before
                 self._apply_newest()
 
     def _apply_newest(self) -> None:

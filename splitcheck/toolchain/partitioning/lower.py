@@ -53,6 +53,17 @@ class Lowered:
     """The program's nodes whose lowering took sizes out of a dynamic dimension's range, each with what it did."""
 
     @property
+    def precision(self) -> str:
+        """The name of the coarsest floating-point type that the compiled model may compute in."""
+        if self.picks_precision:
+            settings: Any = self.settings
+            allowed = {upstream().dtype.bf16: "bfloat16", upstream().dtype.f16: "float16"}
+            for dtype, name in allowed.items():
+                if dtype in settings.enabled_precisions:
+                    return name
+        return nodes.dtype_name(self.half or torch.float32)
+
+    @property
     def picks_precision(self) -> bool:
         """Whether `enabled_precisions` leaves it to TensorRT to run layers in less than float32."""
         settings: Any = self.settings

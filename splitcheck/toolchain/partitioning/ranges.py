@@ -12,6 +12,7 @@ from splitcheck.core.jobs import Range
 from splitcheck.errors import UsageError
 from splitcheck.graph import dimensions, nodes
 from splitcheck.graph.dimensions import Dimension
+from splitcheck.report import SizeRange
 from splitcheck.toolchain.install.hooks import Hook, original
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.patches.sizes import optimum_left_out
@@ -34,6 +35,17 @@ class Ranges:
             self.notes = ["The ranges have no effect: before 2.14, Torch-TensorRT takes them from the export alone."]
         self.inputs = [self._input(node) for node in nodes.user_inputs(program)] if self._by_symbol else []
         """A `torch_tensorrt.Input` or None for each flat input."""
+
+    def taken(self, name: str) -> SizeRange:
+        """The sizes of a dynamic dimension that the compiled model takes."""
+        dimension = self._dimensions[name]
+        if dimension.is_derived:
+            lowest = max(dimension.lowest, dimension.step + dimension.offset)
+            return SizeRange(lowest, dimension.highest, dimension.step)
+        if dimension.symbol in self._by_symbol:
+            lowest, _, highest = self._by_symbol[dimension.symbol]
+            return SizeRange(lowest, highest)
+        return SizeRange(dimension.lowest if dimension.lowest > 2 else 1, dimension.highest)  # torch records 1 as 2
 
     def signature(self, lowered: GraphModule) -> Any:
         """The program's signature, with each input under the name that Torch-TensorRT looks for."""

@@ -37,7 +37,8 @@ def watched(program: ExportedProgram) -> Iterator[dict[int | None, str]]:
             if dimension.symbol not in reported and (how := _narrowing(dimension, shapes)):
                 reported.add(dimension.symbol)
                 message = f"lowering {how.format(name)}, and it was exported for {dimension}"
-                narrowed.setdefault(nodes.origin(last) if last else None, message)
+                position = nodes.origin(last) if last else None
+                narrowed[position] = f"{narrowed[position]}; {message}" if position in narrowed else message
 
     def before_guard(*args: Any) -> None:
         """torch calls this before it records a condition on sizes, so any change so far is the previous one's."""

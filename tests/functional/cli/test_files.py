@@ -56,6 +56,29 @@ def test_nothing_is_overwritten(command, models, cli):
     assert (cli(*command.split()).code, contents()) == (2, before)
 
 
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "data"),
+    [
+        ("fix a.pt2 --output", "model.plan", b"ftrt\0\1"),
+        ("fix a.pt2 --output", "pytorch_model.bin", b"\x80\2"),
+        ("fix a.pt2 --output", "notes.md", b"# Notes"),
+        ("fix a.pt2 --output", "large.pt2", LFS_POINTER),
+        ("a.pt2 --output", "large.bin", LFS_POINTER),
+        ("a.pt2 --output", "model.plan", b"ftrt\0\1"),
+        ("drift a.pt2 --onnx m.onnx --write-onnx", "other.onnx", b"\x08\x09\x12"),
+    ],
+)
+def test_an_output_replaces_only_its_own_kind(command, name, data, models, cli):
+    Path(name).write_bytes(data)
+    run = cli(*command.split(), name)
+    assert run.code == 2
+    assert "replaces only" in run.err
+    assert Path(name).read_bytes() == data
+
+
 def test_a_report_replaces_an_older_report_and_fix_an_older_result(models, cli):
     Path("report.txt").write_text("old")
     assert cli("a.pt2", *QUICK, "--output", "report.txt").code == 0
@@ -122,24 +145,22 @@ def test_a_baseline_is_not_written_while_it_is_locked(models, cli, monkeypatch):
     assert (run.code, "it is locked" in run.err, Path("base.json").exists()) == (3, True, False)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_fix_leaves_nothing(stop, models):
+@pytest.mark.parametrize(("stop", "send"), [(signal.SIGINT, os.kill), (signal.SIGTERM, os.killpg)])
+def test_an_interrupted_fix_leaves_nothing(stop, send, models):
     Path("slow.py").write_text("import time, torch\ntorch._C.PyTorchFileWriter = lambda _: time.sleep(600)")
     Path("out").mkdir()
     with subprocess.Popen(
         [*SPLITCHECK.split(), "fix", "a.pt2", "--output", "out/fixed.pt2", "--import", "slow"],
         stderr=subprocess.PIPE,
         stdout=subprocess.PIPE,
+        start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as process:
         while not list(Path("out").iterdir()):
             assert process.poll() is None
             time.sleep(0.1)
-        process.send_signal(stop)
+        send(process.pid, stop)
         process.communicate(timeout=60)
-    deadline = time.monotonic() + 10  # a worker that outlives its parent tidies up by itself
-    while list(Path("out").iterdir()) and time.monotonic() < deadline:
-        time.sleep(0.1)
     assert list(Path("out").iterdir()) == []
 
 

@@ -162,3 +162,28 @@ def test_a_skip_connection_crosses_because_of_the_cut_that_it_passes():
 
     (result,) = splitcheck.audit(export(body, torch.rand(64, 8)), "stock", min_block_size=1).models[0].results
     assert result.fallbacks[0].crossing_bytes == result.crossing_bytes == 2048 + 32 + 32
+
+
+def test_a_narrower_range_fails_diff_and_a_baseline(cli):
+    ranged = ({0: torch.export.Dim("batch", min=1, max=8)},)
+    torch.export.save(export(torch.sin, torch.rand(2, 4), dynamic=ranged), "model.pt2")
+    torch.export.save(export(torch.sin, torch.rand(2, 4)), "fixed_batch.pt2")
+    run = cli("diff", "model.pt2", "fixed_batch.pt2", *BLOCK_1)
+    assert run.code == 1
+    assert "inputs_0:0 takes only 2; in the old side it takes 1 to 8" in run.words
+    assert cli("diff", "fixed_batch.pt2", "model.pt2", *BLOCK_1).code == 0
+    gate = ("model.pt2", *BLOCK_1, "--baseline", "baseline.json")
+    assert cli(*gate, "--update-baseline").code == 0
+    assert cli(*gate).code == 0
+    assert cli(*gate, "--range", "inputs_0:0=1,2,4").code == 1
+    Path("fixed_batch.pt2").replace("model.pt2")
+    assert cli(*gate).code == 1
+
+
+def test_the_new_side_gets_the_settings_of_the_old_report():
+    old, new = (export(lambda x: (x * x).sqrt(), torch.rand(4) * scale + 1) for scale in (1, 9000))
+    report = splitcheck.verify(old, "stock", precision="float16", min_block_size=1)
+    (violation,) = splitcheck.diff(report, new).models[0].gate.violations
+    assert violation.rule == "verify"
+    assert splitcheck.diff(report, new, settings={"truncate_double": True}).exit_code == 1
+    assert splitcheck.diff(report, new, precision="bfloat16").exit_code == 0

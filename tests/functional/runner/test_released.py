@@ -54,3 +54,14 @@ def test_the_second_releases_files(stored, cli):
     assert (run.code, [model["gate"]["policies"] for model in run.json["models"]]) == (0, [["stock", "default"]] * 2)
     for name in ("checked.json", "report.json"):
         assert holds(cli("merge", name, "--format", "json").json, json.loads(Path(name).read_text()))
+
+
+def test_the_third_releases_files(stored, cli):
+    shutil.copytree(ROOT / "tests/released/f88f951", ".", dirs_exist_ok=True)
+    run = cli("batch", "audits.yaml")
+    assert run.code == 0
+    assert "The inputs are unchecked: the baseline does not record them" in run.words
+    for name in ("fix.json", "report.json"):
+        assert holds(cli("merge", name, "--format", "json").json, json.loads(Path(name).read_text()))
+        assert cli("merge", name).code == 0
+    assert cli("fix", "resize_small.pt2", "--output", "fixed.pt2").code == 0

@@ -32,6 +32,11 @@ class Stateful(nn.Module):
         return self.state.relu() + 1
 
 
+class Stateless(nn.Module):
+    def forward(self, x):
+        return x.relu() + 1
+
+
 class Cache(nn.Module):
     def __init__(self):
         super().__init__()
@@ -149,15 +154,29 @@ def test_lifting_buffers_does_not_pass_state_that_is_no_cache():
 
 
 def test_diff_ships_the_new_side_as_the_old_one_was():
-    old, _ = shipped(export(lambda x: x.sin() * 2, torch.rand(4, 4)), ["engine"])
-    assert splitcheck.diff(old, plain(), min_block_size=1).models[0].gate.passed
+    old, _ = shipped(module(Stateless(), torch.rand(4, 4)), ["engine"])
+    assert splitcheck.diff(old, module(Stateless(), torch.rand(4, 4))).models[0].gate.passed
     (violation,) = (
         splitcheck.diff(old, module(Stateful(), torch.rand(4, 4)), min_block_size=1).models[0].gate.violations
     )
-    assert violation.message.startswith("shipping as engine went from `works` to `fails`")
+    assert violation.message.startswith("shipping as engine fails")
 
 
 def test_a_write_to_another_buffer_does_not_stand_for_a_lost_one():
     stateful, cache = module(Stateful(), torch.rand(4, 4)), module(Cache(), torch.rand(1, 2, 1, 4))
     assert list(losses(stateful, stateful, {"state"}, False)) == []
     assert list(losses(stateful, cache, {"keys"}, False)) == ["the model writes to state, and the file to keys"]
+
+
+def test_a_bare_engine_is_verified_as_it_ships():
+    rows, columns = torch.tensor([0, 2]), torch.tensor([-1, -2])
+    program = export(lambda x, i, j: x[i, j] * 2, torch.arange(12.0).view(3, 4), rows, columns)
+    for routes, verdict in ((["saved"], "agrees"), (["engine"], "differs"), (["saved", "engine"], "differs")):
+        (result,) = splitcheck.verify(program, "stock", ship_as=routes).models[0].results
+        assert result.verification.verdict == verdict
+
+
+def test_a_full_disk_is_no_fault_of_the_model(cli):
+    torch.export.save(plain(), "model.pt2")
+    Path("full.py").write_text("import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))")
+    assert cli("model.pt2", "--min-block-size", 1, "--ship-as", "saved", "--import", "full").code == 0

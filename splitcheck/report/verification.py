@@ -1,0 +1,68 @@
+"""Whether the compiled model computes what the original does."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from splitcheck.report.checks import VALUES, Check, Status
+from splitcheck.report.engines import Complaint, WayOut
+from splitcheck.report.partition import Source
+
+SIMULATION = "This is a simulation on the CPU. It does not see TensorRT's kernels, fusion, TF32 or its own bugs."
+Verdict = Literal["agrees", "differs", "unchecked"]
+STATUS_OF: dict[Verdict, Status] = {"agrees": Status.PASSED, "unchecked": Status.UNCHECKED, "differs": Status.FAILED}
+
+
+@dataclass(frozen=True)
+class Output:
+    """An output of the compiled model, against the original's. A half-precision original is widened to float32."""
+
+    name: str
+    dtype: str
+    relative_error: float | None
+    """In the L2 norm. For indices and truth values, the share that differs. None where no number can say it."""
+    non_finite: int
+    """How many values are NaN or infinite where the original's are not."""
+    original_dtype: str | None = None
+    """Set where compiling changes the type."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    """Whether the compiled model computes what the original does. The first operator that does not is named."""
+
+    verdict: Verdict
+    stage: Literal["lowering", "engine", "outputs"] | None = None
+    op: str | None = None
+    source: Source | None = None
+    max_error: float | None = None
+    """At that operator, or for `agrees` the largest at any. None where no number can say it."""
+    message: str = ""
+    expected: tuple[str, ...] = ()
+    actual: tuple[str, ...] = ()
+    """A few values that differ, from the original and from the compiled model. As text, since JSON has no NaN."""
+    unchecked: tuple[Complaint, ...] = ()
+    ways_out: tuple[WayOut, ...] = ()
+    notes: tuple[str, ...] = ()
+    method: str = SIMULATION
+    module: str = ""
+    """The path of the innermost module around that operator, as `autocast_excluded_nodes` matches it."""
+    outputs: tuple[Output, ...] = ()
+    """The outputs and written buffers, each in the run where it is worst. Empty where nothing was run."""
+
+    @property
+    def check(self) -> Check:
+        return Check(VALUES, "verify", STATUS_OF[self.verdict], self._summary(), self.source, was_asked_for=True)
+
+    def _summary(self) -> str:
+        if self.verdict == "agrees":
+            return "the simulation agrees with the original"
+        if self.verdict == "unchecked":
+            return f"{self.op}: {self.message}" if self.op else self.message
+        if self.stage == "outputs":
+            place = f"{self.op} in {self.module}" if self.module else self.op
+            return f"the outputs differ because of {place}: {self.message}"
+        where = "after lowering" if self.stage == "lowering" else "in a simulated engine"
+        summary = f"{self.op} differs {where}: {self.message}"
+        if self.actual:
+            summary += f", such as {', '.join(self.actual)} in place of {', '.join(self.expected)}"
+        return summary
