@@ -147,14 +147,16 @@ def verify(
     ship_as: str | Iterable[str] = (),
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
-    inputs: str | os.PathLike[str] | None = None,
+    inputs: Any = None,
+    save_outputs: str | os.PathLike[str] | None = None,
     releases: str | Iterable[str] = (),
     targets: str | Iterable[str] = (),
     tensorrt_version: str | None = None,
 ) -> Report:
     """As `audit`, and simulate the compiled model on the CPU. Any verdict but `agrees` fails the gate.
 
-    It runs on the tensors in the file `inputs`, or else on those that the model was exported with.
+    `inputs` is a sample or a list of them. Each is a path, or a call: a tensor, a tuple of arguments or a dict of
+    keywords. With none, it runs on those that the model was exported with.
     """
     return _answer(**locals(), **command_options("verify"))
 
@@ -168,6 +170,9 @@ def fix(
     dynamic_shapes: Any = None,
     output: str | os.PathLike[str] | None = None,
     allow: str | Iterable[str] = (),
+    inputs: Any = None,
+    save_outputs: str | os.PathLike[str] | None = None,
+    ranges: Mapping[str, tuple[int, int, int]] | None = None,
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     precision: "str | torch.dtype | None" = None,
@@ -182,7 +187,8 @@ def fix(
 
     source = _exported(model, args, kwargs, dynamic_shapes)
     asked = _asked((), min_block_size, settings, precision=precision, allow_pickle=allow_pickle, allow=allow)
-    asked |= {"releases": release, "targets": target, "ship_as": ship_as} | command_options("fix")
+    asked |= {"releases": release, "targets": target, "ship_as": ship_as, "ranges": ranges}
+    asked |= {"inputs": inputs, "save_outputs": save_outputs} | command_options("fix")
     with tempfile.TemporaryDirectory() as scratch:
         original = Path(source) if isinstance(source, str) else _saved(source, Path(scratch, "model.pt2"))
         written = Path(output or Path(scratch, "fixed.pt2"))
@@ -301,14 +307,16 @@ def _run(
     update_baseline: bool = False,
     attempt: Attempt | None = None,
 ) -> Report:
+    from splitcheck.graph.execution.sample_files import as_sample_files
     from splitcheck.runner.options import RunOptions
     from splitcheck.runner.request import make_requests
     from splitcheck.runner.run import run
     from splitcheck.toolchain.install.upstream import can_answer_here
 
     path, program = (source, None) if isinstance(source, str) else (IN_MEMORY, source)
-    requests = make_requests(path, asked, attempt or Attempt(program))
     with tempfile.TemporaryDirectory() as scratch:
+        asked = asked | {"inputs": list(as_sample_files(asked.get("inputs"), Path(scratch)))}
+        requests = make_requests(path, asked, attempt or Attempt(program))
         if program and not attempt and not all(can_answer_here(request.job.toolchain) for request in requests):
             for_workers = Attempt(_saved(program, Path(scratch, "model.pt2")))
             requests = make_requests(path, asked | {"allow_pickle": True}, for_workers)  # we wrote the file ourselves

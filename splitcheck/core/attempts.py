@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
+    from splitcheck.core.jobs import Job
+
 IN_MEMORY = "<exported program>"
 """The path of a job whose model is no file of the user's."""
 
@@ -28,6 +30,12 @@ class Attempt:
     """Engines whose build killed an earlier worker, and how. They are reported, and not tried again."""
     left_behind: frozenset[str] | None = None
     """In a new process that answers for the Python API: the operators whose converter did not reach it."""
+
+
+def written_folders(job: "Job", attempt: Attempt) -> list[Path]:
+    """Where the job puts files."""
+    folders = [attempt.output.resolve().parent] if attempt.output else []
+    return [*folders, Path(job.save_outputs)] if job.save_outputs else folders
 
 
 class Progress(Protocol):

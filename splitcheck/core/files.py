@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -25,13 +25,16 @@ def replacing(path: Path) -> Iterator[Path]:
                 shutil.copymode(target, scratch)
             scratch.replace(target)
         finally:
-            remove_scratch(path, os.getpid())
+            with suppress(OSError):
+                scratch.unlink()
 
 
-def remove_scratch(path: Path, process: int) -> None:
-    """Removes the scratch file that a process has left by being killed while it wrote `path`."""
-    with suppress(OSError):
-        _scratch(path, process).unlink()
+def remove_scratch(folders: Iterable[Path], process: int) -> None:
+    """Removes the scratch files that a process has left by being killed while it wrote."""
+    for folder in folders:
+        with suppress(OSError):
+            for scratch in folder.glob(f".*.{process}.partial"):
+                scratch.unlink()
 
 
 def _scratch(path: Path, process: int) -> Path:

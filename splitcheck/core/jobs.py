@@ -27,6 +27,8 @@ Range = tuple[int, int, int]
 """The least, the usual and the largest size of a dynamic dimension."""
 Route = Literal["saved", "saved-no-retrace", "engine"]
 ROUTES: tuple[Route, ...] = get_args(Route)
+EVERY_OUTPUT = "*"
+"""The name in a limit that was given as a plain number."""
 _RUNNING = ("audit", "verify", "time", "drift", "fix")
 _PRECISION = Flag("float16|bfloat16", EVERY_COMMAND)
 
@@ -108,8 +110,10 @@ class Options(Section):
     """Untimed calls first. The default is 10."""
     cuda_graphs: Annotated[bool, Flag(commands=("time",))] = False
     """Run the compiled variants with CUDA graphs."""
-    inputs: Annotated[File | None, Paths(), Flag("FILE", _RUNNING)] = None
-    """The model's inputs (.pt, .npy or .npz). Else the file's samples, or seeded ones."""
+    inputs: Annotated[Many[File], Paths(), Flag("PATH", (*_RUNNING, "batch"))] = []
+    """A sample of the model's inputs (.pt, .npy or .npz), or a folder or a glob of them. Else the file's own sample."""
+    save_outputs: Annotated[File | None, Paths(), Flag("DIR", ("audit", "batch", "verify", "fix"))] = None
+    """Write a .pt for each case, with its inputs, the original's outputs and the simulated ones."""
     sizes: Annotated[ByName[_Size], Flag("INPUT:DIM=N", _RUNNING, ("--size",))] = {}
     """The sizes of dynamic dimensions in seeded inputs."""
     seed: Annotated[int, Field(ge=0, lt=2**63), Flag("N", _RUNNING)] = 0
@@ -151,5 +155,5 @@ class Job(Options):
     """Switch on a rule that changes the numbers by more than rounding: stft, fft or uint8-resize."""
     denied_ops: list[str] = []
     """The gate's names for operators. A misspelt one would deny nothing, so each is looked up."""
-    max_relative_error: float | None = None
-    """The gate's limit on each output, which decides the verdict."""
+    max_relative_error: list[tuple[str, float]] = []
+    """The gate's limits by the name of the output, which decide the verdict."""

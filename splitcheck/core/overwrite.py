@@ -14,6 +14,8 @@ FIX_MARK = "extra/splitcheck"
 """A member of every archive that `fix` writes."""
 ONNX_MARK = "corrected by splitcheck drift"
 """A key in the metadata of every ONNX file that `drift` writes."""
+OUTPUTS_MARK = "splitcheck outputs 1"
+"""The first value in every file that --save-outputs writes."""
 _SAMPLED_BYTES = 2**16
 _SOURCE_SUFFIXES = (".yaml", ".yml", ".toml", ".py", ".sh", ".ipynb")
 _SOURCE_STARTS = (b"#!", b"version https://git-lfs")
@@ -60,9 +62,14 @@ def _is_corrected_onnx(path: Path) -> bool:
         return ONNX_MARK.encode() in file.read()
 
 
+def _is_saved_outputs(path: Path) -> bool:
+    return zipfile.is_zipfile(path) and OUTPUTS_MARK.encode() in _start_of(path)[:500]
+
+
 REPORT = Kind("a text file that is no config, baseline or script", _is_plain_text, takes_streams=True)
 PROGRAM = Kind("a program that `splitcheck fix` wrote", _is_fixed_program)
 ONNX = Kind("an ONNX file that `splitcheck drift` wrote", _is_corrected_onnx)
+OUTPUTS = Kind("a file that --save-outputs wrote", _is_saved_outputs)
 
 
 def check_outputs(outputs: Iterable[tuple[Path, Kind]], reads: Sequence[Path]) -> None:

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from splitcheck.core.fields import COMPARING, File, Flag, Many, Names, Operator, Paths, ReasonCode, Section, Share
+from splitcheck.core.jobs import EVERY_OUTPUT
 from splitcheck.core.reasons import CASUALTY
 from splitcheck.gate.findings import Finding, first_cause
 from splitcheck.gate.waivers import Waiver, names_operator, unwaived
@@ -123,9 +124,24 @@ def _max_uint8_flips(most: float, case: Case) -> Iterator[Finding]:
                 yield Finding(message, resize.source)
 
 
+def _by_output(typed: Any) -> list[Any]:
+    """Takes a number, a mapping of names to numbers, or a list of flags' values."""
+    if isinstance(typed, Mapping):
+        return list(typed.items())
+    if not isinstance(typed, list):
+        return [] if typed in (None, "") else [(EVERY_OUTPUT, typed)]
+    return [limit if isinstance(limit, tuple | list) else _named_limit(str(limit)) for limit in typed]
+
+
+def _named_limit(typed: str) -> tuple[str, str]:
+    name, _, limit = typed.rpartition("=")
+    return name.strip() or EVERY_OUTPUT, limit
+
+
 _Count = Annotated[int, Field(ge=0)]
 _Positive = Annotated[float, Field(gt=0)]
 _Error = Annotated[float, Field(ge=0)]
+_OutputLimits = Annotated[list[tuple[str, _Error]], BeforeValidator(_by_output, _Error | dict[str, _Error] | None)]
 
 
 class Limits(Section):
@@ -151,8 +167,9 @@ class Limits(Section):
     """Build the engines, and fail if one does not build."""
     require_verify: Annotated[bool, Flag(), Limit("verify", needs="verify")] = False
     """Verify the model, and fail unless the verdict is `agrees`."""
-    max_relative_error: Annotated[_Error | None, Flag("X"), Limit("verify", needs="verify")] = None
-    """Verify the model, and fail if an output is further than this from the original's, in the L2 norm."""
+    max_relative_error: Annotated[_OutputLimits, Flag("[NAME=]X"), Limit("verify", needs="verify")] = []
+    """Verify the model, and fail if an output is further than this from the original's, in the L2 norm. With a name,
+    the limit is for that output alone."""
     max_ms: Annotated[_Positive | None, Flag("MS", ("time",)), Limit("max-ms", _max_ms, "time")] = None
     """Fail on a longer median time. Needs a GPU."""
     min_speedup: Annotated[_Positive | None, Flag("X", ("time",)), Limit("min-speedup", _min_speedup, "time")] = None

@@ -32,8 +32,12 @@ class Dimension:
     def symbol_at(self, size: int) -> int:
         return (size - self.offset) // self.step
 
+    def size_for(self, symbol: int) -> int:
+        return self.step * symbol + self.offset
+
     def takes(self, size: int) -> bool:
-        return self.lowest <= size <= (self.highest or size) and (size - self.offset) % self.step == 0
+        lowest = 1 if self.lowest == 2 else self.lowest  # torch records a least of 1 as 2
+        return lowest <= size <= (self.highest or size) and (size - self.offset) % self.step == 0
 
     def __str__(self) -> str:
         span = f"{self.lowest} to {self.highest}" if self.highest else f"{self.lowest} and up"
@@ -47,6 +51,19 @@ def dynamic_dimensions(program: ExportedProgram) -> dict[str, Dimension]:
         for index, size in enumerate(getattr(nodes.value(node), "shape", ()))
         if isinstance(size, torch.SymInt) and (found := _dimension(size))
     }
+
+
+def sizes_of(inputs: list[Any], program: ExportedProgram) -> dict[str, int]:
+    """The size that flat inputs have in each dimension."""
+    pairs = zip(nodes.user_inputs(program), inputs, strict=True)
+    shapes = {node.name: value.shape for node, value in pairs if isinstance(value, torch.Tensor)}
+    return {f"{name}:{axis}": size for name, shape in shapes.items() for axis, size in enumerate(shape)}
+
+
+def symbols_of(inputs: list[Any], program: ExportedProgram) -> dict[Any, int]:
+    """The value that flat inputs give each symbol."""
+    sizes = sizes_of(inputs, program)
+    return {found.symbol: found.symbol_at(sizes[name]) for name, found in dynamic_dimensions(program).items()}
 
 
 @contextmanager

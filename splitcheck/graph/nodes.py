@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
@@ -201,12 +201,21 @@ def changes_device(cast: Node) -> bool:
     return bool(value(cast).device != value(cast.args[0]).device)
 
 
-def written_at(node: Node) -> tuple[str, str, str]:
-    """The stack trace, and the path and class of the innermost module. For a lowered node, those of its origin."""
-    modules = list((node.meta.get("nn_module_stack") or {}).values()) or [("", "")]
-    own = (node.meta.get("stack_trace") or "", str(modules[-1][0]), str(modules[-1][1]).rpartition(".")[2].strip("'>"))
+class WrittenAt(NamedTuple):
+    stack_trace: str
+    module: str
+    """The path of the innermost module."""
+    module_class: str
+
+
+def written_at(node: Node) -> WrittenAt:
+    """For a lowered node, that of its origin."""
     inherited = node.meta.get("custom", {}).get(WRITTEN_AT)
-    return inherited if inherited and inherited[0] else own
+    if inherited and inherited[0]:
+        return WrittenAt(*inherited)
+    modules = list((node.meta.get("nn_module_stack") or {}).values()) or [("", "")]
+    path, module_class = map(str, modules[-1][:2])
+    return WrittenAt(node.meta.get("stack_trace") or "", path, module_class.rpartition(".")[2].strip("'>"))
 
 
 def source(node: Node) -> Source | None:
@@ -225,12 +234,12 @@ def library_source(node: Node) -> Source | None:
 
 
 def has_only_forward_frames(node: Node) -> bool:
-    frames = _FRAME.findall(written_at(node)[0])
+    frames = _FRAME.findall(written_at(node).stack_trace)
     return {name.strip() for file, _, name, _ in frames if not _TORCH_ITSELF.search(file)} == {"forward"}
 
 
 def _innermost(node: Node, rank: Callable[[str], Any]) -> Source | None:
-    if not (frames := _FRAME.findall(written_at(node)[0])):
+    if not (frames := _FRAME.findall(written_at(node).stack_trace)):
         return None
     file, line, _, text = min(reversed(frames), key=lambda frame: rank(frame[0]))
     return Source(_INSTALLED.sub("", file), int(line), text.strip())

@@ -73,6 +73,7 @@ def _summary(model: ModelReport) -> Iterator[str]:
         yield from (f"{check.name}: {str(check) or 'passed'}" for check in result.checks if check.was_asked_for)
         if result.verification:
             yield from map(in_words, worst_outputs(result.verification.outputs))
+            yield from result.verification.notes
         if result.timing:
             yield f"{result.timing.median_ms:.3f} ms on {platform(result.timing)}"
             yield from (conclusion.text for conclusion in conclusions(result.timing))

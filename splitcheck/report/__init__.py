@@ -35,7 +35,7 @@ from splitcheck.report.partition import (
     Tensor,
 )
 from splitcheck.report.verdict import NOT_ASKED, Gate, Violation, WaiverUse
-from splitcheck.report.verification import SIMULATION, Output, Verification
+from splitcheck.report.verification import SIMULATION, CaseVerdict, Output, Verification
 
 __all__ = [
     "CPU_KERNEL",
@@ -48,6 +48,7 @@ __all__ = [
     "Advice",
     "Binding",
     "Build",
+    "CaseVerdict",
     "Caution",
     "Change",
     "Check",

@@ -10,6 +10,7 @@ from splitcheck.report.partition import Source
 SIMULATION = "This is a simulation on the CPU. It does not see TensorRT's kernels, fusion, TF32 or its own bugs."
 Verdict = Literal["agrees", "differs", "unchecked"]
 STATUS_OF: dict[Verdict, Status] = {"agrees": Status.PASSED, "unchecked": Status.UNCHECKED, "differs": Status.FAILED}
+VERDICT_OF = {status: verdict for verdict, status in STATUS_OF.items()}
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,23 @@ class Output:
     name: str
     dtype: str
     relative_error: float | None
-    """In the L2 norm. For indices and truth values, the share that differs. None where no number can say it."""
+    """Of the real run: in the L2 norm, or for indices the share that differs. None where no number can say it."""
     non_finite: int
     """How many values are NaN or infinite where the original's are not."""
     original_dtype: str | None = None
     """Set where compiling changes the type."""
+    case: str | None = None
+    """The one in which it was worst."""
+    piece: str | None = None
+    """Where pieces were joined or masked into the output: the one that has this error, if it is not the whole."""
+    error_without_ties: float | None = None
+    """Where near ties explain the error: that of a second run, which was given the original's choices."""
+
+
+@dataclass(frozen=True)
+class CaseVerdict:
+    name: str
+    verdict: Verdict
 
 
 @dataclass(frozen=True)
@@ -47,7 +60,10 @@ class Verification:
     module: str = ""
     """The path of the innermost module around that operator, as `autocast_excluded_nodes` matches it."""
     outputs: tuple[Output, ...] = ()
-    """The outputs and written buffers, each in the run where it is worst. Empty where nothing was run."""
+    """The outputs and written buffers, each in the case where it is worst. Empty where nothing was run."""
+    cases: tuple[CaseVerdict, ...] = ()
+    sizes: tuple[str, ...] = ()
+    """For each dynamic dimension, in words: how much of its range was run."""
 
     @property
     def check(self) -> Check:

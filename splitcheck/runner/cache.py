@@ -83,7 +83,8 @@ class CachedResult:
 
 def entry_for(job: Job, attempt: Attempt) -> CachedResult | None:
     """The job's place in the cache. None for a job that measures time, writes a file or runs the user's code."""
-    if job.time or job.build or job.imports or job.allow_pickle or attempt.output or attempt.source or attempt.verbose:
+    writes_a_file = attempt.output or job.save_outputs
+    if job.time or job.build or job.imports or job.allow_pickle or writes_a_file or attempt.source or attempt.verbose:
         return None
     with contextlib.suppress(OSError):  # the audit then says what is wrong with the file
         return CachedResult(job) if all(Path(path).is_file() for path in (job.path, *job.paths)) else None

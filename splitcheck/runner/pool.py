@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from splitcheck.core import files
-from splitcheck.core.attempts import Attempt, EngineId
+from splitcheck.core.attempts import Attempt, EngineId, written_folders
 from splitcheck.core.jobs import Job
 from splitcheck.errors import SplitcheckError
 from splitcheck.report import ModelReport
@@ -152,8 +152,7 @@ class _Worker:
     def stop(self) -> None:
         self._process.kill()
         self._process.join()
-        if self.attempt.output:
-            files.remove_scratch(self.attempt.output, self._process.pid)
+        files.remove_scratch(written_folders(self.job, self.attempt), self._process.pid)
         self.connection.close()
 
     def _crashed(self) -> ModelReport | Attempt:

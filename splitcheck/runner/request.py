@@ -12,6 +12,7 @@ from splitcheck.core.policies import STOCK
 from splitcheck.core.releases import NEWEST
 from splitcheck.errors import UsageError
 from splitcheck.gate.limits import Limits
+from splitcheck.runner.sample_paths import sample_files
 from splitcheck.toolchain.install.locate import locate
 from splitcheck.toolchain.install.settings import check_settings
 
@@ -34,7 +35,10 @@ def make_requests(path: str, asked: Mapping[str, Any], attempt: Attempt | None =
     who = Toolchains.checked({key: options.pop(key) for key in Toolchains.model_fields if key in options})
     options |= dict.fromkeys(limits.needs, True) | {"path": path, "denied_ops": limits.deny_ops}
     options["max_relative_error"] = limits.max_relative_error
-    general = Options.checked({key: options.get(key) for key in ("policies", "precision")})
+    general = Options.checked({key: options.get(key) for key in ("policies", "precision", "inputs", "save_outputs")})
+    options["inputs"] = sample_files(general.inputs, general.save_outputs)
+    if general.save_outputs and not options.get("fix"):
+        options["verify"] = True
     requests = []
     for toolchain, own in _shares(_toolchains(who), general.policies).items():
         settings = check_settings(options.get("settings") or {}, general.precision, toolchain)

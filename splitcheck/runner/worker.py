@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from splitcheck.core import files
-from splitcheck.core.attempts import EngineId
+from splitcheck.core.attempts import EngineId, written_folders
 from splitcheck.core.location import Location
 from splitcheck.errors import SplitcheckError
 from splitcheck.toolchain.patches.importing import load
@@ -44,8 +44,8 @@ def serve(
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C, and stops its workers
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the parent tidies up after a worker that has ended
-    outputs: list[Path] = []
-    threading.Thread(target=_exit_with_parent, args=(outputs,), daemon=True).start()
+    folders: list[Path] = []
+    threading.Thread(target=_exit_with_parent, args=(folders,), daemon=True).start()
     if not verbose:  # native code and `print` write past the logging system
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     os.dup2(2, 1)
@@ -64,18 +64,16 @@ def serve(
         torch.set_num_threads(threads)
     job, attempt = connection.recv()
     while True:
-        if attempt.output:
-            outputs.append(attempt.output)
+        folders += written_folders(job, attempt)
         progress("starting")
         connection.send(pipeline.run(job, replace(attempt, left_behind=left_behind), progress))
         job, attempt = connection.recv()
         gc.collect()
 
 
-def _exit_with_parent(outputs: list[Path]) -> None:
+def _exit_with_parent(folders: list[Path]) -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    for output in outputs:
-        files.remove_scratch(output, os.getpid())
+    files.remove_scratch(folders, os.getpid())
     os._exit(1)

@@ -52,7 +52,7 @@ def _conversion(trial: Trial, search: Search, attempt: Attempt, progress: Progre
 
 
 def _verification(trial: Trial, search: Search, progress: Progress) -> Verification:
-    found = trial.verdict.report
+    found = trial.verified_in_full(progress).report
     if found.verdict != "differs" or trial.compile_error:
         return found
     progress("trying remedies")

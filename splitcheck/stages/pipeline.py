@@ -24,7 +24,7 @@ from splitcheck.graph.archive.load import Model, open_model
 from splitcheck.graph.archive.names import check_names
 from splitcheck.graph.copying import copy_program
 from splitcheck.graph.dimensions import sizes_named
-from splitcheck.graph.execution.input_files import inputs_from
+from splitcheck.graph.execution.samples import check_samples
 from splitcheck.report import ModelReport
 from splitcheck.stages.advice import advise
 from splitcheck.stages.build import with_builds
@@ -85,7 +85,7 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
     doubts = [*_check_operator_names(model, job), *idle_settings(model.program, job.settings)]
     ranges = Ranges(model.program, job.ranges)
     if job.inputs and (job.verify or job.time or job.fix or job.model_outputs):
-        doubts += inputs_from(Path(job.inputs), model.program)[1]
+        doubts += check_samples(job.inputs, model.program)
     bench = GpuBench(model, job, ranges) if job.time else None  # before the work, as it fails where there is no GPU
     progress("lowering")
     search = asked = Search(model, job, ranges, progress)

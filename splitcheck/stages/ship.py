@@ -68,7 +68,7 @@ def ship(search: Search, trial: Trial, route: Route) -> Shipping:
         return Shipping(route, "fails", f"it does not compile: {trial.compile_error}")
     for node, why in trial.conversion.unchecked.items():
         return Shipping(route, "unchecked", f"the conversion of {nodes.op_name(node)} is unchecked: {why}")
-    shipper = Shipper(trial.lowering.model.program, trial.settings, trial.partitioner, trial.scenario)
+    shipper = Shipper(trial.lowering.program, trial.settings, trial.partitioner, trial.scenario)
     try:
         return _as_engine(shipper, trial) if route == "engine" else _as_file(shipper, trial, route)
     except Exception as error:
@@ -76,7 +76,7 @@ def ship(search: Search, trial: Trial, route: Route) -> Shipping:
 
 
 def _as_file(shipper: Shipper, trial: Trial, route: Route) -> Shipping:
-    program = trial.lowering.model.program
+    program = trial.lowering.program
     with shipper.saved(retrace=route == "saved") as loaded:
         state = {*interface.written(loaded), *written_by_engines(loaded)}
         lost = "; ".join(interface.losses(program, loaded, state, bool(trial.lowering.job.ranges)))
@@ -87,7 +87,7 @@ def _as_file(shipper: Shipper, trial: Trial, route: Route) -> Shipping:
 
 
 def _as_engine(shipper: Shipper, trial: Trial) -> Shipping:
-    bindings, program = tuple(shipper.bare_engine()), trial.lowering.model.program
+    bindings, program = tuple(shipper.bare_engine()), trial.lowering.program
     is_lifted = trial.settings.get("lift_mutable_buffers")
     lost = [name for name, kind in interface.written(program).items() if kind == InputKind.USER_INPUT or not is_lifted]
     if lost:
@@ -109,7 +109,7 @@ def _failure(error: Exception, trial: Trial, route: Route) -> Shipping:
     if route == "engine" and (left := trial.plan.ops(engine=False)):
         return Shipping(route, "fails", f"{nodes.op_name(left[0])} cannot be in an engine, and there is no PyTorch")
     plain = next((text for said, text in _PLAIN_WORDS.items() if said in str(cause)), None)
-    if None in trial.lowering.model.program.graph.output_node().args[0]:
+    if None in trial.lowering.program.graph.output_node().args[0]:
         plain = plain or f"the model returns None, which this route cannot ({brief(cause)})"
     return Shipping(route, "fails", plain or f"Torch-TensorRT raises {brief(cause)}")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch._export.serde import schema
 from torch._export.serde.serialize import ExportedProgramDeserializer
+from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
 
 from splitcheck.core.releases import minor
@@ -17,7 +18,7 @@ from splitcheck.graph.archive import bounds, document, packages, specs
 from splitcheck.graph.archive.container import Container, open_container
 from splitcheck.graph.archive.operators import check_operators
 from splitcheck.graph.archive.stand_ins import stand_ins
-from splitcheck.graph.archive.weights import read_payloads
+from splitcheck.graph.archive.weights import has_absent_payloads, read_payloads
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,13 @@ class Model:
         if self.stand_in_classes:
             notes.append(f"Read as plain tuples, which gives the same graph: {', '.join(self.stand_in_classes)}.")
         return tuple(notes)
+
+    @property
+    def lacks_weights(self) -> bool:
+        if self.container:
+            return has_absent_payloads(self.container)
+        held = (*self.program.state_dict.values(), *self.program.constants.values())
+        return any(isinstance(weight, torch.Tensor) and (weight.is_meta or is_fake(weight)) for weight in held)
 
     def require_real_operators(self) -> None:
         if self.stand_in_ops:

@@ -69,3 +69,16 @@ def _unpickle(container: Container, member: str) -> Any:
         raise SplitcheckError(
             f"The weights hold objects from the package '{error.name}', which is not installed. Install it."
         ) from error
+
+
+def has_absent_payloads(container: Container) -> bool:
+    """Whether a tensor has no data in the file, as after an export with fake or meta weights."""
+    for kind in ("weights", "constants"):
+        if config_member(container, kind) not in container.members:
+            continue
+        config = document.read(schema.PayloadConfig, container.read_json(config_member(container, kind))).config
+        for payload in config.values():
+            has_values = payload.tensor_meta and all(size.as_int for size in payload.tensor_meta.sizes)
+            if has_values and not container.members[f"data/{kind}/{payload.path_name}"].file_size:
+                return True
+    return False

@@ -1,5 +1,6 @@
 """One operator on the CPU, giving what it would give on the device that it was exported on."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,17 +13,12 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from splitcheck.graph import nodes
 from splitcheck.graph.nodes import aten
+from splitcheck.graph.operator_kinds import FUSED_ATTENTION, NMS, PRODUCTS
 
 HALVES = (torch.float16, torch.bfloat16)
-FUSED_ATTENTION = nodes.packets(
-    "_scaled_dot_product_efficient_attention _scaled_dot_product_flash_attention _scaled_dot_product_cudnn_attention"
-)
-PRODUCTS = FUSED_ATTENTION | nodes.packets(
-    "linear matmul mm bmm mv addmm addmv addr baddbmm addbmm einsum prelu scaled_dot_product_attention convolution "
-    "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d "
-    "grid_sampler grid_sampler_2d grid_sampler_3d"
-)
-"""In half precision a GPU sums these in float32, and a CPU is slow. `autocast` narrows their inputs."""
+_SUMMED_IN_FLOAT32 = PRODUCTS | nodes.packets("prelu grid_sampler grid_sampler_2d grid_sampler_3d")
+"""In half precision a GPU computes these in float32, and a CPU is slow. `autocast` narrows their inputs."""
+_LACKS_HALF = re.compile(r"(not implemented|[Uu]nsupported|not support).*(Half|BFloat16)")
 _UNINITIALISED = nodes.packets("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
 
 
@@ -42,11 +38,15 @@ class Call:
             torch.default_generator.manual_seed(0)  # two runs of a model must draw the same numbers
         if self.wide:
             return self._widened(self.wide)
-        if nodes.packet(self.node) in PRODUCTS or nodes.resize_call(self.node) or self._is_widened_by_autocast():
+        is_summed = nodes.packet(self.node) in _SUMMED_IN_FLOAT32 or nodes.resize_call(self.node)
+        takes_any_floats_on_cuda = nodes.op_name(self.node) == NMS
+        if is_summed or takes_any_floats_on_cuda or self._is_widened_by_autocast():
             return self._in_float32()
         try:
             return self._kernel(*self.args, **self.kwargs)
-        except NotImplementedError:  # many CPU kernels lack half precision
+        except RuntimeError as error:  # many CPU kernels lack half precision
+            if not isinstance(error, NotImplementedError) and not _LACKS_HALF.search(str(error)):
+                raise
             return self._in_float32()
 
     def _widened(self, wide: torch.dtype) -> Any:

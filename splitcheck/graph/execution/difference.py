@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from splitcheck.report import Difference
 
-_PIECE = 2**18
+_CHUNK = 2**18
 
 
 def difference(expected: Any, actual: Any) -> Difference:
@@ -42,21 +42,22 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.resolve_conj().clone(memory_format=torch.contiguous_format).flatten().view(torch.uint8)
 
 
-def pieces(a: torch.Tensor, b: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """Two tensors of one shape, flat and in matching pieces, so that working on them takes little memory."""
-    if a.numel() <= _PIECE:
-        yield a.reshape(-1), b.reshape(-1)
+def chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
+    """Tensors of one shape, flat and in matching chunks, so that working on them takes little memory."""
+    first = tensors[0]
+    if first.numel() <= _CHUNK:
+        yield tuple(tensor.reshape(-1) for tensor in tensors)
         return
-    rows = _PIECE * len(a) // a.numel()
-    for first, second in zip(*(tensor.split(rows) if rows else tensor for tensor in (a, b)), strict=True):
-        yield from pieces(first, second)
+    rows = _CHUNK * len(first) // first.numel()
+    for parts in zip(*(tensor.split(rows) if rows else tensor for tensor in tensors), strict=True):
+        yield from chunks(*parts)
 
 
 def largest_error(a: torch.Tensor, b: torch.Tensor) -> float:
     """The largest absolute difference. Infinite where only one side is NaN or infinite."""
     if a.dtype == b.dtype and torch.equal(a, b):
         return 0.0
-    return max(_largest_error(*pair) for pair in pieces(*torch.broadcast_tensors(a, b)))
+    return max(_largest_error(*pair) for pair in chunks(*torch.broadcast_tensors(a, b)))
 
 
 def _largest_error(a: torch.Tensor, b: torch.Tensor) -> float:

@@ -2,11 +2,11 @@
 
 import io
 import pickle
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -16,54 +16,70 @@ from splitcheck.core.jobs import Options
 from splitcheck.errors import UsageError
 from splitcheck.graph import dimensions, nodes
 from splitcheck.graph.archive.load import Model, samples_member
-from splitcheck.graph.execution.input_files import inputs_from
 from splitcheck.graph.execution.on_host import own_copy
+from splitcheck.graph.execution.samples import read_samples
+
+Symbols = Mapping[Any, int]
+"""The value of each dynamic size. One that is missing has the size that it was exported with."""
 
 
 def model_inputs(model: Model, options: Options) -> list[Any]:
+    """One sample, for the commands that run no more."""
     if options.inputs:
-        return inputs_from(Path(options.inputs), model.program)[0]
-    if not options.sizes and (found := _samples(model)):
-        return found
-    return seeded_inputs(model.program, options)
+        return next(read_samples(options.inputs, model.program)).inputs
+    return exported_sample(model, options) or seeded_inputs(model.program, options.seed, chosen_sizes(model, options))
 
 
-def seeded_inputs(program: ExportedProgram, options: Options, floats: tuple[float, float] = (0, 1)) -> list[Any]:
+def seeded_inputs(
+    program: ExportedProgram, seed: int, sizes: Symbols, floats: tuple[float, float] = (0, 1)
+) -> list[Any]:
     """Made-up inputs. Bytes cover their whole range, and other integers are 0 or 1, to suit indices and masks."""
-    generator = torch.Generator().manual_seed(options.seed)
-    chosen = _chosen_sizes(program, options)
+    generator = torch.Generator().manual_seed(seed)
+    low, high = floats
 
     def make(recorded: Any) -> Any:
-        if not isinstance(recorded, torch.Tensor):
-            return dimensions.size_at(recorded, chosen)
-        shape, dtype = [dimensions.size_at(length, chosen) for length in recorded.shape], recorded.dtype
-        if dtype.is_floating_point or dtype.is_complex:
-            return (torch.rand(shape, generator=generator) * (floats[1] - floats[0]) + floats[0]).to(dtype)
-        return torch.randint(256 if dtype == torch.uint8 else 2, shape, generator=generator).to(dtype)
+        if not isinstance(recorded, Tensor):
+            return dimensions.size_at(recorded, sizes)
+        shape = [dimensions.size_at(length, sizes) for length in recorded.shape]
+        if recorded.is_floating_point() or recorded.is_complex():
+            return (torch.rand(shape, generator=generator) * (high - low) + low).to(recorded.dtype)
+        levels = 256 if recorded.dtype == torch.uint8 else 2
+        return torch.randint(levels, shape, generator=generator).to(recorded.dtype)
 
     return _with_valid_offsets(program, [make(nodes.value(node)) for node in nodes.user_inputs(program)])
 
 
-def livelier(program: ExportedProgram, samples: list[Any], options: Options) -> list[Any] | None:
+def with_distinct_indices(program: ExportedProgram, inputs: list[Any]) -> list[Any]:
+    """Each tensor of integers counts up along its last axis, so that no index occurs twice."""
+
+    def counting(value: Any) -> Any:
+        if isinstance(value, Tensor) and value.ndim and value.dtype in (torch.int32, torch.int64):
+            return torch.arange(value.shape[-1], dtype=value.dtype).expand_as(value).clone()
+        return value
+
+    return _with_valid_offsets(program, list(map(counting, inputs)))
+
+
+def with_random_values(program: ExportedProgram, samples: list[Any], seed: int) -> list[Any] | None:
     """The samples, with seeded values in place of each that could hide a fault. None where there is no such sample.
 
     Constant integers are often a mask or token types. They stay, unless they are zeros and every sample is constant.
     """
-    tensors = [sample for sample in samples if isinstance(sample, torch.Tensor)]
-    are_all_dull = all(_is_dull(tensor) or tensor.numel() < 2 for tensor in tensors)
+    tensors = [sample for sample in samples if isinstance(sample, Tensor)]
+    are_all_constant = all(_hides_faults(tensor) or tensor.numel() < 2 for tensor in tensors)
 
     def is_replaced(sample: Any) -> bool:
-        if not isinstance(sample, torch.Tensor) or not _is_dull(sample):
+        if not isinstance(sample, Tensor) or not _hides_faults(sample):
             return False
-        return sample.is_floating_point() or sample.dtype == torch.uint8 or (are_all_dull and not sample.any())
+        return sample.is_floating_point() or sample.dtype == torch.uint8 or (are_all_constant and not sample.any())
 
     if not any(map(is_replaced, samples)):
         return None
-    pairs = zip(samples, seeded_inputs(program, options), strict=True)
+    pairs = zip(samples, seeded_inputs(program, seed, dimensions.symbols_of(samples, program)), strict=True)
     return [seeded if is_replaced(sample) else sample for sample, seeded in pairs]
 
 
-def _is_dull(sample: torch.Tensor) -> bool:
+def _hides_faults(sample: Tensor) -> bool:
     """Whether it is constant, not finite, or looks like the memory that `empty` leaves."""
     if sample.is_floating_point() and sample.numel():
         largest = float(sample.float().abs().max())
@@ -90,34 +106,35 @@ def _behind_casts(node: Node) -> Node:
     return _behind_casts(node.all_input_nodes[0]) if nodes.packet(node) in nodes.CASTS else node
 
 
-def stretched(program: ExportedProgram, inputs: list[Any], like: list[Any]) -> list[Any]:
-    """The inputs, repeated or cut short to the sizes of others. They stay realistic, and masks stay valid."""
+def stretched(program: ExportedProgram, inputs: list[Any], sizes: Symbols) -> list[Any]:
+    """The inputs, repeated or cut short to other sizes. They stay realistic, and masks stay valid."""
+    is_padded_first = any(map(_is_left_padded_mask, inputs))
 
-    def stretch(value: Any, other: Any) -> Any:
-        if not isinstance(value, torch.Tensor) or not value.numel():
-            return other
-        for axis, size in enumerate(other.shape):
-            if size != value.shape[axis]:
-                value = value.index_select(axis, torch.arange(size) % value.shape[axis])
+    def stretch(node: Node, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        shape = [dimensions.size_at(length, sizes) for length in nodes.value(node).shape]
+        if not value.numel():
+            return value.new_zeros(shape)
+        for axis, (length, wanted) in enumerate(zip(value.shape, shape, strict=True)):
+            if wanted != length:
+                start = length - wanted if is_padded_first and axis and wanted < length else 0
+                value = value.index_select(axis, torch.arange(start, start + wanted) % length)
         return value
 
-    return _with_valid_offsets(program, list(map(stretch, inputs, like)))
+    return _with_valid_offsets(program, list(map(stretch, nodes.user_inputs(program), inputs)))
 
 
-def at_other_sizes(program: ExportedProgram, options: Options) -> Iterator[tuple[str, list[Any]]]:
-    """Sizes in words, with seeded inputs: the neighbours, then doubled or halved, for a model that needs a multiple."""
-    near, far = {}, {}
-    for name, dimension in dimensions.dynamic_dimensions(program).items():
-        size = options.sizes.get(name, dimension.exported)
-        near[name] = next(filter(dimension.takes, (size + dimension.step, size - dimension.step)), size)
-        far[name] = next(filter(dimension.takes, (size * 2, size // 2)), near[name])
-    for sizes in filter(None, (near, far)):
-        words = ", ".join(f"{name}={size}" for name, size in sizes.items())
-        yield words, seeded_inputs(program, options.model_copy(update={"sizes": sizes}))
+def _is_left_padded_mask(value: Any) -> bool:
+    """Cutting the end off such a mask would leave rows of padding alone."""
+    if not isinstance(value, Tensor) or value.ndim != 2 or not value.numel() or value.is_floating_point():
+        return False
+    return bool(((value == 0) | (value == 1)).all() and value[:, -1].all() and not value[:, 0].all())
 
 
-def _chosen_sizes(program: ExportedProgram, options: Options) -> dict[Any, int]:
-    known, chosen = dimensions.dynamic_dimensions(program), {}
+def chosen_sizes(model: Model, options: Options) -> Symbols:
+    known = dimensions.dynamic_dimensions(model.program)
+    chosen = {}
     for name, size in options.sizes.items():
         dimension = dimensions.named(name, known)
         if not dimension.takes(size):
@@ -126,7 +143,10 @@ def _chosen_sizes(program: ExportedProgram, options: Options) -> dict[Any, int]:
     return chosen
 
 
-def _samples(model: Model) -> list[Any] | None:
+def exported_sample(model: Model, options: Options) -> list[Any] | None:
+    """The inputs that the model was exported with, if it has them and no other sizes were asked for."""
+    if options.sizes:
+        return None
     if model.container is None:
         leaves = tree_leaves(model.program.example_inputs)
         is_real = model.program.example_inputs and not any(map(is_fake, leaves))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -16,6 +17,9 @@ from splitcheck.graph.execution.cpu_kernels import Call, widened
 
 Visit = Callable[[Call], Any]
 """Stands in for each call, at any depth, and gives the result to go on with."""
+State = Mapping[str, torch.Tensor]
+"""Buffers by name, as an earlier call has left them."""
+NO_STATE: State = MappingProxyType({})
 ResultHook = Callable[[Any, Any], Any]
 """Given a node's result and its first argument, returns the result to go on with."""
 
@@ -46,10 +50,16 @@ def run_on_host(
 
 
 def run_program(
-    program: ExportedProgram, inputs: list[Any], visit: Visit = Call.run, wide: torch.dtype | None = None
+    program: ExportedProgram,
+    inputs: list[Any],
+    visit: Visit = Call.run,
+    wide: torch.dtype | None = None,
+    state: State = NO_STATE,
 ) -> Outcome:
     """Runs a program, and leaves it, its buffers and the inputs as they were. `wide` is as in a `Call`."""
-    held, given, signature = program.state_dict | program.constants, iter(inputs), program.graph_signature
+    held = {**program.state_dict, **program.constants, **state}
+    given = iter(inputs)
+    signature = program.graph_signature
     values = {}
     for spec in signature.input_specs:
         value = next(given) if spec.kind == InputKind.USER_INPUT else held[spec.target or ""]
@@ -71,8 +81,9 @@ def own_copy(value: Any, needed: bool = True) -> Any:
     return value.detach().to("cpu", copy=needed) if isinstance(value, torch.Tensor) else value
 
 
-def run_graph(module: GraphModule, inputs: Iterable[Any], visit: Visit = Call.run) -> Any:
-    running = steps(module, inputs, visit)
+def run_graph(module: GraphModule, inputs: Iterable[Any], visit: Visit = Call.run, state: State = NO_STATE) -> Any:
+    """The graph reads `state` in place of its attributes of those names, and writes to it."""
+    running = steps(module, inputs, visit, state)
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         while True:
             try:
@@ -81,7 +92,9 @@ def run_graph(module: GraphModule, inputs: Iterable[Any], visit: Visit = Call.ru
                 return end.value
 
 
-def steps(module: GraphModule, inputs: Iterable[Any], visit: Visit) -> Generator[Node, None, Any]:
+def steps(
+    module: GraphModule, inputs: Iterable[Any], visit: Visit, state: State = NO_STATE
+) -> Generator[Node, None, Any]:
     """Pauses before each node, and returns the graph's output."""
     values: dict[Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
     last_reader = {source: node for node in module.graph.nodes for source in node.all_input_nodes}
@@ -91,22 +104,24 @@ def steps(module: GraphModule, inputs: Iterable[Any], visit: Visit) -> Generator
         args, kwargs = nodes.filled(node, values)
         if node.op == "output":
             return args[0]
-        if node.op != "placeholder":
-            values[node] = _result(module, node, args, kwargs, visit)
+        if node.op == "get_attr" and node.target in state:
+            values[node] = state[node.target]
+        elif node.op != "placeholder":
+            values[node] = _result(module, node, args, kwargs, visit, state)
         del args, kwargs  # or they would live on while the generator is paused
         for source in node.all_input_nodes:
             if last_reader[source] is node:
                 del values[source]
 
 
-def _result(module: GraphModule, node: Node, args: Any, kwargs: Any, visit: Visit) -> Any:
+def _result(module: GraphModule, node: Node, args: Any, kwargs: Any, visit: Visit, state: State) -> Any:
     target: Any = node.target if node.op == "call_function" else nodes.attribute(module, node)
     if node.op == "get_attr" and isinstance(target, GraphModule):
         return lambda *operands: run_graph(target, operands, visit)
     if node.op == "get_attr":
         return own_copy(target, needed=any(map(nodes.writes_in_place, node.users)))
     if isinstance(target, GraphModule):
-        return run_graph(target, args, visit)
+        return run_graph(target, args, visit, state)
     if target in nodes.REGIONS:  # what `autocast` did is in the types that its nodes record
         region = next(index for index, argument in enumerate(args) if callable(argument))
         return args[region](*args[region + 1 :])

@@ -32,8 +32,12 @@ def was_judged(gate: Gate) -> bool:
 
 def scope(model: ModelReport) -> str:
     """How far the gate looked."""
-    precision = f"Compiled in {model.precision}." if model.precision else ""
-    return f"{precision} {human_text.checks(model.gate.checked, model.gate.unchecked)}".strip()
+    sentences = [f"Compiled in {model.precision}."] if model.precision else []
+    sentences.append(human_text.checks(model.gate.checked, model.gate.unchecked))
+    verifications = (result.verification for result in model.results if result.verification)
+    if sizes := dict.fromkeys(span for verification in verifications for span in verification.sizes):
+        sentences.append(f"Sizes verified: {'; '.join(sizes)}.")
+    return " ".join(sentences).strip()
 
 
 def verdict(model: ModelReport) -> str:

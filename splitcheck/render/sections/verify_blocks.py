@@ -9,6 +9,8 @@ from splitcheck.report import SIMULATION, ModelReport, Output, Verification, hum
 
 _STAGES: dict[str | None, str] = {"lowering": "after lowering, ", "engine": "in an engine, ", "outputs": ""}
 _MOST_ROWS = 12
+_MOST_CASES = 5
+_CASE_LISTS = {"differs": "It differs with", "unchecked": "It is unchecked with", "agrees": "It agrees with"}
 
 
 def blocks(model: ModelReport) -> Iterator[Block]:
@@ -21,17 +23,40 @@ def blocks(model: ModelReport) -> Iterator[Block]:
 
 
 def verdict(found: Verification) -> Iterator[Block]:
-    yield from outputs(found.outputs)
+    yield from _outputs(found)
     yield from {"agrees": _agrees, "differs": _differs, "unchecked": _unchecked}[found.verdict](found)
+    if len(found.cases) > 1:
+        yield from (Line(text, "quiet") for text in _cases(found))
 
 
-def outputs(rows: tuple[Output, ...]) -> Iterator[Block]:
-    """The table of outputs."""
-    shown = worst_outputs(rows)
-    if shown:
-        yield Table(("output", "type", ">relative error", ">new NaN or infinity"), tuple(map(_cells, shown)))
-    if len(rows) > len(shown):
-        yield Line(f"The table shows the {len(shown)} worst of {len(rows)} outputs.", "quiet")
+def _outputs(found: Verification) -> Iterator[Block]:
+    """The table of outputs. A column that would be empty is left out."""
+    shown = worst_outputs(found.outputs)
+    if not shown:
+        return
+    columns = {
+        "output": [row.name for row in shown],
+        "type": [f"{row.dtype}, was {row.original_dtype}" if row.original_dtype else row.dtype for row in shown],
+        ">relative error": [_figure(row.relative_error) for row in shown],
+        ">without ties": [_figure(row.error_without_ties) for row in shown],
+        ">new NaN or infinity": [f"{row.non_finite:,}" if row.non_finite else "" for row in shown],
+        "worst with": [row.case or "" if len(found.cases) > 1 else "" for row in shown],
+    }
+    filled = {header: cells for header, cells in columns.items() if any(cells)}
+    yield Table(tuple(filled), tuple(zip(*filled.values(), strict=True)))
+    if len(found.outputs) > len(shown):
+        yield Line(f"The table shows the {len(shown)} worst of {len(found.outputs)} outputs.", "quiet")
+
+
+def _figure(error: float | None) -> str:
+    return "" if error is None else f"{error:.2g}"
+
+
+def _cases(found: Verification) -> Iterator[str]:
+    for verdict, start in _CASE_LISTS.items():
+        if names := [case.name for case in found.cases if case.verdict == verdict]:
+            more = f"; and {len(names) - _MOST_CASES:,} more" if len(names) > _MOST_CASES else ""
+            yield f"{start} {'; '.join(names[:_MOST_CASES])}{more}."
 
 
 def worst_outputs(rows: tuple[Output, ...]) -> list[Output]:
@@ -45,18 +70,13 @@ def in_words(row: Output) -> str:
         return f"{row.name} has {human_text.count(row.non_finite, 'new NaN or infinite value')}"
     if row.relative_error is None:
         return f"{row.name} has another shape than the original's, or lacks one of its NaN or infinite values"
-    return f"{row.name} has a relative error of {row.relative_error:.2g}"
-
-
-def _cells(row: Output) -> tuple[str, ...]:
-    dtype = f"{row.dtype}, was {row.original_dtype}" if row.original_dtype else row.dtype
-    error = "" if row.relative_error is None else f"{row.relative_error:.2g}"
-    return row.name, dtype, error, f"{row.non_finite:,}" if row.non_finite else "none"
+    error = f"{row.name} has a relative error of {row.relative_error:.2g}"
+    return error if row.error_without_ties is None else f"{error}, or {row.error_without_ties:.2g} without near ties"
 
 
 def _agrees(found: Verification) -> Iterator[Block]:
-    yield Line("Every operator gives PyTorch's values, but for rounding.", "good")
-    yield from map(Line, found.notes)
+    yield Line("The outputs are the original's, and each operator gives PyTorch's values, but for rounding.", "good")
+    yield from (Line(note, "warn" if note.startswith("Caution") else "plain") for note in found.notes)
 
 
 def _differs(found: Verification) -> Iterator[Block]:
@@ -79,7 +99,7 @@ def _differs(found: Verification) -> Iterator[Block]:
 
 def _unchecked(found: Verification) -> Iterator[Block]:
     if not found.unchecked:
-        yield Line(f"Not simulated: {found.message}.", "warn")
+        yield Line(human_text.sentence(found.message), "warn")
         return
     items = (located(node.op, "warn", node.source, Line(f"Unchecked: {node.message}.")) for node in found.unchecked)
     yield Items(tuple(dict.fromkeys(items)), shown=12)

@@ -6,14 +6,12 @@ import torch
 from torch.fx import Node
 
 from splitcheck.graph import nodes, policy_rules
+from splitcheck.graph.operator_kinds import ROUNDINGS, is_cast, is_move, is_pointwise
+from splitcheck.graph.walks import reachable
 from splitcheck.report import Caution
 from splitcheck.stages.diagnose.range_cautions import range_cautions
+from splitcheck.stages.diagnose.underflow import as_caution, underflows
 from splitcheck.toolchain.partitioning.partition import Partitioner, Plan
-
-_ROUNDINGS = nodes.packets("round floor ceil trunc")
-_KEEP_PIXELS = nodes.packets(
-    "cat permute reshape _reshape_copy view slice select squeeze unsqueeze expand flip _to_copy constant_pad_nd"
-)
 
 
 def cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
@@ -27,6 +25,7 @@ def cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
         )
     yield from range_cautions(partitioner, plan)
     yield from _rounded_resizes(plan)
+    yield from map(as_caution, underflows(partitioner.lowered))
 
 
 def _rounded_resizes(plan: Plan) -> Iterator[Caution]:
@@ -44,12 +43,16 @@ def _rounded_resizes(plan: Plan) -> Iterator[Caution]:
 
 def _rounding_after(resize: Node) -> Node | None:
     """The first rounding or cast to an integer that the pixels reach through elementwise steps and moves."""
-    queue, seen = list(resize.users), set(resize.users)
-    for node in queue:
-        makes_bytes = node.target is policy_rules.CAST and nodes.dtype(node) == torch.uint8
-        if makes_bytes or nodes.packet(node) in _ROUNDINGS:
-            return node
-        if nodes.packet(node) in _KEEP_PIXELS or torch.Tag.pointwise in getattr(node.target, "tags", ()):
-            queue += [user for user in node.users if user not in seen]
-            seen.update(node.users)
-    return None
+
+    def readers(node: Node) -> list[Node]:
+        keeps_pixels = (
+            is_move(node) or is_cast(node) or is_pointwise(node) or nodes.packet(node) is nodes.aten.constant_pad_nd
+        )
+        return list(node.users) if keeps_pixels else []
+
+    return next(filter(_rounds, reachable(resize.users, readers)), None)
+
+
+def _rounds(node: Node) -> bool:
+    makes_bytes = node.target is policy_rules.CAST and nodes.dtype(node) == torch.uint8
+    return makes_bytes or nodes.packet(node) in ROUNDINGS

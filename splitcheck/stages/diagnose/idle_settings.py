@@ -36,7 +36,7 @@ def _idle_exclusions(graph: list[Node], settings: Mapping[str, Any]) -> Iterator
             used = sorted(present.intersection(overloads(op)))
             yield f"compile() ignores {op}, which splitcheck has spelt out. Name its overloads: {', '.join(used)}."
     names = {
-        "autocast_excluded_nodes": {nodes.written_at(node)[1] for node in graph},
+        "autocast_excluded_nodes": {nodes.written_at(node).module for node in graph},
         "autocast_excluded_node_names": {node.name for node in graph},
     }
     for setting, known in names.items():

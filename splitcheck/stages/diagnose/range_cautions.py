@@ -7,9 +7,12 @@ import torch
 from torch.fx import GraphModule, Node
 
 from splitcheck.graph import nodes
+from splitcheck.graph.cost import Cost
 from splitcheck.report import Caution
 from splitcheck.toolchain.partitioning.partition import Partitioner, Plan
 from splitcheck.toolchain.partitioning.ranges import invented_maximum
+
+_MOST_ELEMENTS = 2**31
 
 
 def range_cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
@@ -26,6 +29,22 @@ def range_cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
         if (most := invented_maximum(size, bounds)) is not None:
             message = _unbounded(module, node, index, size, most)
             yield Caution("unbounded-dimension", message, node.name, nodes.source(node))
+    yield from _too_many_elements(plan, ranges.highest_symbols if ranges else {})
+
+
+def _too_many_elements(plan: Plan, top: dict[Any, int]) -> Iterator[Caution]:
+    """For one node: a convolution, if any touches such a tensor."""
+    cost = Cost(top)
+    largest = {node: max(map(cost.elements, (node, *node.all_input_nodes))) for node in plan.ops(engine=True)}
+    too_large = [node for node, elements in largest.items() if elements >= _MOST_ELEMENTS]
+    if not too_large:
+        return
+    node = max(too_large, key=lambda other: ("conv" in nodes.op_name(other), largest[other]))
+    message = (
+        f"At the top of its range, a tensor of {nodes.op_name(node)} has {largest[node]:,} elements. TensorRT 10 "
+        "refuses 2³¹ or more in a convolution, and may elsewhere. Lower the range, with Dim(max=...) or --range."
+    )
+    yield Caution("too-many-elements", message, node.name, nodes.source(node))
 
 
 def _entering_engines(plan: Plan) -> list[tuple[Node, int, torch.SymInt]]:

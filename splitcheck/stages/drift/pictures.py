@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import interpolate
 
 from splitcheck.errors import SplitcheckError, UsageError, brief
-from splitcheck.graph.execution.input_files import read_tensors
+from splitcheck.graph.execution.sample_files import read_entries
 from splitcheck.graph.resize.weights import Array
 
 MAX_PIXELS = 1 << 27  # four 8K frames
@@ -28,7 +28,7 @@ def pictures(files: tuple[Path, ...], height: int, width: int, seed: int) -> Arr
 
 def _read(file: Path) -> list[torch.Tensor]:
     if file.suffix.lower() in (".npy", ".npz", ".pt", ".pth"):
-        tensors = [tensor for _, tensor in read_tensors(file)]
+        tensors = [entry.value for entry in read_entries(file) if isinstance(entry.value, torch.Tensor)]
         if not tensors or not all(x.ndim >= 2 and x.numel() and x.float().isfinite().all() for x in tensors):
             raise UsageError(f"{file} must hold finite tensors whose last two dimensions are height and width.")
         return [x.movedim(-1, -3) if x.ndim > 2 and x.shape[-1] <= 4 < x.shape[-3] else x for x in tensors]

@@ -10,7 +10,7 @@ from splitcheck.graph import nodes
 from splitcheck.report import Reason, Step
 from splitcheck.stages.diagnose.explain import Explainer
 from splitcheck.stages.fix.editor import Draft, RuleAt
-from splitcheck.stages.remedies.remedy import SMALL_ENGINES, Effort, Remedy
+from splitcheck.stages.remedies.remedy import SMALL_ENGINES, Effort, Remedy, Rewritten
 from splitcheck.stages.remedies.search import Search
 from splitcheck.stages.verify.findings import Findings
 
@@ -20,7 +20,9 @@ class Assessment:
 
     def __init__(self, search: Search, draft: Draft) -> None:
         self.draft = draft
-        self.remedy = Remedy(Step("rewrite the file", "", ""), Effort.FIX, program=draft.program)
+        originals = list(nodes.walk(search.model.program.graph_module))
+        origins = {node: originals[int(place[0])] for node, place in draft.places.items()}
+        self.remedy = Remedy(Step("rewrite the file", "", ""), Effort.FIX, rewritten=Rewritten(draft.program, origins))
         self.as_set = search.apply([self.remedy])
         """The draft under the user's own settings."""
         # With every block kept, padding a small block with more operators does not count as a gain.
@@ -58,7 +60,7 @@ class Assessment:
 
     def verify(self) -> None:
         if self._verified is None and not self._plan.compile_error:
-            self._verified = self._trial.lowering.verifier.survey(self._trial.scenario)
+            self._verified = self._trial.verdict.operators
 
     def checks_of(self, step: RuleAt) -> dict[str, str | None]:
         """Whether a step's nodes were converted and simulated: None for each check that ran, and else why not."""

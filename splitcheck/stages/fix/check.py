@@ -1,11 +1,13 @@
-"""Running the original and the rewritten program on the CPU, to see that the rewrites keep the answer.
+"""Running the original and the rewritten program on `verify`'s cases, to see that the rewrites keep the answer.
 
 A rewrite may differ from its node in the last bits, and a rounding after it can turn those into a whole level. So each
 is held to its rule's tolerance, and then given the original's result. Everything else must be exactly the same.
+The recipe's verdict then holds the whole, with nothing given, against the original.
 """
 
 from collections import defaultdict, deque
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -13,111 +15,126 @@ from torch import Tensor
 from torch.fx import Node
 from torch.utils._pytree import tree_map_only
 
-from splitcheck.core.jobs import Options
+from splitcheck.core.attempts import no_progress
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.graph import nodes
-from splitcheck.graph.archive.load import Model
-from splitcheck.graph.dimensions import dynamic_dimensions
 from splitcheck.graph.execution.cpu_kernels import Call
 from splitcheck.graph.execution.difference import difference
-from splitcheck.graph.execution.inputs import at_other_sizes, model_inputs, seeded_inputs
 from splitcheck.graph.execution.on_host import CannotRun, Outcome, run_on_host, run_program
 from splitcheck.report import Difference
 from splitcheck.stages.fix.editor import Draft, RuleAt
 from splitcheck.stages.fix.rule import Declined, Expected
 from splitcheck.stages.fix.rules import RULES
+from splitcheck.stages.remedies.search import Search
+from splitcheck.stages.verify.cases import Case, Schedule
 
-_WIDE_RANGE = (-300.0, 600.0)  # reaches the wrap from both sides, which sample inputs seldom do
+_Result = tuple[RuleAt, int]
+"""A step, and the index of one of its node's results."""
 
 
 @dataclass(frozen=True)
 class Checked:
     errors: dict[RuleAt, float]
-    """The largest at each rewritten node. Like `outputs`, it is from the model's own inputs."""
+    """The largest at each rewritten node. Like `outputs`, it is from the first sample."""
     outputs: Difference
+    ran: set[RuleAt]
+    """The steps whose nodes ran in some case."""
     notes: tuple[str, ...]
 
 
-def check(model: Model, draft: Draft, options: Options) -> Checked:
+@dataclass(frozen=True)
+class _OriginalRun:
+    case: Case
+    outcome: Outcome
+    visited: Collection[Node]
+    expected: dict[_Result, deque[Expected]] = field(default_factory=dict)
+    """What each rewritten node gave, each time that it ran."""
+
+
+def check(search: Search, draft: Draft) -> Checked:
     """Runs the draft against the original. Raises `Declined` where it computes something else."""
+    model = search.model
     model.require_real_operators()
-    inputs = model_inputs(model, options)
-    try:
-        original = _Original(model, draft, inputs)
-    except CannotRun as error:
+    checker = _Checker(search, draft)
+    schedule = Schedule(model, search.job, search.ranges, checker.run_original, no_progress)
+    first: tuple[dict[RuleAt, float], Difference] | None = None
+    for original in schedule.runs(with_wide_input=True):
+        errors = checker.hold_draft_to(original)
+        first = first or (
+            errors,
+            difference(original.outcome.outputs, run_on_host(draft.program, original.case.inputs)),
+        )
+    for case, error in schedule.stopped:
         raise SplitcheckError(
-            f"Nothing was written: the original does not run on the CPU ({brief(error)}). "
+            f"Nothing was written: with {case.name}, the original does not run on the CPU ({brief(error)}). "
             "Give it valid inputs with --inputs."
         ) from error
-    errors = original.hold(draft)
-    _hold_if_it_runs(model, draft, seeded_inputs(model.program, options, _WIDE_RANGE))
-    notes = [_at_a_second_size(model, draft, options)] if dynamic_dimensions(model.program) else []
-    return Checked(errors, difference(original.outcome.outputs, run_on_host(draft.program, inputs)), tuple(notes))
+    assert first
+    notes = [f"Sizes tried: {'; '.join(schedule.sizes)}."] if schedule.sizes else []
+    return Checked(*first, checker.ran, tuple(notes))
 
 
-def _at_a_second_size(model: Model, draft: Draft, options: Options) -> str:
-    for sizes, inputs in at_other_sizes(model.program, options):
-        if _hold_if_it_runs(model, draft, inputs):
-            return f"Also checked at {sizes}."
-    return "Other sizes are unchecked: the original does not run on seeded inputs of a second size."
-
-
-def _hold_if_it_runs(model: Model, draft: Draft, inputs: list[Any]) -> bool:
-    try:
-        original = _Original(model, draft, inputs)
-    except CannotRun:  # the model asserts something of its inputs
-        return False
-    original.hold(draft)
-    return True
-
-
-class _Original:
-    """One run of the original, with what each rewritten node gave each time that it ran."""
-
-    def __init__(self, model: Model, draft: Draft, inputs: list[Any]) -> None:
-        self._inputs, self._expected = inputs, defaultdict[tuple[RuleAt, int], deque[Expected]](deque)
-        originals = list(nodes.walk(model.program.graph_module))
-        results = defaultdict[Node, list[tuple[RuleAt, int]]](list)
+class _Checker:
+    def __init__(self, search: Search, draft: Draft) -> None:
+        self.ran: set[RuleAt] = set()
+        self._program = search.model.program
+        self._draft = draft
+        self._originals = list(nodes.walk(self._program.graph_module))
+        self._results = defaultdict[Node, list[_Result]](list)
         for step, index in draft.results:
             if len(step.place) == 1:
-                results[originals[int(step.place[0])]].append((step, index))
+                self._results[self._originals[int(step.place[0])]].append((step, index))
+
+    def run_original(self, case: Case) -> _OriginalRun:
+        visited: set[Node] = set()
+        expected = defaultdict[_Result, deque[Expected]](deque)
 
         def record(call: Call) -> Any:
-            expect = RULES[results[call.node][0][0].rule].expected if call.node in results else None
+            visited.add(call.node)
+            call = case.steered(call, call.node)
+            results = self._results.get(call.node, [])
+            expect = RULES[results[0][0].rule].expected if results else None
             if expect is None:
                 return call.run()
-            expected = expect(replace(call, args=tree_map_only(Tensor, torch.clone, call.args)))
-            for result in results[call.node]:
-                self._expected[result].append(expected)
-            is_shared = nodes.is_view_or_write(call.node)
-            return call.run() if is_shared else tree_map_only(Tensor, torch.clone, expected.result)
+            wanted = expect(replace(call, args=tree_map_only(Tensor, torch.clone, call.args)))
+            for result in results:
+                expected[result].append(wanted)
+            return (
+                call.run() if nodes.is_view_or_write(call.node) else tree_map_only(Tensor, torch.clone, wanted.result)
+            )
 
-        self.outcome = run_program(model.program, inputs, record)
+        return _OriginalRun(case, run_program(self._program, case.inputs, record), visited, expected)
 
-    def hold(self, draft: Draft) -> dict[RuleAt, float]:
+    def hold_draft_to(self, original: _OriginalRun) -> dict[RuleAt, float]:
+        draft = self._draft
         errors = defaultdict[RuleAt, float](float)
-        held = defaultdict[Node, list[tuple[RuleAt, int]]](list)
-        for result in self._expected:
+        held = defaultdict[Node, list[_Result]](list)
+        for result in original.expected:
             if draft.results[result].users:
                 held[draft.results[result]].append(result)
 
         def substitute(call: Call) -> Any:
-            actual = call.run()
+            actual = original.case.steered(call, self._originals[int(draft.places[call.node][0])]).run()
             for step, index in held.get(call.node, ()):
-                expected = self._expected[step, index].popleft()
+                expected = original.expected[step, index].popleft()
                 if error := expected.error(index, actual):
                     errors[step] = max(errors[step], error)
                     actual.copy_(expected.leaves[index])
             return actual
 
         try:
-            outcome = run_program(draft.program, self._inputs, substitute)
+            outcome = run_program(draft.program, original.case.inputs, substitute)
         except CannotRun as error:
             raise Declined(f"its rewrite does not run ({error})") from error
-        if (apart := difference(_all_of(self.outcome), _all_of(outcome)).max_error) != 0:
+        if (apart := difference(_all_of(original.outcome), _all_of(outcome)).max_error) != 0:
             by = f" by {apart:.2g}" if apart else ""
             raise Declined(f"its rewrite must be exact, and the model's outputs differ{by}")
+        self.ran |= {step for step in draft.steps if self._has_run(step, original)}
         return errors
+
+    def _has_run(self, step: RuleAt, original: _OriginalRun) -> bool:
+        node = self._originals[int(step.place[0])]
+        return node in original.visited or node.graph is self._program.graph
 
 
 def _all_of(outcome: Outcome) -> list[Any]:

@@ -8,7 +8,6 @@ from torch.fx import Node
 
 from splitcheck.core import files
 from splitcheck.core.attempts import Progress
-from splitcheck.core.jobs import Job
 from splitcheck.core.reasons import MEANT
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
@@ -36,7 +35,7 @@ def fix(search: Search, output: Path, progress: Progress) -> Fix:
     rewriter = Rewriter(search.without_autocast(), list(map(parse_rule, job.allow)))
     rewriter.run()
     progress("checking on the CPU")
-    checked = _checked(rewriter, model, job)
+    checked = _checked(rewriter, search)
     progress("looking for settings")
     rewritten = search.apply([rewriter.best.remedy])  # held, so that the search shares its lowering
     recipe = best_recipe(search, rewriter.best.remedy)
@@ -49,7 +48,7 @@ def fix(search: Search, output: Path, progress: Progress) -> Fix:
         (in_float32.as_set if trial.refusal else trial).plan.counts
         for trial, in_float32 in ((search.original, rewriter.base), (rewritten, rewriter.best))
     )
-    rewrites = (*_applied(rewriter, checked), *_left(rewriter))
+    rewrites = (*_applied(rewriter, checked, model.lacks_weights), *_left(rewriter))
     found = Fix(str(output), before, after, rewrites)
     if checked:
         has_resize = any(rewrite.applied and rewrite.rule == resize.RULE.name for rewrite in rewrites)
@@ -77,32 +76,36 @@ def _with_recipe(found: Fix, recipe: Trial, search: Search) -> Fix:
     )
 
 
-def _checked(rewriter: Rewriter, model: Model, job: Job) -> Checked | None:
+def _checked(rewriter: Rewriter, search: Search) -> Checked | None:
     """Drops steps until the rest check. None where none is left."""
     while True:
         rewriter.run(verifying=True)
         if not (steps := list(rewriter.best.draft.steps)):
             return None
         try:
-            return check(model, rewriter.best.draft, job)
+            return check(search, rewriter.best.draft)
         except Declined as refusal:
             right, wrong, why = 0, len(steps), str(refusal)
         while wrong - right > 1:  # the first so many steps check, and the first so many do not
             middle = (right + wrong) // 2
             try:
-                check(model, rewriter.draft(steps[:middle]), job)
+                check(search, rewriter.draft(steps[:middle]))
                 right = middle
             except Declined as refusal:
                 wrong, why = middle, str(refusal)
         rewriter.drop([steps[right]], why)
 
 
-def _applied(rewriter: Rewriter, checked: Checked | None) -> Iterator[Rewrite]:
+def _applied(rewriter: Rewriter, checked: Checked | None, weightless: bool) -> Iterator[Rewrite]:
     for step, node in rewriter.best.draft.steps.items():
         rule, is_original = RULES[step.rule], len(step.place) == 1
         detail = rule.becomes if rule.cost == EXACT else f"{rule.becomes}. Numerical cost: {rule.cost}"
         error = checked.errors.get(step, 0.0) if checked and is_original else None
         checks = rewriter.checks_of(step)
+        if checked and step not in checked.ran:
+            checks |= dict.fromkeys(["the whole model", "engine values"], "no run took its branch")
+        if weightless:
+            checks |= dict.fromkeys(["the whole model", "engine values"], "the file has no weights")
         yield replace(
             Rewrite(node.name, nodes.op_name(node), True, detail, nodes.source(node), error, rule.name),
             checked=tuple(name for name, why_not in checks.items() if why_not is None),

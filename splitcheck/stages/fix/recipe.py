@@ -6,7 +6,7 @@ import torch
 
 from splitcheck.graph import nodes
 from splitcheck.stages.remedies.cures import cures, for_attention, value_trouble
-from splitcheck.stages.remedies.remedy import SMALL_ENGINES, SUM_IN_FLOAT32, TRUNCATE_DOUBLE, Remedy
+from splitcheck.stages.remedies.remedy import NO_TF32, SMALL_ENGINES, SUM_IN_FLOAT32, TRUNCATE_DOUBLE, Remedy
 from splitcheck.stages.remedies.search import Search, Trial
 from splitcheck.stages.ship import remedies_for, ship
 
@@ -25,9 +25,9 @@ def best_recipe(search: Search, rewritten: Remedy) -> Trial:
         if trial and trial.cuts < best.cuts:
             trial = search.pursue(trial, value_trouble, cures)
             best = min(best, trial, key=_rank)
-    has_risky_sums = any(judgement.overflowing_sums for judgement in best.verdict.judgements)
-    if has_risky_sums and (trial := search.added(best, SUM_IN_FLOAT32)):
-        best = min(trial, best, key=_rank)
+    for caution in best.verdict.cautions:
+        if trial := search.added(best, SUM_IN_FLOAT32 if caution.setting == "use_fp32_acc" else NO_TF32):
+            best = min(trial, best, key=_rank)
     for route in search.job.ship_as:
         for remedy in remedies_for(best, route):
             if (trial := search.added(best, remedy)) and ship(search, trial, route).verdict == "works":

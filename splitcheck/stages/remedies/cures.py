@@ -37,7 +37,9 @@ def value_trouble(trial: Trial) -> Trouble | None:
     if trouble := compile_trouble(trial):
         return trouble
     if trial.verdict.report.stage == "outputs":
-        culprits: set[Hashable] = {(nodes.op_name(node), nodes.written_at(node)[1]) for node in trial.verdict.differing}
+        culprits: set[Hashable] = {
+            (nodes.op_name(node), nodes.written_at(node).module) for node in trial.verdict.differing
+        }
     else:  # an operator that is wrong in one module will be in the next
         culprits = set(map(nodes.op_name, trial.verdict.differing))
     return Trouble(VALUES, frozenset(culprits)) if culprits else None

@@ -11,12 +11,12 @@ from typing import Any
 from torch.fx import GraphModule, Node
 
 from splitcheck.graph import nodes
-from splitcheck.graph.execution.cpu_kernels import HALVES, PRODUCTS
+from splitcheck.graph.execution.cpu_kernels import HALVES
 from splitcheck.graph.nodes import aten
+from splitcheck.graph.operator_kinds import PRODUCTS
 from splitcheck.stages.remedies.remedy import Remedy, setting
 from splitcheck.stages.remedies.search import Trial
-from splitcheck.stages.verify.habits import LARGEST_HALF
-from splitcheck.stages.verify.tracking import MASKED
+from splitcheck.stages.verify.traces import LARGEST_HALF
 from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.settings import qualified
 from splitcheck.toolchain.install.upstream import has
@@ -33,31 +33,31 @@ def for_operators(trial: Trial, names: Iterable[str | None]) -> Iterator[Remedy]
 
 def for_losses(trial: Trial) -> Iterator[Remedy]:
     """Ever larger sets of steps. Convolutions and matrix products are among them only where they overflow."""
-    judgements = trial.verdict.judgements
-    if not judgements or not has(Hook.AUTOCAST):
+    verdict = trial.verdict
+    if not verdict.losses or not has(Hook.AUTOCAST):
         return
-    peaks = [item for judgement in judgements for item in judgement.reference.peaks.items()]
-    losses = [loss for judgement in judgements for loss in judgement.loss]
-    large = _with_readers(node for node, peak in peaks if LARGEST_HALF / 2 < peak < MASKED)
+    peaks = verdict.peaks.items()
+    losses = verdict.losses
+    large = _with_readers(node for node, peak in peaks if LARGEST_HALF / 2 < peak < math.inf)
     overflowing = {loss.node for loss in losses if loss.is_overflow}
     amplified = [loss for loss in losses if not loss.is_overflow]
     rounded = _light_ancestors(loss.shown_by or loss.node for loss in amplified)
     rounded |= set(filter(_is_light, _with_readers(loss.node for loss in amplified)))
-    masks = set(filter(_is_light, _with_readers(node for node, peak in peaks if peak >= MASKED)))
-    every_light = set(filter(_is_light, judgements[0].reference.program.graph.nodes))
+    masks = set(filter(_is_light, _with_readers(node for node, peak in peaks if peak == math.inf)))
+    every_light = set(filter(_is_light, trial.lowering.model.program.graph.nodes))
     if trial.partitioner.lowered.half != HALVES[0]:  # bfloat16 has the range of float32
         large = masks = set()
     least = large | overflowing if overflowing else rounded
     for steps in (least, large | overflowing | rounded | masks, large | overflowing | every_light):
         if steps:
-            yield _in_float32(trial, steps)
+            yield _in_float32(trial, trial.lowering.verifier.subject.standing_for(steps))
 
 
 def _in_float32(trial: Trial, steps: Collection[Node]) -> Remedy:
     """Light steps go by operator, which makes a short list. A product goes by its module, so that the others stay."""
     steps = [node for node in steps if nodes.is_operator(node) and nodes.packet(node) and nodes.tensors(node)]
     operators = {qualified(nodes.op_name(node)) for node in steps if _is_light(node) and _has_floats(node)}
-    modules = {f"{re.escape(nodes.written_at(node)[1])}$" for node in steps if not _is_light(node)}
+    modules = {f"{re.escape(nodes.written_at(node).module)}$" for node in steps if not _is_light(node)}
     settings: dict[str, Any] = {"autocast_excluded_ops": sorted(operators), "autocast_excluded_nodes": sorted(modules)}
     if not trial.settings.get("enable_autocast"):  # in a model that is half already, an exclusion widens
         half = nodes.dtype_name(trial.partitioner.lowered.half)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 from splitcheck.core.policies import Policy
 from splitcheck.report import Step
@@ -24,14 +25,21 @@ class Effort(enum.IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
+class Rewritten:
+    program: ExportedProgram
+    origins: Mapping[Node, Node]
+    """For each of its nodes, the original's node that it stands for."""
+
+
+@dataclass(frozen=True, eq=False)
 class Remedy:
     step: Step
     """What the report says of it."""
     effort: Effort = Effort.SETTING
     settings: Mapping[str, Any] = field(default_factory=dict)
     policy: Policy | None = None
-    program: ExportedProgram | None = None
-    """A rewritten program, which takes the original's place."""
+    rewritten: Rewritten | None = None
+    """A program that takes the original's place."""
     assumed: frozenset[Any] = frozenset()
     """Operators for which the user would write a converter."""
 
@@ -61,3 +69,4 @@ SMALL_ENGINES = setting("keep small engines", min_block_size=1)
 TRUNCATE_DOUBLE = setting("run float64 as float32", "about 7 digits remain of 16", truncate_double=True)
 DECOMPOSE_ATTENTION = setting("spell attention out in matrix products", decompose_attention=True)
 SUM_IN_FLOAT32 = setting("add up matrix products in float32", use_fp32_acc=True)
+NO_TF32 = setting("keep float32 products out of TF32", disable_tf32=True)

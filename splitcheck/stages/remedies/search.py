@@ -3,8 +3,8 @@
 import json
 import math
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -14,8 +14,13 @@ from splitcheck.core.policies import STOCK, Policy
 from splitcheck.errors import CompileRaises, SplitcheckError, UsageError
 from splitcheck.graph.archive.load import Model
 from splitcheck.stages.convert import ConversionFindings, convert
-from splitcheck.stages.remedies.remedy import SMALL_ENGINES, Remedy, with_remedies
-from splitcheck.stages.verify.verdicts import Verdict, Verifier
+from splitcheck.stages.remedies.remedy import SMALL_ENGINES, Remedy, Rewritten, with_remedies
+from splitcheck.stages.verify.cases import Case
+from splitcheck.stages.verify.saving import OutputFolder
+from splitcheck.stages.verify.subject import Subject
+from splitcheck.stages.verify.tally import Verdict
+from splitcheck.stages.verify.verdicts import Depth, Verifier
+from splitcheck.toolchain.install.locate import describe
 from splitcheck.toolchain.partitioning.lower import lower
 from splitcheck.toolchain.partitioning.partition import Partitioner, Plan, Scenario
 from splitcheck.toolchain.partitioning.ranges import Ranges
@@ -30,16 +35,22 @@ _ROUNDS = 8
 class Lowering:
     """One program under one set of settings. It is lowered once, for every trial that shares it."""
 
-    def __init__(self, model: Model, job: Job, ranges: Ranges) -> None:
-        self.model, self.job, self._ranges = model, job, ranges
+    def __init__(self, model: Model, rewritten: Rewritten, job: Job, ranges: Ranges) -> None:
+        self.model = model
+        """The original."""
+        self.program = rewritten.program
+        self.job = job
+        self._origins = rewritten.origins
+        self._ranges = ranges
 
     @cached_property
     def partitioner(self) -> Partitioner:
-        return Partitioner(lower(self.model.program, self.job.settings), self._ranges)
+        return Partitioner(lower(self.program, self.job.settings), self._ranges)
 
     @cached_property
     def verifier(self) -> Verifier:
-        return Verifier(self.model, self.partitioner, self.job)
+        subject = Subject(self.model, self.program, self._origins, self.partitioner.lowered)
+        return Verifier(subject, self.partitioner, self.job, self._ranges)
 
 
 class Trial:
@@ -93,13 +104,30 @@ class Trial:
 
     @cached_property
     def verdict(self) -> Verdict:
-        """The worst among the forms in which the model ships."""
+        return self.verified(Depth(stops_at_a_failure=True, first=self.search.hardest_case))
+
+    def verified(self, depth: Depth) -> Verdict:
+        """The worst verdict among the forms in which the model ships."""
         routes = set(self.lowering.job.ship_as)
         shipped = [] if routes == {"engine"} else [self]
-        if "engine" in routes:
+        if "engine" in routes and not (shipped and self.bare_engine.plan.parts == self.plan.parts):
             shipped.append(self.bare_engine)
-        verdicts = [trial.lowering.verifier.verify(trial.scenario, trial.compile_error) for trial in shipped]
-        return max(verdicts, key=lambda verdict: verdict.report.check.status)
+        verdicts = [trial.lowering.verifier.verify(trial.scenario, trial.compile_error, depth) for trial in shipped]
+        worst = max(verdicts, key=lambda verdict: verdict.report.check.status)
+        self.search.hardest_case = worst.failing_case or self.search.hardest_case
+        return worst
+
+    def verified_in_full(self, progress: Progress) -> Verdict:
+        """On every case, and with the outputs saved if the user has asked for that."""
+        job = self.lowering.job
+        folder = None
+        if job.save_outputs:
+            release = [describe(job.toolchain).name] if job.toolchain.named else []
+            folder = OutputFolder(
+                Path(job.save_outputs), job.path.removesuffix(".pt2"), *release, self.scenario.policy.name
+            )
+        self.verdict = self.verified(Depth(folder=folder, progress=progress))
+        return self.verdict
 
 
 class Trouble(NamedTuple):
@@ -115,19 +143,21 @@ class Search:
     def __init__(self, model: Model, job: Job, ranges: Ranges, progress: Progress = no_progress) -> None:
         self.model, self.job, self.ranges, self._progress = model, job, ranges, progress
         self.tried: list[Remedy] = []
+        self.hardest_case: Case | None = None
+        """The last that a trial failed."""
         self._lowerings: WeakValueDictionary[Hashable, Lowering] = WeakValueDictionary()
         self.original = self.apply(())
         """The model as it was given, under `stock`."""
 
     def apply(self, remedies: Iterable[Remedy], policy: Policy = STOCK) -> Trial:
         remedies = tuple(remedies)
-        program = next((remedy.program for remedy in reversed(remedies) if remedy.program), self.model.program)
+        rewritten = next((x.rewritten for x in reversed(remedies) if x.rewritten), Rewritten(self.model.program, {}))
         policy = next((remedy.policy for remedy in reversed(remedies) if remedy.policy), policy)
         settings, changed = with_remedies(self.job.settings, remedies), with_remedies({}, remedies)
         late = {name: settings.pop(name) for name in _AFTER_LOWERING if name in changed}
         job = self.job.model_copy(update={"settings": self.job.settings | settings})
-        key = id(program), json.dumps(job.settings, sort_keys=True)
-        lowering = self._lowerings.setdefault(key, Lowering(replace(self.model, program=program), job, self.ranges))
+        key = id(rewritten.program), json.dumps(job.settings, sort_keys=True)
+        lowering = self._lowerings.setdefault(key, Lowering(self.model, rewritten, job, self.ranges))
         assumed = frozenset[Any]().union(*(remedy.assumed for remedy in remedies))
         return Trial(self, remedies, lowering, Scenario(policy, late, assumed))
 

@@ -1,1 +1,6 @@
-"""Whether the compiled model computes what the original does: its lowered graph, its engines and its outputs."""
+"""Whether the compiled model computes what the original does.
+
+    cases → run the original and the simulated model → compare their outputs → explain what failed
+
+`verdicts.py` does that for every case, and `judging.py` for one. Running never judges, and judging never changes a run.
+"""

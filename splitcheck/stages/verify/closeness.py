@@ -12,8 +12,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import Call, is_seeded
-from splitcheck.graph.execution.difference import is_inexact, largest_error, largest_finite, pieces
+from splitcheck.graph.execution.difference import chunks, is_inexact, largest_error, largest_finite
 from splitcheck.graph.resize.weights import POSITION_SLACK
+from splitcheck.stages.verify.choices import orders_equal_values
 from splitcheck.stages.verify.findings import Mismatch
 
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -33,18 +34,22 @@ class Reference:
         self.tolerance = max(least_tolerance, tolerance_of([*self.leaves, *tree_leaves(call.args)]))
 
     def mismatch(self, index: int, actual: Tensor) -> Mismatch | None:
-        """How `actual` differs from the result's leaf of this index."""
+        """How `actual` differs from the result's leaf of this index. The cheap excuses are tried first."""
         expected = like(self.leaves[index], actual)
+        is_comparable = expected.shape == actual.shape
+        if is_comparable and is_inexact(expected) and self._is_half_rounding(expected, actual):
+            return None
         found = mismatch(expected, actual, self.tolerance, self._resize_slack())
-        if found and expected.shape == actual.shape and is_inexact(expected):
-            slack = self._resize_slack() + 2 * like(self._sensitivity[index], actual).abs()
-            return mismatch(expected, actual, self.tolerance, slack)
-        return found
+        if not found or not is_comparable:
+            return found
+        if not is_inexact(expected):
+            return None if orders_equal_values(self.call, expected, actual) else found
+        slack = self._resize_slack() + 2 * like(self._sensitivity[index], actual).abs()
+        return mismatch(expected, actual, self.tolerance, slack)
 
-    def is_half_rounding(self, index: int, actual: Tensor) -> bool:
+    def _is_half_rounding(self, expected: Tensor, actual: Tensor) -> bool:
         """Whether a result in half precision is off by no more than the rounding of its largest value."""
-        expected = like(self.leaves[index], actual)
-        if self.tolerance <= FULL_PRECISION or expected.shape != actual.shape or not is_inexact(expected):
+        if self.tolerance <= FULL_PRECISION:
             return False
         return largest_error(expected, actual) <= self.tolerance * largest_finite(expected)
 
@@ -87,6 +92,13 @@ def tolerance_of(values: Iterable[Any]) -> float:
     return max((TOLERANCE.get(dtype, FULL_PRECISION) for dtype in dtypes), default=FULL_PRECISION)
 
 
+def spacing(dtype: torch.dtype | None) -> float:
+    """The smallest difference that a type can hold. 0 for any but a floating-point type."""
+    if dtype is None or not (dtype.is_floating_point or dtype.is_complex):
+        return 0.0
+    return torch.finfo(dtype).smallest_normal * torch.finfo(dtype).eps
+
+
 def like(expected: Any, actual: Tensor) -> Tensor:
     """The value as a dense tensor in the form of `actual`: a complex number as a pair, a number as a vector of one."""
     tensor = torch.as_tensor(expected).to_dense()
@@ -112,8 +124,7 @@ def mismatch(expected: Tensor, actual: Tensor, tolerance: float, slack: Tensor |
     a, b = expected.to(wide), actual.to(wide)
     wrong = (a != b) & ~(a.isnan() & b.isnan())
     if is_inexact(expected):
-        spacing = torch.finfo(expected.dtype).smallest_normal * torch.finfo(expected.dtype).eps
-        allowed = tolerance * (a.abs() + min(largest_finite(a), 1)) + slack + 2 * spacing
+        allowed = tolerance * (a.abs() + min(largest_finite(a), 1)) + slack + 2 * spacing(expected.dtype)
         wrong &= ~(a.isfinite() & ((a - b).abs() <= allowed))
     if not wrong.any():
         return None
@@ -125,7 +136,7 @@ def mismatch(expected: Tensor, actual: Tensor, tolerance: float, slack: Tensor |
 
 def _least_scale(tensor: Tensor) -> float:
     """No more than the largest value or 1, read from the first values alone."""
-    return min(largest_finite(next(pieces(tensor, tensor))[0]), 1)
+    return min(largest_finite(next(chunks(tensor))[0]), 1)
 
 
 def _as_text(number: complex) -> str:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from torch.fx import Node
 
+from splitcheck.report import Status
+
 
 @dataclass(frozen=True)
 class Mismatch:
@@ -20,4 +22,17 @@ class Findings:
     unchecked: dict[Node, str] = field(default_factory=dict)
     max_error: float = 0.0
     """The largest difference among the values that agree."""
-    notes: list[str] = field(default_factory=list)
+    overflowing_sums: list[Node] = field(default_factory=list)
+    """Matrix products whose terms of one sign add up to more than float16 holds."""
+
+    @property
+    def status(self) -> Status:
+        if self.differing:
+            return Status.FAILED
+        return Status.UNCHECKED if self.unchecked else Status.PASSED
+
+    def add(self, other: "Findings") -> None:
+        self.differing |= other.differing
+        self.unchecked |= other.unchecked
+        self.max_error = max(self.max_error, other.max_error)
+        self.overflowing_sums += other.overflowing_sums

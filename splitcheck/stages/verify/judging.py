@@ -1,93 +1,186 @@
-"""One run of the compiled model against the reference run on the same inputs."""
+"""One call of the compiled model, against the same call of the original.
+
+The real run is judged first, and its error is the one that is shown. A failure then needs an excuse or a culprit.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import Call
-from splitcheck.graph.execution.on_host import CannotRun, Visit, run_program
-from splitcheck.report import human_text
-from splitcheck.stages.verify import habits
-from splitcheck.stages.verify.engines import CompiledRun
+from splitcheck.graph.execution.on_host import CannotRun, Outcome, Visit, run_program
+from splitcheck.report import Status, human_text
+from splitcheck.stages.verify import undefined_behaviour
+from splitcheck.stages.verify.choices import Flips, is_choice
+from splitcheck.stages.verify.compare import Comparison, compare
 from splitcheck.stages.verify.findings import Findings, Mismatch
-from splitcheck.stages.verify.outputs import LIMITS, Compared, compare
-from splitcheck.stages.verify.reference import ReferenceRun
-from splitcheck.stages.verify.tracking import Loss, Tracker
-from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
+from splitcheck.stages.verify.losses import Errors, Loss, first_loss, lost_choice, overflow_at
+from splitcheck.stages.verify.original import OriginalRun
+from splitcheck.stages.verify.outputs import LIMITS, Outputs
+from splitcheck.stages.verify.simulated import RunOptions, SimulatedModel, SimulatedRun, run_simulated
+from splitcheck.stages.verify.ties import run_with_original_choices
+
+_NOISE = 10
+"""An error is noise if PyTorch's own float32 is within this factor as far from float64."""
 
 
+@dataclass(frozen=True)
 class Judgement:
+    original: OriginalRun
+    run: SimulatedRun
+    comparisons: list[Comparison] = field(default_factory=list)
+    outputs: Findings = field(default_factory=Findings)
+    """By the nodes of the original."""
+    losses: list[Loss] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    buffers: dict[str, Any] = field(default_factory=dict)
+    """What the compiled model's next call starts from."""
+
+    @property
+    def status(self) -> Status:
+        return max(self.run.found.status, self.outputs.status)
+
+    @property
+    def severity(self) -> tuple[Status, tuple[bool, float]]:
+        return self.status, max((comparison.severity for comparison in self.comparisons), default=(False, 0))
+
+
+def judge(model: SimulatedModel, outputs: Outputs, original: OriginalRun, options: RunOptions) -> Judgement:
+    try:
+        run = run_simulated(model, original.case.inputs, options)
+    except CannotRun as error:
+        stopped = Findings(unchecked={error.node: f"it does not run on the CPU ({error})"})
+        return Judgement(original, SimulatedRun(found=stopped))
+    return _Judge(model, outputs, original, options, run).judgement()
+
+
+def undefined_results(model: SimulatedModel, outputs: Outputs, original: OriginalRun) -> dict[Node, str]:
+    """The nodes in engines for which TensorRT promises no result, if an output depends on that result."""
+    found = {}
+    for behaviour in (undefined_behaviour.NAN, undefined_behaviour.REPEATS):
+        meeting = [node for node, met in original.undefined.items() if met == behaviour and node in model.in_engines]
+        if meeting and _depends_on(meeting, model, outputs, original):
+            found[meeting[0]] = f"{behaviour}, and an output may depend on that"
+    return found
+
+
+def _depends_on(meeting: list[Node], model: SimulatedModel, outputs: Outputs, original: OriginalRun) -> bool:
+    def visit(call: Call) -> Any:
+        return undefined_behaviour.run_otherwise(call) if call.node in meeting else call.run()
+
+    other = _rerun(model, original, visit, model.subject.wide)
+    if other is None:  # a check that could not run has shown nothing
+        return True
+    return any(comparison.fault and not comparison.why_no_proof for comparison in compare(outputs, original, other))
+
+
+def _rerun(model: SimulatedModel, original: OriginalRun, visit: Visit, wide: torch.dtype | None) -> Outcome | None:
+    try:
+        return run_program(model.subject.model.program, original.case.inputs, visit, wide, original.state)
+    except CannotRun:
+        return None
+
+
+class _Judge:
     def __init__(
-        self, reference: ReferenceRun, partitioner: Partitioner, scenario: Scenario, limit: float | None
+        self, model: SimulatedModel, outputs: Outputs, original: OriginalRun, options: RunOptions, run: SimulatedRun
     ) -> None:
-        """`limit` is the user's own, on each output's relative error."""
-        usual = LIMITS[partitioner.lowered.half]
-        self.reference, self._own_limit, self._limit = reference, limit, usual if limit is None else limit
-        self._tracker = Tracker(reference, usual)
-        run = CompiledRun(partitioner, scenario, self._tracker)
-        self.engines, self.overflowing_sums = run.found, run.overflowing_sums
-        self.outputs, self.loss = Findings(), list[Loss]()
-        self.compared: list[Compared] = []
-        if run.outcome and not reference.forced:  # a forced branch may be one that the model avoids for these values
-            self.compared = compare(reference.program, reference.outcome, run.outcome)
-        self._judge_outputs()
-        in_engines = {nodes.origin(node) for node in partitioner.plan(scenario).ops(engine=True)}
-        originals = enumerate(nodes.walk(reference.program.graph_module))
-        self._judge_habits([node for position, node in originals if position in in_engines])
+        self._model = model
+        self._outputs = outputs
+        self._original = original
+        self._options = options
+        self._run = run
+        self._notes: list[str] = []
 
-    def _fault(self, compared: Compared) -> str | None:
-        return compared.fault(self._limit, self._own_limit is not None)
+    def judgement(self) -> Judgement:
+        comparisons = self._compared(self._run)
+        explained = self._run
+        flips: list[Flips] = []
+        without_ties = comparisons
+        if any(comparison.fault and any(map(is_choice, comparison.watched.upstream)) for comparison in comparisons):
+            explained, flips, without_ties = self._second_run() or (explained, flips, without_ties)
+        repaired = {comparison.watched: comparison for comparison in without_ties}
+        errors = Errors(self._original, explained)
+        found = Findings(unchecked=undefined_results(self._model, self._outputs, self._original))
+        judged, losses = [], []
+        for comparison in comparisons:
+            comparison, loss = self._excused_or_blamed(comparison, repaired.get(comparison.watched), flips, errors)
+            judged.append(comparison)
+            if loss:
+                losses.append(loss)
+                found.differing.setdefault(loss.node, Mismatch(f"{loss.how}. As a result, {comparison.fault}"))
+        return Judgement(self._original, self._run, judged, found, losses, self._notes, explained.outcome.buffers)
 
-    def _judge_outputs(self) -> None:
-        for compared in self.compared:
-            if (fault := self._fault(compared)) and not self._is_noise(compared):
-                self.loss.append(loss := self._tracker.loss(compared.node, min(self._limit, LIMITS[torch.bfloat16])))
-                self.outputs.differing.setdefault(loss.node, Mismatch(f"{loss.how}. As a result, {fault}"))
+    def _compared(self, run: SimulatedRun) -> list[Comparison]:
+        overflowed = [node for node in self._original.peaks if node in run.non_finite]
+        in_range = [node for node in overflowed if self._original.peaks[node] < float("inf")]
+        return compare(self._outputs, self._original, run.outcome, in_range)
 
-    def _is_noise(self, compared: Compared) -> bool:
-        """Whether PyTorch's own float32 is about as far from float64, as where the output is a sum that cancels."""
-        error = compared.output.relative_error
-        if self.reference.wide or self._own_limit is not None or error is None or compared.is_exact_kind:
-            return False
-        exact = self._against_reference(Call.run, torch.float64)
-        own = next((other.output.relative_error for other in exact if other.node is compared.node), None) or 0
-        if error <= 10 * own:
-            self.outputs.notes.append(f"{compared.output.name} is mostly rounding: float64 moves it by {own:.2g} too.")
-        return error <= 10 * own
-
-    def _judge_habits(self, in_engines: list[Node]) -> None:
-        for habit in (habits.NAN, habits.REPEATS):
-            met = [node for node in in_engines if self.reference.habits.get(node) == habit]
-            if not met or not self.compared or any(compared.is_all_nan for compared in self.compared):
-                continue
-
-            def visit(call: Call, met: list[Node] = met) -> object:
-                return habits.run_otherwise(call) if call.node in met else call.run()
-
-            if any(map(self._fault, self._against_reference(visit, self.reference.wide))):
-                self.outputs.unchecked[met[0]] = f"{habit}, and an output depends on that"
-
-    def _against_reference(self, visit: Visit, wide: torch.dtype | None) -> list[Compared]:
+    def _second_run(self) -> tuple[SimulatedRun, list[Flips], list[Comparison]] | None:
         try:
-            other = run_program(self.reference.program, self.reference.inputs, visit, wide)
-        except CannotRun:
-            return []
-        return compare(self.reference.program, self.reference.outcome, other)
+            second = run_with_original_choices(self._model, self._original, self._options)
+        except CannotRun:  # then nothing is excused
+            return None
+        return second.run, second.flips, self._compared(second.run)
 
-    def notes(self) -> Iterator[str]:
-        yield from self.outputs.notes
-        if self._tracker.ties:
-            ties = human_text.count(self._tracker.ties, "near tie")
-            yield f"Rounding tips {ties}, in steps such as argmax or round. The original's choice was kept for them."
-        if self._tracker.highest:
-            value, node = self._tracker.highest
-            share = value / habits.LARGEST_HALF
-            yield f"The largest float16 value is {value:,.5g}, at {_place(node)}: {share:.1%} of the limit, 65504."
-        for node in self.overflowing_sums[:1]:
-            yield f"The partial sums of {_place(node)} overflow if TensorRT adds in float16. Set use_fp32_acc=True."
+    def _excused_or_blamed(
+        self, comparison: Comparison, repaired: Comparison | None, flips: list[Flips], errors: Errors
+    ) -> tuple[Comparison, Loss | None]:
+        watched = comparison.watched
+        if comparison.is_negligible:
+            self._notes.append(f"{watched.name} is far below the scale of the outputs, so its error does not count.")
+        if comparison.fault is None:
+            return comparison, None
+        own_flips = [found for found in flips if found.node in watched.upstream]
+        if own_flips and repaired and repaired.fault is None:
+            return self._moved_by_flips(comparison, repaired, own_flips, errors)
+        if self._is_noise(comparison):
+            return replace(comparison, fault=None), None
+        if overflow := (repaired or comparison).overflow:
+            return comparison, overflow_at(overflow, errors)
+        limit = min(watched.limit, LIMITS[torch.bfloat16])
+        return comparison, first_loss(watched.node, errors, limit, self._model.subject.half_steps)
+
+    def _moved_by_flips(
+        self, comparison: Comparison, repaired: Comparison, flips: list[Flips], errors: Errors
+    ) -> tuple[Comparison, Loss | None]:
+        half_steps = self._model.subject.half_steps
+        if lost := next((found for found in flips if found.objection), None):
+            return comparison, lost_choice(lost, errors, half_steps)
+        output = replace(comparison.output, error_without_ties=repaired.output.relative_error)
+        if comparison.watched.own_limit is not None:
+            held = replace(flips[0], objection="though they are near ties, your limit is held against the real run")
+            return replace(comparison, output=output), lost_choice(held, errors, half_steps)
+        self._notes += _near_ties(flips)
+        return replace(comparison, output=output, fault=None), None
+
+    def _is_noise(self, comparison: Comparison) -> bool:
+        """Whether PyTorch's own float32 is about as far from float64, as where the output is a sum that cancels."""
+        watched = comparison.watched
+        error = comparison.output.relative_error
+        if watched.half or watched.own_limit is not None or error is None or comparison.has_indices:
+            return False
+        exact = _rerun(self._model, self._original, Call.run, torch.float64)
+        others = compare(self._outputs, self._original, exact) if exact else []
+        own = max((other.output.relative_error or 0 for other in others if other.watched is watched), default=0)
+        if error > _NOISE * own:
+            return False
+        self._notes.append(f"{watched.name} is mostly rounding: float64 moves it by {own:.2g} too.")
+        return True
 
 
-def _place(node: Node) -> str:
-    return human_text.in_module(nodes.op_name(node), nodes.written_at(node)[1])
+def _near_ties(flips: list[Flips]) -> Iterator[str]:
+    for found in flips:
+        what = "picks of the ranking" if found.is_ranking else "results of"
+        yield (
+            f"Near ties change {found.count:,} of {found.total:,} {what} {place_of(found.node)}. "
+            "The error without ties is that of a second run, with the original's choices."
+        )
+
+
+def place_of(node: Node) -> str:
+    return human_text.in_module(nodes.op_name(node), nodes.written_at(node).module)

@@ -19,42 +19,52 @@ from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import Call, is_uninitialised, widened
 from splitcheck.graph.execution.difference import largest_error
 from splitcheck.graph.execution.on_host import CannotRun, Outcome, own_copy, run_program, steps
-from splitcheck.stages.verify import habits
-from splitcheck.stages.verify.closeness import FULL_PRECISION, TOLERANCE, Reference, like, mismatch, tolerance_of
+from splitcheck.graph.walks import first_writer
+from splitcheck.stages.verify.cases import Case
+from splitcheck.stages.verify.closeness import (
+    FULL_PRECISION,
+    TOLERANCE,
+    Reference,
+    like,
+    mismatch,
+    spacing,
+    tolerance_of,
+)
 from splitcheck.stages.verify.findings import Findings, Mismatch
-from splitcheck.stages.verify.outputs import writer
-from splitcheck.stages.verify.reference import ReferenceRun
-from splitcheck.toolchain.partitioning.lower import Lowered
+from splitcheck.stages.verify.subject import Subject
 
 Blame = tuple[Node, Mismatch]
-"""A node of the original, and how its lowered form differs."""
+"""A node of the program, and how its lowered form differs."""
 
 
-def check_lowering(reference: ReferenceRun, lowered: Lowered) -> Findings:
-    """Makes the reference run on the way. Raises `CannotRun` where the original does not run."""
+def check_lowering(subject: Subject, case: Case) -> Findings:
+    """The findings are about the nodes of the program that was lowered."""
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        return _SideBySide(reference, lowered, TOLERANCE.get(lowered.half, FULL_PRECISION)).run()  # type: ignore[arg-type]
-
-
-def lowered_inputs(lowered: Lowered, inputs: list[Any]) -> list[Any]:
-    return [own_copy(buffer) for buffer in (*inputs, *lowered.buffers.values())]
+        try:
+            return _SideBySide(subject, case).run()
+        except CannotRun as error:
+            return Findings(unchecked={error.node: f"it does not run on the CPU ({error})"})
 
 
 class _SideBySide:
-    def __init__(self, run: ReferenceRun, lowered: Lowered, tolerance: float) -> None:
-        self._run, self._program, self._lowered, self._found = run, run.program, lowered, Findings()
-        self._originals = list(nodes.walk(run.program.graph_module))
+    def __init__(self, subject: Subject, case: Case) -> None:
+        self._subject = subject
+        self._case = case
+        self._program = subject.program
+        self._lowered = lowered = subject.lowered
+        self._found = Findings()
+        self._originals = lowered.originals
         self._position = {node: position for position, node in enumerate(self._originals)}
         graph = lowered.module.graph
         self._last_of = {nodes.origin(node): node for node in graph.nodes}
-        self._tolerance = tolerance
+        self._tolerance = TOLERANCE[lowered.half] if lowered.half else FULL_PRECISION
         self._references: dict[int | None, Reference] = {}
         self._folded: dict[int | None, Reference] = {}  # of operators that lowering has made constants of
         self._blame: dict[Node, Blame] = {}
         for node in graph.find_nodes(op="get_attr"):  # lowering folds `empty` into a constant of whatever was there
             if nodes.origin(node) is not None and is_uninitialised(self._source_of(node)):
                 self._blame[node] = self._source_of(node), Mismatch("")
-        given = widened(lowered_inputs(lowered, run.inputs), run.wide)
+        given = widened([own_copy(value) for value in (*case.inputs, *lowered.buffers.values())], subject.wide)
         self._given = [
             torch.view_as_real(value) if _is_complex(value) and not _is_complex(nodes.value(node)) else value
             for node, value in zip(graph.find_nodes(op="placeholder"), given, strict=True)
@@ -64,7 +74,7 @@ class _SideBySide:
         self._outputs: list[Any] | None = None
 
     def run(self) -> Findings:
-        outcome = self._run.outcome = run_program(self._program, self._run.inputs, self._visit_original, self._run.wide)
+        outcome = run_program(self._program, self._case.inputs, self._visit_original, self._subject.wide)
         self._catch_up(len(self._originals))
         if self._outputs is not None:
             self._compare(outcome, self._outputs)
@@ -72,14 +82,10 @@ class _SideBySide:
 
     def _visit_original(self, call: Call) -> Any:
         position = self._position[call.node]
-        call = self._run.steered(call, position)
-        if habit := habits.met(call):
-            self._run.habits[call.node] = habit
+        call = self._case.steered(call, self._subject.origins.get(call.node, call.node))
         if position not in self._last_of or self._next is None:
-            self._run.record(call.node, result := call.run())
-            return result
+            return call.run()
         reference = self._references[position] = Reference(call, self._tolerance)
-        self._run.record(call.node, reference.result)
         if self._last_of[position].op == "get_attr":
             self._folded[position] = reference
         self._catch_up(position)
@@ -104,7 +110,8 @@ class _SideBySide:
     def _visit_lowered(self, call: Call) -> Any:
         node = call.node
         args = tuple(map(self._as_in_the_original, node.args, call.args))
-        result = self._run.steered(replace(call, args=args, wide=self._run.wide), nodes.origin(node)).run()
+        call = replace(call, args=args, wide=self._subject.wide)
+        result = self._case.steered(call, self._subject.original_of(node)).run()
         if inherited := next(filter(None, map(self._blame.get, node.all_input_nodes)), None):
             self._blame[node] = inherited
         position = nodes.origin(node)
@@ -130,14 +137,15 @@ class _SideBySide:
             found = reference.mismatch(index, like(result, result))
             if found and reference.is_random:
                 self._found.unchecked[original] = "lowering draws its random numbers in another way"
-            elif found and not reference.is_half_rounding(index, like(result, result)):
+            elif found:
                 self._blame.setdefault(node, (original, found))
                 continue
             self._blame.pop(node, None)
             if not (error := largest_error(expected, like(result, result))):
                 return result
-            self._found.max_error = max(self._found.max_error, 0 if found else error)
-            return torch.empty_like(result, dtype=widened(result.dtype, self._run.wide)).copy_(expected)
+            if not found and expected.is_floating_point():
+                self._found.max_error = max(self._found.max_error, error)
+            return torch.empty_like(result, dtype=widened(result.dtype, self._subject.wide)).copy_(expected)
         return result
 
     def _compare(self, outcome: Outcome, outputs: list[Any]) -> None:
@@ -145,15 +153,15 @@ class _SideBySide:
         returned = tree_leaves(self._lowered.module.graph.output_node().args[0])
         differing: dict[Node, Mismatch] = {}
         for node, wanted, value in zip(returned, expected, outputs, strict=True):
-            if found := self._mismatch(wanted, value):
+            if found := self._mismatch(wanted, value, nodes.dtype(node)):
                 differing.setdefault(*self._blame.get(node, (self._source_of(node), found)))
         for node, wanted, value in zip(nodes.user_inputs(self._program), outcome.inputs, self._given, strict=False):
             if found := self._mismatch(wanted, value):
                 message = f"the write to the input {node.name} is lost or wrong, and {found.message}"
-                differing.setdefault(writer(node), replace(found, message=message))
+                differing.setdefault(first_writer(node), replace(found, message=message))
         for node, found in self._lost_buffer_writes(outcome):
             message = f"the write to the buffer {self._program.graph_signature.inputs_to_buffers[node.name]} is lost"
-            differing.setdefault(writer(node), replace(found, message=message))
+            differing.setdefault(first_writer(node), replace(found, message=message))
         for node in filter(differing.__contains__, self._originals):
             if is_uninitialised(node):
                 self._found.unchecked[node] = "an output depends on memory that the model never fills"
@@ -164,25 +172,23 @@ class _SideBySide:
         """Those to buffers that lowering neither makes inputs nor writes to in place."""
         held = self._program.state_dict | self._program.constants
         names = self._program.graph_signature.inputs_to_buffers
-        attributes = self._lowered.module.graph.find_nodes(op="get_attr")
-        kept = {*self._lowered.buffers, *(x.target for x in attributes if any(map(nodes.writes_in_place, x.users)))}
+        kept = {*self._lowered.buffers, *self._lowered.written_attributes}
         for node in self._program.graph.find_nodes(op="placeholder"):
             name = names.get(node.name)
             if name and name not in kept and (found := self._mismatch(outcome.buffers[name], held[name].cpu())):
                 yield node, found
 
-    def _mismatch(self, wanted: Any, value: Any) -> Mismatch | None:
+    def _mismatch(self, wanted: Any, value: Any, recorded: torch.dtype | None = None) -> Mismatch | None:
+        """`recorded` is the type that the value has in the graph, and not in this widened run."""
         if not isinstance(wanted, Tensor | int | float):
             return None
         actual = like(value, torch.as_tensor(value))
-        return mismatch(like(wanted, actual), actual, max(self._tolerance, tolerance_of([wanted])))
+        return mismatch(like(wanted, actual), actual, max(self._tolerance, tolerance_of([wanted])), spacing(recorded))
 
     def _source_of(self, node: Any) -> Node:
         """Where no one operator is to blame, as for a constant that lowering folded: the last on the way."""
-        position = nodes.origin(node) if isinstance(node, Node) else None
-        if position is None:
-            return next(filter(nodes.is_operator, reversed(self._originals)), self._originals[0])
-        return self._originals[position]
+        original = self._lowered.original_of(node) if isinstance(node, Node) else None
+        return original or next(filter(nodes.is_operator, reversed(self._originals)), self._originals[0])
 
 
 def _is_complex(value: Any) -> bool:

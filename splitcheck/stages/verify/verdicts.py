@@ -1,128 +1,195 @@
-"""From the runs of a model to one verdict."""
+"""Running every case, and coming to one verdict."""
 
+import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, replace
 
-from torch.fx import Node
-
+from splitcheck.core.attempts import Progress, no_progress
 from splitcheck.core.jobs import Job
 from splitcheck.graph import nodes
 from splitcheck.graph.archive import packages
-from splitcheck.graph.archive.load import Model
 from splitcheck.graph.execution.on_host import CannotRun
-from splitcheck.report import Output, Verification
+from splitcheck.report import Status, Verification
+from splitcheck.stages.verify.cases import Case, Schedule, Unsuitable
 from splitcheck.stages.verify.findings import Findings, Mismatch
-from splitcheck.stages.verify.judging import Judgement
-from splitcheck.stages.verify.runs import Run, Runs
+from splitcheck.stages.verify.gpu_cautions import emulated_cautions, overflow_cautions
+from splitcheck.stages.verify.judging import Judgement, judge, undefined_results
+from splitcheck.stages.verify.lowering import check_lowering
+from splitcheck.stages.verify.memory import require_memory
+from splitcheck.stages.verify.operators import check_operators
+from splitcheck.stages.verify.original import OriginalRun, run_original
+from splitcheck.stages.verify.outputs import Outputs
+from splitcheck.stages.verify.saving import OutputFolder
+from splitcheck.stages.verify.simulated import RunOptions, SimulatedModel
+from splitcheck.stages.verify.subject import Subject
+from splitcheck.stages.verify.tally import Tally, Verdict
 from splitcheck.toolchain.networks.network import why_no_networks
 from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
+from splitcheck.toolchain.partitioning.ranges import Ranges
 
-Stage = Literal["lowering", "engine", "outputs"]
-_ALL_MASKED = ". Where every key is masked for a query, as under left padding, PyTorch gives zeros and this gives NaN"
+CALLS = 4
+"""In a row, for a model that writes to its buffers."""
+_NO_WEIGHTS = "the file has no weights, as after an export with fake or meta tensors. Export it with the real ones"
+_UNVISITED = "no run took one of its branches. Give inputs that do, with --inputs"
 
 
 @dataclass(frozen=True)
-class Verdict:
-    report: Verification
-    differing: dict[Node, Mismatch] = field(default_factory=dict)
-    """The nodes that differ in the first stage that has any, of the program or of an engine."""
-    judgements: tuple[Judgement, ...] = ()
+class Depth:
+    """How much of the work is done. The default is all of it."""
+
+    stops_at_a_failure: bool = False
+    outputs_only: bool = False
+    """No single operator is checked, and nothing is emulated. That can turn a trial down, and never pass one."""
+    first: Case | None = None
+    """A case that another trial failed, and so the likeliest to fail again."""
+    with_quiet_input: bool = False
+    folder: OutputFolder | None = None
+    progress: Progress = no_progress
 
 
 class Verifier:
-    """Verifies one lowered model under any policy. It checks the lowering at once, as no policy changes that."""
+    """Verifies one lowered model under any policy."""
 
-    def __init__(self, model: Model, partitioner: Partitioner, job: Job) -> None:
-        self._partitioner, self._limit = partitioner, job.max_relative_error
-        self._general = Findings({node: Mismatch(how) for node, how in partitioner.lowered.narrowed.items()})
-        self._runs: list[Run] = []
-        try:
-            runs = Runs(model, partitioner.lowered, job)
-        except CannotRun as error:
-            self._general.unchecked[error.node] = _why_not_run(error, model)
-        else:
-            self._runs, self._general.notes, self._general.unchecked = runs.all, runs.notes, runs.unvisited()
+    def __init__(self, subject: Subject, partitioner: Partitioner, job: Job, ranges: Ranges) -> None:
+        self.subject = subject
+        self.partitioner = partitioner
+        self.job = job
+        self.ranges = ranges
+        self.outputs = Outputs(subject, job.max_relative_error)
+        self._lowering: dict[str, Findings] = {}
 
-    def verify(self, scenario: Scenario, compile_error: str | None) -> Verdict:
-        obstacle = "compile() raises, so there is no compiled model" if compile_error else self._obstacle(scenario)
-        judgements = () if obstacle else self._judgements(scenario)
-        findings, outputs = list(self._findings(judgements)), _worst_outputs(judgements)
-        for stage, where, found in findings:
-            if found.differing:
-                return Verdict(replace(_differs(stage, where, found), outputs=outputs), found.differing, judgements)
-        if self._partitioner.plan(scenario).counts.engines and self._partitioner.lowered.picks_precision:
-            obstacle = obstacle or "with enabled_precisions, TensorRT picks the layers that run in a lower precision"
-            outputs = ()
-        if report := _unchecked(findings, obstacle or _why_no_proof(judgements)):
-            return Verdict(replace(report, outputs=outputs), judgements=judgements)
-        notes = (*self._general.notes, *(judgements[0].notes() if judgements else ()))
-        max_error = max(found.max_error for *_, found in findings)
-        return Verdict(Verification("agrees", max_error=max_error, notes=notes, outputs=outputs), judgements=judgements)
+    def verify(self, scenario: Scenario, compile_error: str | None, depth: Depth) -> Verdict:
+        if self.subject.model.lacks_weights:
+            return Verdict(Verification("unchecked", message=_NO_WEIGHTS))
+        has_engines = bool(self.partitioner.plan(scenario).counts.engines)
+        obstacle = why_no_networks() if has_engines else None
+        if compile_error:
+            obstacle = "compile() raises, so there is no compiled model"
+        model = None if obstacle else SimulatedModel(self.subject, self.partitioner, scenario)
+        tally = _Session(self, model, depth).run()
+        tally.obstacle = obstacle
+        if has_engines and self.subject.lowered.picks_precision and not tally.has_failed:
+            tally.obstacle = (
+                obstacle or "with enabled_precisions, TensorRT picks the layers that run in a lower precision"
+            )
+            verdict = tally.verdict()
+            return replace(verdict, report=replace(verdict.report, outputs=(), cases=()))
+        return tally.verdict()
 
-    def survey(self, scenario: Scenario) -> Findings:
-        """Every operator that is lowered or converted wrongly, or is unchecked. A verdict stops at the first."""
-        every = Findings()
-        for stage, _, found in self._findings(() if self._obstacle(scenario) else self._judgements(scenario)):
-            if stage != "outputs":
-                every.differing |= found.differing
-                every.unchecked |= found.unchecked
-        return every
-
-    def _obstacle(self, scenario: Scenario) -> str | None:
-        return why_no_networks() if self._partitioner.plan(scenario).counts.engines else None
-
-    def _judgements(self, scenario: Scenario) -> tuple[Judgement, ...]:
-        return tuple(Judgement(run.reference, self._partitioner, scenario, self._limit) for run in self._runs)
-
-    def _findings(self, judgements: tuple[Judgement, ...]) -> Iterator[tuple[Stage, str, Findings]]:
-        """The earlier stages first, since they name the cause of what the later ones find."""
-        yield "lowering", "", self._general
-        yield from (("lowering", run.where, run.lowering) for run in self._runs)
-        judged = list(zip(self._runs, judgements, strict=False))
-        yield from (("engine", run.where, judgement.engines) for run, judgement in judged)
-        for run, judgement in judged:
-            if not run.lowering.unchecked:  # then random numbers or unfilled memory make the outputs differ
-                yield "outputs", run.where, judgement.outputs
+    def lowering_findings(self, case: Case) -> Findings:
+        """No policy changes these."""
+        if case.name not in self._lowering:
+            self._lowering[case.name] = check_lowering(self.subject, case)
+        return self._lowering[case.name]
 
 
-def _differs(stage: Stage, where: str, found: Findings) -> Verification:
-    node, how = next(iter(found.differing.items()))
-    message = f"{where}, {how.message}" if where else how.message
-    if nodes.is_attention(node) and set(how.actual) == {"nan"} and not any(map(float, how.expected)):
-        message += _ALL_MASKED
-    op, source, module = nodes.op_name(node), nodes.source(node), nodes.written_at(node)[1]
-    return Verification("differs", stage, op, source, how.max_error, message, how.expected, how.actual, module=module)
+class _Session:
+    """One pass over the cases. With no `model`, the lowering alone is checked."""
 
+    def __init__(self, verifier: Verifier, model: SimulatedModel | None, depth: Depth) -> None:
+        self._verifier = verifier
+        self._subject = verifier.subject
+        self._outputs = verifier.outputs
+        self._model = model
+        self._depth = depth
+        self._tally = Tally()
+        self._with_operators_checked: set[str] = set()
+        self._first: OriginalRun | None = None
 
-def _unchecked(findings: list[tuple[Stage, str, Findings]], obstacle: str | None) -> Verification | None:
-    stages = {
-        nodes.complaint(node, why): stage for stage, _, found in findings for node, why in found.unchecked.items()
-    }
-    for first, stage in stages.items():
-        return Verification("unchecked", stage, first.op, first.source, None, first.message, unchecked=tuple(stages))
-    return Verification("unchecked", "engine", message=obstacle) if obstacle else None
+    def run(self) -> Tally:
+        tally = self._tally
+        narrowed = self._subject.lowered.narrowed
+        tally.add_findings("lowering", Findings({node: Mismatch(how) for node, how in narrowed.items()}))
+        verifier = self._verifier
+        schedule = Schedule(
+            self._subject.model, verifier.job, verifier.ranges, self._run_original, self._depth.progress
+        )
+        for original in self._runs(schedule):
+            self._examine(original)
+            if tally.has_failed and self._depth.stops_at_a_failure:
+                break
+        for case, error in schedule.stopped:
+            tally.add_findings("lowering", Findings(unchecked={error.node: self._why_not_run(case, error)}), case)
+        if not schedule.stopped:
+            tally.add_findings("lowering", Findings(unchecked=dict.fromkeys(schedule.unvisited, _UNVISITED)))
+        tally.notes += schedule.notes
+        tally.sizes = schedule.sizes
+        if not self._depth.outputs_only:
+            self._explain_or_caution()
+        return tally
 
+    def _runs(self, schedule: Schedule[OriginalRun]) -> Iterator[OriginalRun]:
+        if (case := self._depth.first) and self._model:
+            original = run_original(self._subject, case)
+            if any(judgement.status == Status.FAILED for judgement in self._calls(self._model, original)):
+                yield original
+        yield from schedule.runs(self._depth.with_quiet_input)
 
-def _why_no_proof(judgements: tuple[Judgement, ...]) -> str | None:
-    proven = {x.output.name for judgement in judgements for x in judgement.compared if not x.is_all_nan}
-    for compared in judgements[0].compared if judgements else ():
-        if compared.output.name not in proven:
-            return f"{compared.output.name} is all NaN in the original too. Give other inputs, with --inputs"
-    return None
+    def _run_original(self, case: Case) -> OriginalRun:
+        if not case.is_optional or not self._first:
+            require_memory(self._subject.model.program, case.inputs)
+        original = run_original(self._subject, case)
+        if case.is_optional and self._model and undefined_results(self._model, self._outputs, original):
+            raise Unsuitable
+        self._first = self._first or original
+        return original
 
+    def _examine(self, original: OriginalRun) -> None:
+        if original.case.checks_operators and not self._depth.outputs_only:
+            self._check_operators(original)
+        # Unfilled memory or other random numbers make any outputs differ. A forced branch may not suit the values.
+        if self._model is None or self._tally.found["lowering"].unchecked or original.case.forced:
+            return
+        for judgement in self._calls(self._model, original):
+            self._tally.add(judgement)
+            if self._depth.folder and judgement.comparisons:
+                self._depth.folder.save(judgement, self._outputs)
 
-def _worst_outputs(judgements: tuple[Judgement, ...]) -> tuple[Output, ...]:
-    """Each output as it is in the run where it is worst."""
-    rows: dict[str, list[Output]] = {}
-    for compared in (compared for judgement in judgements for compared in judgement.compared):
-        rows.setdefault(compared.output.name, []).append(compared.output)
-    return tuple(
-        max(runs, key=lambda row: (row.relative_error is None, row.relative_error or 0)) for runs in rows.values()
-    )
+    def _calls(self, model: SimulatedModel, original: OriginalRun) -> Iterator[Judgement]:
+        """A model with state is called several times, and each side goes on from its own."""
+        case = original.case
+        options = self._run_options()
+        for number in range(2, CALLS + 2):
+            judgement = judge(model, self._outputs, original, options)
+            yield judgement
+            state = self._outputs.state_after(original.outcome)
+            if not state or number > CALLS or judgement.status == Status.FAILED or not judgement.comparisons:
+                return
+            options = replace(options, state=judgement.buffers)
+            try:
+                original = run_original(self._subject, replace(case, name=f"{case.name}, call {number}"), state)
+            except CannotRun:
+                self._tally.notes.append(f"The original itself stops at call {number} with {case.name}.")
+                return
 
+    def _run_options(self) -> RunOptions:
+        return RunOptions(in_pytorch=set(self._tally.found["engine"].unchecked))
 
-def _why_not_run(error: CannotRun, model: Model) -> str:
-    if (op := nodes.op_name(error.node)) in model.stand_in_ops:
-        return f"it is not registered here, so the model cannot run. {packages.source_of(op).rstrip('.')}"
-    return f"the model stops there on the CPU ({error}). If the inputs are at fault, give others with --inputs"
+    def _check_operators(self, original: OriginalRun) -> None:
+        case = original.case
+        self._with_operators_checked.add(case.name)
+        self._tally.add_findings("lowering", self._verifier.lowering_findings(case), case)
+        if self._model:
+            self._tally.add_findings("engine", check_operators(self._model, original), case)
+
+    def _explain_or_caution(self) -> None:
+        """A wrong operator may be why the worst case failed. If none did, a GPU's kernels may yet make it fail."""
+        tally = self._tally
+        worst = tally.worst
+        if worst is None or self._model is None or self._first is None:
+            return
+        if tally.has_failed:
+            if worst.original.case.name not in self._with_operators_checked and not worst.original.state:
+                self._check_operators(worst.original)
+            return
+        emulate = functools.partial(emulated_cautions, self._model, self._outputs, options=self._run_options())
+        cautions = [*overflow_cautions(tally.found["engine"]), *emulate(self._first)]
+        if worst.original is not self._first and not worst.original.state and not cautions:
+            cautions += emulate(worst.original)
+        tally.cautions = {caution.setting: caution for caution in reversed(cautions)}
+
+    def _why_not_run(self, case: Case, error: CannotRun) -> str:
+        if (op := nodes.op_name(error.node)) in self._subject.model.stand_in_ops:
+            return f"it is not registered here, so the model cannot run. {packages.source_of(op).rstrip('.')}"
+        advice = "If the inputs are at fault, give others with --inputs"
+        return f"with {case.name}, the model stops there on the CPU ({error}). {advice}"

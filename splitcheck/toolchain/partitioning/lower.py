@@ -1,18 +1,22 @@
 """Lowering a program with the toolchain's own `compile()`, stopped where partitioning begins."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx._lazy_graph_module import _use_lazy_graph_module
+from torch.utils._pytree import tree_leaves
 
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
 from splitcheck.graph.copying import copy_program
+from splitcheck.graph.operator_kinds import is_cast, is_move
+from splitcheck.graph.walks import writes_to
 from splitcheck.toolchain.blame import blame
 from splitcheck.toolchain.install.hooks import Hook, moved
 from splitcheck.toolchain.install.keywords import as_objects
@@ -47,10 +51,49 @@ class Lowered:
     """Those that the model changes. They are the module's last inputs."""
     written_back: tuple[str, ...]
     """The buffers whose new values are the module's last outputs."""
-    half: torch.dtype | None
-    """The coarsest half-precision type that the model computes in, by its own types or by autocast."""
+    program: ExportedProgram
+    """What was lowered."""
     narrowed: Mapping[Node, str]
     """The program's nodes whose lowering took sizes out of a dynamic dimension's range, each with what it did."""
+
+    @cached_property
+    def originals(self) -> Sequence[Node]:
+        """The program's nodes, in the order of a `walk`."""
+        return list(nodes.walk(self.program.graph_module))
+
+    def original_of(self, node: Node) -> Node | None:
+        """The program's node that a lowered one comes from. None for one that a pass has added."""
+        position = nodes.origin(nodes.producer(node))
+        return None if position is None else self.originals[position]
+
+    def cache_written_by(self, node: Node) -> str | None:
+        """The buffer that an engine updates in place with this node's result, if any."""
+        if nodes.packet(node) not in nodes.CACHE_WRITES or node.all_input_nodes[0].name not in self.kv_caches:
+            return None
+        inputs = self.module.graph.find_nodes(op="placeholder")
+        lifted = dict(zip((given.name for given in inputs[-len(self.buffers) :]), self.buffers, strict=True))
+        return lifted[node.all_input_nodes[0].name]
+
+    @cached_property
+    def written_attributes(self) -> dict[str, torch.Tensor]:
+        """The buffers that the module writes to in place. Before 2.14, lowering makes no inputs of them."""
+        attributes = self.module.graph.find_nodes(op="get_attr")
+        return {str(node.target): nodes.attribute(self.module, node) for node in attributes if writes_to(node)}
+
+    @cached_property
+    def half_steps(self) -> dict[Node, torch.dtype]:
+        """The program's operators that compute in half precision, by their own types or by autocast."""
+        steps = {}
+        for node in filter(nodes.is_operator, (*self.originals, *nodes.walk(self.module))):
+            original = self.original_of(node) or node
+            if half := _half_type(node, original):
+                steps[original] = half
+        return steps
+
+    @cached_property
+    def half(self) -> torch.dtype | None:
+        """The coarsest half-precision type that the model computes in."""
+        return coarsest_half(self.half_steps.values())
 
     @property
     def precision(self) -> str:
@@ -119,17 +162,28 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
         buffers = {name: tensor for _, name, tensor in mutated}
         originals = list(nodes.walk(program.graph_module))
         narrowed = {originals[-1 if position is None else position]: how for position, how in narrowings.items()}
-        return Lowered(
-            module, compilation_settings, caches, unmasked, buffers, written_back, _half(module, program), narrowed
-        )
+        return Lowered(module, compilation_settings, caches, unmasked, buffers, written_back, program, narrowed)
     except Exception as error:
         raise blame(error) from error
     raise SplitcheckError("Torch-TensorRT's compile() returned without partitioning. Upgrade splitcheck.")
 
 
-def _half(lowered: GraphModule, program: ExportedProgram) -> torch.dtype | None:
-    types = {nodes.dtype(node) for module in (lowered, program.graph_module) for node in nodes.walk(module)}
-    return next((half for half in (torch.bfloat16, torch.float16) if half in types), None)
+def coarsest_half(dtypes: Iterable[torch.dtype | None]) -> torch.dtype | None:
+    present = set(dtypes)
+    return next((half for half in (torch.bfloat16, torch.float16) if half in present), None)
+
+
+def _half_type(node: Node, original: Node) -> torch.dtype | None:
+    """Storing or moving values that the model already has in half precision rounds nothing."""
+    made = coarsest_half(map(nodes.dtype, tree_leaves(nodes.value(node))))
+    if is_cast(node):
+        is_narrowing = is_cast(original) and nodes.dtype(original) == made != nodes.dtype(node.args[0])
+        return made if is_narrowing else None  # one that autocast has added counts for the step that reads it
+    if is_move(node):
+        return made if made not in map(nodes.dtype, tree_leaves(nodes.value(original))) else None
+    if not nodes.tensors(node):
+        return None
+    return made or coarsest_half(map(nodes.dtype, node.all_input_nodes))
 
 
 def arg_inputs(ranges: list[Any]) -> list[Any]:

@@ -26,6 +26,7 @@ class Ranges:
     def __init__(self, program: ExportedProgram, given: Mapping[str, Range]) -> None:
         self._dimensions = dimensions.dynamic_dimensions(program)
         self._by_symbol: dict[Any, Range] = {}
+        self._inputs = nodes.user_inputs(program)
         self._signature = program.graph_signature
         self.notes: list[str] = []
         for name, sizes in given.items():
@@ -46,6 +47,22 @@ class Ranges:
             lowest, _, highest = self._by_symbol[dimension.symbol]
             return SizeRange(lowest, highest)
         return SizeRange(dimension.lowest if dimension.lowest > 2 else 1, dimension.highest)  # torch records 1 as 2
+
+    def built_for(self, name: str) -> tuple[int, int]:
+        """The least and the largest size that the engines are built for. Torch-TensorRT invents a missing bound."""
+        taken = self.taken(name)
+        if taken.max is not None:
+            return taken.min, taken.max
+        owner, _, axis = name.rpartition(":")
+        (node,) = (node for node in self._inputs if node.name == owner)
+        invented = invented_maximum(nodes.value(node).shape[int(axis)], {})
+        return taken.min, max(invented or 0, self._dimensions[name].exported)
+
+    @property
+    def highest_symbols(self) -> dict[Any, int]:
+        """The value of each symbol at the top of its range. One with no bound is left out."""
+        tops = {name: self.taken(name).max for name in self._dimensions}
+        return {own.symbol: own.symbol_at(top) for name, own in self._dimensions.items() if (top := tops[name])}
 
     def signature(self, lowered: GraphModule) -> Any:
         """The program's signature, with each input under the name that Torch-TensorRT looks for."""

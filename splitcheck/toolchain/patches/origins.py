@@ -17,7 +17,7 @@ def recorded(module: GraphModule) -> Iterator[None]:
     """Marks the module's nodes. Tracing hands a node's `custom` metadata on to whatever it becomes."""
     for position, node in enumerate(nodes.walk(module)):
         if nodes.is_operator(node):
-            mark = {nodes.WRITTEN_AS: nodes.op_name(node), nodes.WRITTEN_AT: nodes.written_at(node)}
+            mark = {nodes.WRITTEN_AS: nodes.op_name(node), nodes.WRITTEN_AT: tuple(nodes.written_at(node))}
             node.meta["custom"] = {**node.meta.get("custom", {}), **mark, nodes.ORIGIN: position}
     with ExitStack() as stack:
         for region in map(type, nodes.REGIONS):  # these would give their own mark to all that is inside

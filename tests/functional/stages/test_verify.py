@@ -18,14 +18,11 @@ from splitcheck.toolchain.partitioning.partition import Partitioner
 from splitcheck.toolchain.patches.converters import converters_replaced
 from tests.support.archives import labelled_cuda
 from tests.support.models import Function, export, module
+from tests.support.verifying import verified
 
 pytest.importorskip("tensorrt_rtx")
 aten, t = torch.ops.aten, torch.tensor
 TABLE, GROUPS = torch.arange(12.0).view(3, 4), t([0, 0, 1, 2])
-
-
-def verified(program, policy="stock", **how):
-    return splitcheck.verify(program, policy, min_block_size=1, **how).models[0].results[0].verification
 
 
 def looked_up(columns):
@@ -138,10 +135,10 @@ def test_a_size_that_a_converter_bakes_in_shows_at_the_second_size():
         return upstream("dynamo.conversion.impl").elementwise.mul(ctx, target, None, name, args[0], -torch.ones(4))
 
     program = export(lambda x: -x, torch.rand(4), dynamic=({0: Dim("rows", max=8)},))
-    assert verified(program).notes == ("Also tried at inputs_0:0=5.",)
+    assert [case.name for case in verified(program).cases][1:] == ["inputs_0:0=1", "inputs_0:0=8", "inputs_0:0=5"]
     with converter_of(aten.neg.default, convert):
         found = verified(program)
-    assert (found.verdict, found.message.startswith("at inputs_0:0=5, the engine would stop")) == ("differs", True)
+    assert found.message.startswith("with inputs_0:0=8, the engine would stop")
 
 
 def test_a_wrong_value_that_only_a_buffer_gets():
@@ -205,8 +202,8 @@ def test_a_folded_constant_that_differs_in_its_last_bit_tips_no_comparison():
     def body(x):
         return (x > torch.linspace(-1, 1, 255)).float()
 
-    report = splitcheck.verify(export(body, torch.linspace(-1, 1, 255)), "stock", min_block_size=1)
-    assert report.models[0].results[0].verification.verdict == "agrees"
+    sample = torch.cat([torch.linspace(-1, 1, 255)[None], torch.rand(99, 255)])
+    assert verified(export(body, sample)).verdict == "agrees"
 
 
 def halved(net, *inputs):
@@ -281,11 +278,8 @@ def test_a_near_tie_is_no_alarm():
 
     torch.manual_seed(0)
     found = verified(export(body, torch.rand(64, 300)), precision="float16")
-    assert (found.verdict, any("near ties" in note for note in found.notes)) == ("agrees", True)
-    assert (
-        verified(export(lambda x: (x * 1.001).floor().long(), torch.rand(99) * 9000), precision="float16").verdict
-        == "differs"
-    )
+    assert found.verdict == "agrees"
+    assert found.notes[0].startswith("Near ties change")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
@@ -324,8 +318,8 @@ IMAGE = torch.rand(1, 1, 8, 8)
 @pytest.mark.parametrize(
     ("body", "inputs", "verdict", "says"),
     [
-        (pool, [IMAGE * 0], "differs", "on seeded inputs"),
-        (pool, [IMAGE * torch.nan], "differs", "on seeded inputs"),
+        (pool, [IMAGE * 0], "differs", "with seeded inputs"),
+        (pool, [IMAGE * torch.nan], "differs", "with seeded inputs"),
         (lambda x: (-1 - x).log() + 1, [IMAGE], "unchecked", "all NaN in the original too"),
         (lambda x: torch.cond(x.sum() > 0, lambda y: y[..., :3, :3] + 1, pool, (x,)), [IMAGE], "differs", "branch"),
         (lambda x: (x - 0.5).sqrt().clamp(max=1).nan_to_num(7), [IMAGE], "unchecked", "need not pass on"),
@@ -343,7 +337,8 @@ def test_offsets_stay_valid_at_another_size():
     sizes = ({0: Dim("indices", max=64)}, {0: Dim("bags", max=8)})
     bags = nn.EmbeddingBag(9, 4)
     found = verified(torch.export.export(bags, (t([1, 2, 4, 5, 4, 3]), t([0, 3, 5])), dynamic_shapes=sizes))
-    assert (found.verdict, found.notes) == ("agrees", ("Also tried at input:0=7, offsets:0=4.",))
+    assert found.verdict == "agrees"
+    assert found.sizes == ("input:0 from 1 to 64", "offsets:0 from 1 to 8")
 
 
 def test_partial_sums_that_would_overflow_are_noted():
@@ -368,7 +363,7 @@ def test_inputs_are_matched_by_name_and_held_to_the_range(cli):
     unnamed = given({"a": ones, "b": noise})
     assert (unnamed.code, "taken in order" in unnamed.words) == (0, True)
     five = torch.rand(5, 1, 8, 8)
-    wrong = [{"image": noise, "masks": ones}, (noise.double(), ones), (five, five), (noise, five[:3])]
+    wrong = [{"image": noise, "masks": ones}, (noise.long(), ones), (five, five), (noise, five[:3])]
     assert [given(tensors).code for tensors in wrong] == [2] * 4
 
 

@@ -20,6 +20,7 @@ from splitcheck.toolchain.networks.simulation import (
     shapes,
     windows,
 )
+from splitcheck.toolchain.networks.simulation.gpu_kernels import Kernels
 from splitcheck.toolchain.networks.simulation.layer import HELD_AS, EngineFails, Layer, NotSimulated, Wire
 
 Values = MutableMapping[Wire, Tensor]
@@ -30,8 +31,11 @@ _CONTROLLING = ("CONDITIONAL_OUTPUT", "LOOP_OUTPUT")
 
 
 class Evaluator:
-    def __init__(self, layers: Iterable[Layer], held_as: Mapping[str, torch.dtype] = HELD_AS) -> None:
+    def __init__(
+        self, layers: Iterable[Layer], held_as: Mapping[str, torch.dtype] = HELD_AS, kernels: Kernels = Kernels.EXACT
+    ) -> None:
         self._held_as = held_as
+        self._kernels = kernels
         self._maker: dict[Wire, Layer] = {}
         self._members: dict[object, list[Layer]] = {}  # the boundary layers of each loop and conditional
         for layer in layers:
@@ -85,6 +89,8 @@ class Evaluator:
             rule, inputs = _COMPUTING[layer.kind], list(map(_widened, inputs))
         if rule is None:
             raise NotSimulated("a plugin" if "PLUGIN" in layer.kind else f"a {layer.kind} layer")
+        if self._kernels.applies_to(layer):
+            return self._kernels.run(rule, layer, inputs)
         results: Tensor | tuple[Tensor, ...] = rule(layer, *inputs)
         return results
 

@@ -1,4 +1,4 @@
-"""Where PyTorch has a habit and TensorRT promises nothing, so that the simulation may not assume the habit."""
+"""Where TensorRT promises no result, so that the simulation may not assume PyTorch's."""
 
 from typing import Any
 
@@ -9,10 +9,10 @@ from torch.utils._pytree import tree_map_only
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import Call
 from splitcheck.graph.nodes import aten
+from splitcheck.stages.verify.traces import LARGEST_HALF
 
 NAN = "it reads NaN, which TensorRT's min, max and clip need not pass on"
 REPEATS = "it writes to one place twice, and TensorRT does not say which value stays"
-LARGEST_HALF = torch.finfo(torch.float16).max
 _EXTREMES = nodes.packets(
     "min max amin amax aminmax minimum maximum clamp clamp_ clamp_min clamp_max clip clip_ hardtanh hardtanh_"
 )
@@ -20,8 +20,8 @@ _MATRIX_PRODUCTS = {aten.mm: 0, aten.bmm: 0, aten.matmul: 0, aten.linear: 0, ate
 """With the position of the first factor."""
 
 
-def met(call: Call) -> str | None:
-    """The habit that this call leans on, if any."""
+def relied_on(call: Call) -> str | None:
+    """The undefined behaviour that this call meets, if any."""
     if nodes.packet(call.node) in _EXTREMES:
         floats = [value for value in call.args if isinstance(value, Tensor) and value.is_floating_point()]
         return NAN if any(value.numel() and value.max().isnan() for value in floats) else None

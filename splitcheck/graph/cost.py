@@ -1,0 +1,83 @@
+"""What a run of a graph costs, from its shapes alone."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+from splitcheck.graph import nodes
+from splitcheck.graph.dimensions import size_at
+from splitcheck.graph.operator_kinds import is_product
+
+
+class Cost:
+    """At the given value of each symbol. One that is not given has the size that it was exported with."""
+
+    def __init__(self, sizes: Mapping[Any, int]) -> None:
+        self._sizes = sizes
+        self._known: dict[Any, int] = {}
+
+    def elements(self, node: Node) -> int:
+        """How many values the node makes. Attention also makes a score for each query and key."""
+        made = sum(self._product(tensor.shape) for tensor in _tensors(node))
+        if nodes.is_attention(node):
+            query, key = map(nodes.value, node.args[:2])
+            made += self._product([*query.shape[:-1], key.shape[-2]])
+        return made
+
+    def operations(self, node: Node) -> int:
+        """The multiplications of a product, and the elements of any other node."""
+        results = _tensors(node)
+        if not results:
+            return 0
+        return self._product([*results[0].shape, *_summed_sizes(node)])
+
+    def peak_bytes(self, module: GraphModule) -> int:
+        """The most that is alive at once, where half precision is widened."""
+        last_reader = {source: node for node in module.graph.nodes for source in node.all_input_nodes}
+        alive: dict[Node, int] = {}
+        most = 0
+        for node in filter(nodes.is_operator, module.graph.nodes):
+            if not nodes.is_view_or_write(node):
+                alive[node] = self.elements(node) * max(map(_widened_bytes, _tensors(node)), default=0)
+            inner = max(map(self.peak_bytes, nodes.branches(node)), default=0)
+            most = max(most, sum(alive.values()) + inner)
+            for source in (node, *node.all_input_nodes):
+                if last_reader.get(source, node) is node:
+                    alive.pop(source, None)
+        return most
+
+    def _product(self, sizes: Any) -> int:
+        return math.prod(map(self._size, sizes))
+
+    def _size(self, size: Any) -> int:
+        if isinstance(size, int):
+            return size
+        if size.node.expr not in self._known:
+            self._known[size.node.expr] = size_at(size, self._sizes)
+        return self._known[size.node.expr]
+
+
+def _tensors(node: Node) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(nodes.value(node)) if isinstance(leaf, torch.Tensor)]
+
+
+def _widened_bytes(tensor: torch.Tensor) -> int:
+    return max(tensor.element_size(), 4) if tensor.is_floating_point() else tensor.element_size()
+
+
+def _summed_sizes(node: Node) -> list[Any]:
+    """Their product is the number of terms in each element of the result."""
+    if not is_product(node):
+        return []
+    shapes: list[Any] = [nodes.value(source).shape for source in tree_leaves(node.args) if nodes.dtype(source)]
+    name = nodes.op_name(node)
+    if nodes.is_attention(node):
+        return [2, shapes[1][-2]]
+    if "conv" in name:
+        return list(shapes[1][1:])
+    first_factor = shapes[1] if "add" in name else shapes[0]
+    return list(first_factor[-1:])

@@ -1,0 +1,52 @@
+"""What is kept of the values inside a run: enough to say where two runs part."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+LARGEST_HALF = torch.finfo(torch.float16).max
+_MASKED_BELOW = -1e8
+_MASKED_ABOVE = 1e30
+"""Values beyond these two stand for infinity, as in an attention mask."""
+_SAMPLED = 4096
+_STRIDE = 2654435761
+"""A prime, so that the sampled places fall into no pattern."""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Some of a tensor's values, spread over all of it."""
+
+    count: int
+    values: Tensor
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Excerpt":
+        count = tensor.numel()
+        places = torch.arange(count) if count <= _SAMPLED else torch.arange(_SAMPLED) * _STRIDE % count
+        is_eight_bit_float = tensor.element_size() == 1 and tensor.is_floating_point()
+        return cls(count, (tensor.float() if is_eight_bit_float else tensor).take(places).double())
+
+    def error_of(self, other: "Excerpt") -> float:
+        """The other's relative error, with masks left out."""
+        judged = (self.values > _MASKED_BELOW) & (self.values < _MASKED_ABOVE)
+        error = float((other.values - self.values)[judged].norm() / self.values[judged].norm().clamp(min=1e-300))
+        return math.inf if math.isnan(error) else error
+
+
+def dense_tensors(result: Any) -> list[Tensor]:
+    tensors = (leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor))
+    return [tensor for tensor in tensors if tensor.layout == torch.strided and not tensor.is_complex()]
+
+
+def peak(tensor: Tensor) -> float:
+    """The largest magnitude. It is infinite where the tensor holds a mask or NaN."""
+    if not tensor.numel():
+        return 0.0
+    low, high = map(float, tensor.aminmax())
+    is_masked = (low <= _MASKED_BELOW and high <= LARGEST_HALF) or max(-low, high) >= _MASKED_ABOVE
+    return math.inf if is_masked or math.isnan(low) else max(-low, high)
