@@ -63,21 +63,24 @@ class Fixed:
         """Read by `torch.export.load`, which trusts the file, and needs a GPU for a CUDA export."""
         import torch
 
-        from splitcheck.graph.dimensions import mend_derived
+        from splitcheck.graph.derived_sizes import mend_derived_sizes
 
         with _isolated():
             program = torch.export.load(io.BytesIO(self._saved))
-            mend_derived(program)
+            mend_derived_sizes(program)
         return program
 
     @property
     def settings(self) -> dict[str, Any]:
         """The keywords for `torch_tensorrt.dynamo.compile`, with real dtypes and operators."""
-        from splitcheck.toolchain.install.keywords import as_objects, with_real_operators
+        from splitcheck.toolchain.call.keywords import with_real_operators
 
         (model,) = self.report.models
         assert model.fix and model.toolchain
-        return with_real_operators(as_objects(model.fix.settings), model.toolchain.torch_tensorrt)
+        settings = with_real_operators(model.fix.settings, model.toolchain.torch_tensorrt)
+        if model.exported_on not in ("cpu", "cuda", "cuda:0"):
+            settings["device"] = model.exported_on
+        return settings
 
 
 def audit(
@@ -92,6 +95,8 @@ def audit(
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     precision: "str | torch.dtype | None" = None,
+    device: str | None = None,
+    recipe: bool = False,
     ship_as: str | Iterable[str] = (),
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
@@ -120,6 +125,8 @@ def build(
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     precision: "str | torch.dtype | None" = None,
+    device: str | None = None,
+    recipe: bool = False,
     ship_as: str | Iterable[str] = (),
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
@@ -144,6 +151,8 @@ def verify(
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     precision: "str | torch.dtype | None" = None,
+    device: str | None = None,
+    recipe: bool = False,
     ship_as: str | Iterable[str] = (),
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     allow_pickle: bool = False,
@@ -169,6 +178,7 @@ def fix(
     kwargs: dict[str, Any] | None = None,
     dynamic_shapes: Any = None,
     output: str | os.PathLike[str] | None = None,
+    script: str | os.PathLike[str] | None = None,
     allow: str | Iterable[str] = (),
     inputs: Any = None,
     save_outputs: str | os.PathLike[str] | None = None,
@@ -176,30 +186,49 @@ def fix(
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     precision: "str | torch.dtype | None" = None,
+    device: str | None = None,
+    recipe: bool = False,
     ship_as: str | Iterable[str] = (),
     allow_pickle: bool = False,
     release: str | None = None,
     target: str | None = None,
 ) -> Fixed:
     """A rewritten copy of the model, and the settings with which it compiles best. `output` saves the copy."""
-    from splitcheck.core.overwrite import PROGRAM, check_outputs
-    from splitcheck.stages.fix.calls import loading
+    from splitcheck.core.overwrite import PROGRAM, SCRIPT, check_outputs
+    from splitcheck.runner.scripts import write_script
+    from splitcheck.toolchain.call.text import loading
 
+    if script and not output:
+        raise UsageError("A script loads the fixed file, so script= needs output=.")
     source = _exported(model, args, kwargs, dynamic_shapes)
-    asked = _asked((), min_block_size, settings, precision=precision, allow_pickle=allow_pickle, allow=allow)
+    asked = _asked(
+        (),
+        min_block_size,
+        settings,
+        precision=precision,
+        device=device,
+        recipe=recipe,
+        allow_pickle=allow_pickle,
+        allow=allow,
+    )
     asked |= {"releases": release, "targets": target, "ship_as": ship_as, "ranges": ranges}
     asked |= {"inputs": inputs, "save_outputs": save_outputs} | command_options("fix")
     with tempfile.TemporaryDirectory() as scratch:
         original = Path(source) if isinstance(source, str) else _saved(source, Path(scratch, "model.pt2"))
         written = Path(output or Path(scratch, "fixed.pt2"))
-        check_outputs([(written, PROGRAM)], [original])
+        writes = [(written, PROGRAM)]
+        if script:
+            writes.append((Path(script), SCRIPT))
+        check_outputs(writes, [original])
         found = _run(source, asked, attempt=Attempt(original, written))
+        if script:
+            write_script(found, Path(script))
         if output:
             return Fixed(found, written.read_bytes())
         (only,) = found.models
         assert only.fix
         call = only.fix.compile_call.replace(loading(written), "program = fixed.program")
-        unsaved = replace(only, fix=replace(only.fix, output="<fixed program>", compile_call=call))
+        unsaved = replace(only, fix=replace(only.fix, output="<fixed program>", compile_call=call, gate_command=None))
         return Fixed(replace(found, models=(unsaved,)), written.read_bytes())
 
 
@@ -212,6 +241,8 @@ def diff(
     min_block_size: int | None = None,
     settings: Mapping[str, Any] | None = None,
     precision: "str | torch.dtype | None" = None,
+    device: str | None = None,
+    recipe: bool = False,
     allow_pickle: bool = False,
 ) -> Report:
     """The report of `new`, with the cuts that were added, removed and moved. Its gate fails where `new` is worse.
@@ -221,7 +252,9 @@ def diff(
     from splitcheck.runner.sides import compare_sides
 
     sides = (os.fspath(side) if isinstance(side, os.PathLike) else side for side in (old, new))
-    asked = _asked(policies, min_block_size, settings, precision=precision, allow_pickle=allow_pickle)
+    asked = _asked(
+        policies, min_block_size, settings, precision=precision, device=device, recipe=recipe, allow_pickle=allow_pickle
+    )
     found = compare_sides(next(sides), next(sides), asked, _audit_side)
     return Report(**vars(found))
 

@@ -28,6 +28,8 @@ class CompileRaises(SplitcheckError):
 
     op: str | None = None
     """The operator in the file that lowering was working on, where that is known."""
+    cause: str = ""
+    """The message without its remedy."""
 
 
 class OutOfResources(BaseException):

@@ -104,9 +104,14 @@ def fix(
     model: Annotated[str, Argument(metavar="MODEL.pt2")],
     output: Annotated[Path, Option(metavar="OUT.pt2", help="Where to write the rewritten program.")],
     flags: "Flags",
+    script: Annotated[
+        Path | None, Option(metavar="FILE.py", help="Write the call as a program that needs no splitcheck.")
+    ] = None,
 ) -> None:
     """Rewrite the model, and find the compile() call with which it fuses and agrees."""
-    _submit([model], flags, "fix", output)
+    from splitcheck.cli import submit
+
+    submit.models([model], flags, command_options("fix"), output, script)
 
 
 def explain(reason: Annotated[str | None, Argument(metavar="[REASON|RULE|TOPIC]")] = None) -> None:

@@ -53,7 +53,7 @@ def _range(typed: Any) -> Range:
 
 
 _Policies = Annotated[Many[Annotated[str, Field(examples=[*NAMED, "matrix", *MATRIX])]], parsed_by(_policy_names)]
-_Range = Annotated[Range, BeforeValidator(_range, list[int] | str)]
+GivenRange = Annotated[Range, BeforeValidator(_range, list[int] | str)]
 _Capability = Annotated[str, BeforeValidator(_capability)]
 _Size = Annotated[int, Field(ge=0)]
 
@@ -90,9 +90,13 @@ class Options(Section):
     """Keywords of torch_tensorrt.dynamo.compile."""
     precision: Annotated[Literal["float16", "bfloat16"] | None, BeforeValidator(dtype_name), _PRECISION] = None
     """Compile a float32 model in this type. It is short for the settings that the release has for that."""
+    device: Annotated[Literal["cuda", "cpu"] | None, Flag("cuda|cpu", EVERY_COMMAND)] = None
+    """With cuda, answer for a CPU export as it is once moved to the GPU. `fix` does so unless you name cpu."""
+    recipe: Annotated[bool, Flag(commands=EVERY_COMMAND)] = False
+    """Use the settings, the device and the ranges that `splitcheck fix` stored in the file. Yours come on top."""
     imports: Annotated[Many[Text], Flag("MODULE", EVERY_COMMAND, ("--import",))] = []
     """Modules or .py files that register operators and converters. They are run."""
-    ranges: Annotated[ByName[_Range], Flag("INPUT:DIM=MIN,OPT,MAX", EVERY_COMMAND, ("--range",))] = {}
+    ranges: Annotated[ByName[GivenRange], Flag("INPUT:DIM=MIN,OPT,MAX", EVERY_COMMAND, ("--range",))] = {}
     """The sizes of dynamic dimensions, as torch_tensorrt.Input gives them."""
     build: bool = False
     """Build every engine."""

@@ -16,6 +16,8 @@ ONNX_MARK = "corrected by splitcheck drift"
 """A key in the metadata of every ONNX file that `drift` writes."""
 OUTPUTS_MARK = "splitcheck outputs 1"
 """The first value in every file that --save-outputs writes."""
+SCRIPT_MARK = "# Written by splitcheck fix. Run it on a machine with a GPU and Torch-TensorRT."
+"""The first line of every program that --script writes."""
 _SAMPLED_BYTES = 2**16
 _SOURCE_SUFFIXES = (".yaml", ".yml", ".toml", ".py", ".sh", ".ipynb")
 _SOURCE_STARTS = (b"#!", b"version https://git-lfs")
@@ -69,6 +71,7 @@ def _is_saved_outputs(path: Path) -> bool:
 REPORT = Kind("a text file that is no config, baseline or script", _is_plain_text, takes_streams=True)
 PROGRAM = Kind("a program that `splitcheck fix` wrote", _is_fixed_program)
 ONNX = Kind("an ONNX file that `splitcheck drift` wrote", _is_corrected_onnx)
+SCRIPT = Kind("a script that --script wrote", lambda path: _start_of(path).startswith(SCRIPT_MARK.encode()))
 OUTPUTS = Kind("a file that --save-outputs wrote", _is_saved_outputs)
 
 

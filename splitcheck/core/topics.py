@@ -22,7 +22,8 @@ TERMS = {
     "autocast": "Torch-TensorRT's way of running a float32 model in half precision: it casts the inputs of every step "
     "that you have not excluded. `--precision float16` switches it on, and `splitcheck fix --precision float16` finds "
     "the steps to exclude.",
-    "recipe": "What `splitcheck fix` gives you: a file, and the `compile()` call that was checked with it.",
+    "recipe": "The settings, the device and the ranges with which `splitcheck fix` checked its file. They are stored "
+    "in the file, and `--recipe` uses them.",
     "gate": "Limits that a model must meet. splitcheck exits 1 where it does not, which stops a deploy in CI.",
     "unchecked": "splitcheck could not check this here. It never counts as checked and passed.",
 }

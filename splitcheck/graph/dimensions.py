@@ -5,13 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import sympy
 import torch
 from torch.export import ExportedProgram
 
 from splitcheck.errors import UsageError, suggestion
 from splitcheck.graph import nodes
-from splitcheck.graph.copying import shape_environment
 
 
 @dataclass(frozen=True)
@@ -91,17 +89,8 @@ def named(name: str, dimensions: dict[str, Dimension]) -> Dimension:
     return dimensions[name]
 
 
-def mend_derived(program: ExportedProgram) -> None:
-    """torch's loader files the size and range of `32 * rows` under that product, and leaves `rows` with no size.
-
-    Lowering then fails, as it expects only symbols there.
-    """
-    if (shapes := shape_environment(program.graph_module)) is None:
-        return
-    for dimension in dynamic_dimensions(program).values():
-        _exported_sizes(shapes).setdefault(dimension.symbol, sympy.Integer(dimension.symbol_at(dimension.exported)))
-    for product in [key for key in shapes.var_to_range if not key.is_Symbol]:
-        del shapes.var_to_range[product]
+def has_derived_sizes(program: ExportedProgram) -> bool:
+    return any(dimension.is_derived for dimension in dynamic_dimensions(program).values())
 
 
 def size_at(size: Any, chosen: Mapping[Any, int]) -> Any:

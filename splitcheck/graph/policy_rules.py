@@ -13,10 +13,13 @@ CAST, SELECT = nodes.aten._to_copy.default, nodes.aten.select.int
 CAST_SOURCES = (torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32)
 
 
-def default_rule_objections(node: Node) -> list[Reason]:
+def default_rule_objections(node: Node, is_rtx: bool) -> list[Reason]:
     """Why the `None` rule refuses a resize that `True` would take."""
-    call, found = nodes.resize_call(node), []
+    call = nodes.resize_call(node)
     assert call is not None
+    if is_rtx:
+        return [Reason("antialias-off", "with TensorRT-RTX, the default rule takes no antialiased resize")]
+    found = []
     if call.mode == "bicubic":
         found.append(Reason("antialias-bicubic", "the resize is bicubic; the default rule takes only bilinear"))
     if (dtype := nodes.dtype(node)) != torch.float32:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import RAISES, Block, Footer, Heading, Line, Link, Table
+from splitcheck.render.blocks import RAISES, Block, Footer, Heading, Items, Line, Link, Table
 from splitcheck.render.causes import alike
 from splitcheck.render.sections import (
     cause_blocks,
@@ -16,18 +16,27 @@ from splitcheck.render.sections import (
     toolchain_blocks,
     verify_blocks,
 )
-from splitcheck.report import ModelReport, Report, human_text
+from splitcheck.render.sections.conversion_blocks import way_out
+from splitcheck.report import Fix, ModelReport, Report, human_text
 
 
 def document(report: Report, verbose: bool = False) -> Iterator[Block]:
-    groups = by_model(report)
+    groups = failures_first(report)
     if len(groups) != 1:
         yield from summary(report)
     for models in groups:
-        yield from model_blocks(models[0], len(groups) == 1) if len(models) == 1 else _under_several(models)
-        if len(models) == 1 and models[0].toolchain not in (None, report.toolchain):
-            yield Line(f"Audited with {models[0].toolchain}.", "quiet")
+        if len(models) > 1:
+            yield from _under_several(models)
+            continue
+        (model,) = models
+        yield from model_blocks(model, with_key=len(groups) == 1)
+        if model.toolchain not in (None, report.toolchain):
+            yield Line(f"Audited with {model.toolchain}.", "quiet")
     yield from footer(report, verbose)
+
+
+def failures_first(report: Report) -> list[list[ModelReport]]:
+    return sorted(by_model(report), key=lambda models: all(model.gate.passed for model in models))
 
 
 def by_model(report: Report) -> list[list[ModelReport]]:
@@ -61,7 +70,7 @@ def summary(report: Report) -> Iterator[Block]:
             gate_blocks.status_and_rules(model),
             _partitions(model),
         )
-        for models in by_model(report)
+        for models in failures_first(report)
         for model in models
     )
     yield Table(("model", "gate", "engines + PyTorch segments"), tuple(rows))
@@ -71,7 +80,8 @@ def summary(report: Report) -> Iterator[Block]:
 
 
 def _partitions(model: ModelReport) -> str:
-    groups, cells = alike(model), []
+    groups = alike(model)
+    cells = []
     for group in groups:
         result = group[0]
         sides = [result.diff.before, result.counts] if result.diff else [result.counts]
@@ -97,12 +107,23 @@ def general_notes(report: Report, verbose: bool = False) -> Iterator[str]:
     audits = [model for model in report.models if not model.fix and not any(result.diff for result in model.results)]
     if verbose and any(cause.only_forward for model in audits for result in model.results for cause in result.causes):
         yield cause_blocks.ONLY_FORWARD
-    if on_cpu := [model.path for model in report.models if model.exported_on == "cpu"]:
-        paths = {model.path for model in report.models if model.error is None}
-        named = f"Each of {', '.join(dict.fromkeys(on_cpu))}" if len(set(on_cpu)) < len(paths) else "Each model"
+    on_cpu = [model for model in report.models if model.exported_on == "cpu"]
+    if moved := [model for model in on_cpu if model.device == "cuda"]:
+        yield f"{_subject(moved, report)} is a CPU export, and the answer is for the program once moved to the GPU."
+    if unmoved := [model for model in on_cpu if model.device != "cuda"]:
         why = ", in which .cpu() steps and CUDA-only lowering cannot be seen" if verbose else ""
-        subject = "This" if len(paths) == 1 else named
-        yield f"{subject} is a CPU export{why}. If you compile a GPU export, audit that one."
+        advice = "If you move it to the GPU before compile(), add --device cuda."
+        if all(model.fix for model in unmoved):
+            advice = "The call leaves it there, as you asked or as a step with no CUDA kernel requires."
+        yield f"{_subject(unmoved, report)} is a CPU export{why}. {advice}"
+
+
+def _subject(models: list[ModelReport], report: Report) -> str:
+    paths = dict.fromkeys(model.path for model in models)
+    audited = {model.path for model in report.models if model.error is None}
+    if len(audited) == 1:
+        return "This"
+    return f"Each of {', '.join(paths)}" if len(paths) < len(audited) else "Each model"
 
 
 def model_blocks(model: ModelReport, with_key: bool = True) -> Iterator[Block]:
@@ -111,9 +132,12 @@ def model_blocks(model: ModelReport, with_key: bool = True) -> Iterator[Block]:
         yield Line(f"Not audited. {model.error}", "bad")
         return
     yield from (Line(text, "warn") for text in partition_blocks.warnings(model))
+    if model.ways_out:
+        yield Items(tuple(way_out(way, "is cured") for way in model.ways_out))
     if model.fix:
-        yield from fix_blocks.blocks(model.fix)
-    elif any(result.diff for result in model.results):
+        yield from _fixed(model, model.fix)
+        return
+    if any(result.diff for result in model.results):
         yield from diff_blocks.blocks(model)
     elif partition_blocks.is_clean(model):
         yield Line(partition_blocks.in_one_line(model), "good")
@@ -121,8 +145,17 @@ def model_blocks(model: ModelReport, with_key: bool = True) -> Iterator[Block]:
         yield from partition_blocks.blocks(model, with_key)
     yield from _measurements(model)
     yield from (Line(note, "quiet") for note in partition_blocks.notes(model))
-    yield from fix_blocks.recipe(model.fix) if model.fix else ()
     yield from gate_blocks.blocks(model)
+
+
+def _fixed(model: ModelReport, fix: Fix) -> Iterator[Block]:
+    yield from fix_blocks.result(fix)
+    yield from fix_blocks.changes(model, fix)
+    yield from fix_blocks.checks(fix)
+    yield from (Line(note, "quiet") for note in partition_blocks.notes(model))
+    yield from gate_blocks.blocks(model)
+    yield from fix_blocks.call(fix)
+    yield from fix_blocks.gate_command(fix)
 
 
 def _measurements(model: ModelReport) -> Iterator[Block]:

@@ -86,6 +86,9 @@ class Binding:
     dtype: str
     shape: tuple[int, ...]
     """With -1 for a dynamic dimension."""
+    min_shape: tuple[int, ...] | None = None
+    max_shape: tuple[int, ...] | None = None
+    """For an input with a dynamic dimension: the range that the engine is built for."""
 
 
 @dataclass(frozen=True)

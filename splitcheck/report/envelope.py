@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from splitcheck.report.checks import BUILD, CONVERSION, Check, Status, compile_check
-from splitcheck.report.engines import Build, Complaint, Conversion, Shipping
+from splitcheck.report.engines import Build, Complaint, Conversion, Shipping, WayOut
 from splitcheck.report.fixes import Fix
 from splitcheck.report.inputs import Input
 from splitcheck.report.measures import OnnxCheck, Resize, Timing
@@ -148,6 +148,10 @@ class ModelReport:
     """With the ranges that the engines are built for. None in a report from before they were recorded."""
     precision: str | None = None
     """The coarsest floating-point type that the compiled model computes in."""
+    device: str | None = None
+    """It is "cuda" where this is the answer for a CPU export that has been moved to the GPU."""
+    ways_out: tuple[WayOut, ...] = ()
+    """Of troubles that no one result has: a narrowed dimension, or a weight that is left on the CPU."""
 
     def checks_of(self, subject: Result | Fix) -> list[Check]:
         """The checks of one result, or of the recipe, with those of the whole model that bear on it."""

@@ -30,7 +30,8 @@ class Rewrite:
 @dataclass(frozen=True)
 class Fix:
     output: str
-    before: Counts
+    before: Counts | None
+    """None where the original does not lower."""
     after: Counts
     rewrites: tuple[Rewrite, ...]
     outputs: Difference | None = None
@@ -53,6 +54,10 @@ class Fix:
     """Where the recipe does not agree: the settings that did not help."""
     shipping: tuple[Shipping, ...] = ()
     """Each route that was asked for, with the file under `settings`. `compile_call` then ships the model too."""
+    gave_up: str | None = None
+    """What the recipe traded for right values, and why."""
+    gate_command: str | None = None
+    """It holds the file, under the recipe that is stored in it, to what was found."""
 
     @property
     def checks(self) -> list[Check]:

@@ -15,8 +15,10 @@ def printable(text: str) -> str:
 
 def sentence(text: str) -> str:
     """The text with a full stop, and with a capital unless it starts with a name from code."""
-    first, text = text.partition(" ")[0], text.rstrip(".")
-    return f"{text[:1].upper() + text[1:] if first.rstrip(',').isalpha() else text}."
+    first_word = text.partition(" ")[0].rstrip(",")
+    if first_word.isalpha():
+        text = text[:1].upper() + text[1:]
+    return f"{text.rstrip('.')}."
 
 
 def count(number: int, noun: str) -> str:
@@ -39,6 +41,18 @@ def starred(result: Result) -> str:
 
 def policies(results: Iterable[Result]) -> str:
     return ", ".join(map(starred, results))
+
+
+def named_policies(names: Iterable[str]) -> str:
+    """Such as "the policies off and all"."""
+    *others, last = names
+    return f"the policies {', '.join(others)} and {last}" if others else f"the policy {last}"
+
+
+def policies_among(results: Sequence[Result], model: ModelReport) -> str:
+    if 1 < len(results) == len(model.results) and not any(result.rests_on_emulation for result in results):
+        return "every policy"
+    return named_policies(map(starred, results))
 
 
 def labelled(result: Result) -> str:

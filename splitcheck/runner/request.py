@@ -12,9 +12,13 @@ from splitcheck.core.policies import STOCK
 from splitcheck.core.releases import NEWEST
 from splitcheck.errors import UsageError
 from splitcheck.gate.limits import Limits
+from splitcheck.runner.recipes import on_top_of, required_recipe
 from splitcheck.runner.sample_paths import sample_files
 from splitcheck.toolchain.install.locate import locate
 from splitcheck.toolchain.install.settings import check_settings
+
+_READ_FIRST = ("policies", "precision", "inputs", "save_outputs", "recipe", "device", "ranges")
+"""The options that decide others."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +39,19 @@ def make_requests(path: str, asked: Mapping[str, Any], attempt: Attempt | None =
     who = Toolchains.checked({key: options.pop(key) for key in Toolchains.model_fields if key in options})
     options |= dict.fromkeys(limits.needs, True) | {"path": path, "denied_ops": limits.deny_ops}
     options["max_relative_error"] = limits.max_relative_error
-    general = Options.checked({key: options.get(key) for key in ("policies", "precision", "inputs", "save_outputs")})
+    general = Options.checked({key: options[key] for key in _READ_FIRST if key in options})
     options["inputs"] = sample_files(general.inputs, general.save_outputs)
     if general.save_outputs and not options.get("fix"):
         options["verify"] = True
+    recipe = required_recipe(path) if general.recipe else None
+    if recipe:
+        options["device"] = general.device or recipe.device
+        options["ranges"] = recipe.ranges | general.ranges
     requests = []
     for toolchain, own in _shares(_toolchains(who), general.policies).items():
         settings = check_settings(options.get("settings") or {}, general.precision, toolchain)
+        if recipe:
+            settings = on_top_of(recipe, settings, toolchain, path)
         job = Job.checked(options | own | {"toolchain": toolchain, "settings": settings})
         requests.append(Request(job, limits, attempt or Attempt()))
     if len(requests) > 1 and attempt and attempt.output:

@@ -12,11 +12,12 @@ from splitcheck.core.jobs import Job
 from splitcheck.errors import UsageError
 from splitcheck.gate.baseline import Baseline
 from splitcheck.gate.judge import judge
-from splitcheck.report import ModelReport, Report
+from splitcheck.report import ModelReport, Report, Violation
 from splitcheck.report.upgrades import with_upgrades
 from splitcheck.runner.cache import entry_for
 from splitcheck.runner.options import RunOptions
 from splitcheck.runner.pool import Watcher, run_in_workers
+from splitcheck.runner.recipes import departure_from_recipe
 from splitcheck.runner.request import Request
 from splitcheck.toolchain.install.locate import describe, locate
 from splitcheck.toolchain.install.upstream import can_answer_here
@@ -59,15 +60,21 @@ def _cached_or_in_workers(tasks: list[tuple[Job, Attempt]], options: RunOptions,
 
 
 def _gated(request: Request, model: ModelReport, baselines: dict[Path, Baseline], options: RunOptions) -> ModelReport:
-    limits, covered = request.limits, request.job.covered
-    if not limits.baseline:
-        return replace(model, gate=judge(model, limits, covered))
-    baseline = baselines[Path(limits.baseline).resolve()]
-    if options.update_baseline:
-        baseline.record(model, covered)
-        return replace(model, gate=judge(model, limits, covered, notes=[f"Recorded in {baseline.path}."]))
-    gate = judge(model, limits, covered, *baseline.compare(model, covered, limits.waivers, options.record_command))
-    return replace(baseline.marked(model, covered), gate=gate)
+    limits = request.limits
+    covered = request.job.covered
+    regressions: list[Violation] = []
+    notes: list[str] = []
+    if limits.baseline:
+        baseline = baselines[Path(limits.baseline).resolve()]
+        if options.update_baseline:
+            baseline.record(model, covered)
+            notes = [f"Recorded in {baseline.path}."]
+        else:
+            regressions, notes = baseline.compare(model, covered, limits.waivers, options.record_command)
+            model = baseline.marked(model, covered)
+    if departure := departure_from_recipe(request.job):
+        notes.insert(0, departure)
+    return replace(model, gate=judge(model, limits, covered, regressions, notes))
 
 
 def _open_baselines(requests: Sequence[Request], update: bool) -> dict[Path, Baseline]:

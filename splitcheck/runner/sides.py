@@ -43,8 +43,9 @@ def _as_before(old: list[ModelReport], asked: Mapping[str, Any]) -> dict[str, An
         "build": any(result.builds is not None for result in results),
         "ship_as": sorted({found.route for result in results for found in result.shipping}),
     }
-    if not old:
+    if not old or asked.get("recipe"):
         return options
+    options["device"] = asked.get("device") or old[0].device
     toolchain = make_requests(old[0].path, asked)[0].job.toolchain
     own = check_settings(asked.get("settings") or {}, None, toolchain)
     precision, settings = without_precision(old[0].settings)

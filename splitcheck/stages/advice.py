@@ -14,16 +14,18 @@ from splitcheck.report import Advice, Step
 from splitcheck.stages.diagnose.crossings import crossing_bytes
 from splitcheck.stages.diagnose.hints import has_own_remedy
 from splitcheck.stages.fix.offers import Offer
-from splitcheck.stages.remedies.cures import compile_trouble, cures, for_attention
-from splitcheck.stages.remedies.remedy import SMALL_ENGINES, TRUNCATE_DOUBLE, Effort, Remedy, setting
-from splitcheck.stages.remedies.search import Remedies, Search, fewest
+from splitcheck.stages.remedies.cures import compiling
+from splitcheck.stages.remedies.remedy import Effort, Remedy
+from splitcheck.stages.remedies.score import Values, score
+from splitcheck.stages.remedies.search import Remedies, Search, Trial, fewest
+from splitcheck.stages.remedies.settings import settings_for
+from splitcheck.stages.remedies.symptoms import of_cuts
 from splitcheck.toolchain.install.upstream import location
 from splitcheck.toolchain.partitioning.checks import has_dynamic_shapes
 
 SHOWN = 4
 _CONVERTERS_TRIED = 3
 _PAIRS_TRIED = 6
-_QUICK_GLOBAL_NODES = 300  # the global partitioner is far slower than the fast one
 _NO_GAIN = (0, 0)
 
 
@@ -36,11 +38,11 @@ def advise(search: Search, offers: list[Offer], may_convert: bool) -> tuple[Advi
     together = (tuple(remedy for remedy in remedies if remedy.effort <= effort) for effort in Effort)
     tried = [*((remedy,) for remedy in remedies), *pairs, *together]
     helpful = dict.fromkeys(adviser.pruned(group) for group in tried if group and adviser.gain(group) > _NO_GAIN)
-    ranked = sorted(helpful, key=adviser.rank, reverse=True)
+    ranked = sorted(helpful, key=adviser.rank)
     if fixes := [group for group in ranked if _effort(group) == Effort.FIX]:
         ranked.sort(key=lambda group: _effort(group) == Effort.CONVERTER)
         ranked.insert(min(ranked.index(fixes[0]), SHOWN - 1), fixes[0])
-    working = (adviser.compiling(group) if may_convert else group for group in dict.fromkeys(ranked))
+    working = (adviser.proven(group) if may_convert else group for group in dict.fromkeys(ranked))
     return tuple(dict.fromkeys(map(adviser.advice, itertools.islice(filter(None, working), SHOWN))))
 
 
@@ -51,13 +53,15 @@ def _effort(remedies: Remedies) -> Effort:
 class _Adviser:
     def __init__(self, search: Search) -> None:
         policies = search.job.chosen_policies
-        self._search, self._policy = search, STOCK if STOCK in policies else policies[0]
+        self._search = search
+        self._policy = STOCK if STOCK in policies else policies[0]
         self._trial = functools.cache(functools.partial(search.apply, policy=self._policy))
         self._base = self._trial(())
 
     def gain(self, remedies: Remedies) -> tuple[int, int]:
         """Cuts removed, and operators taken out of PyTorch. A change that sends work to PyTorch has no gain."""
-        trial, base = self._trial(remedies), self._base.plan
+        trial = self._trial(remedies)
+        base = self._base.plan
         if trial.refusal or trial.plan.compile_error not in (None, base.compile_error):
             return _NO_GAIN
         before, after = (Counter(map(nodes.op_name, plan.ops(engine=False))) for plan in (base, trial.plan))
@@ -68,18 +72,30 @@ class _Adviser:
         gain = (base.counts.cuts - trial.plan.counts.cuts, before.total() - after.total())
         return max(gain, _NO_GAIN) if is_kept else _NO_GAIN
 
-    def compiling(self, remedies: Remedies) -> Remedies:
-        """The remedies, with the settings that the model already needed to compile. Empty if it then does not."""
+    def proven(self, remedies: Remedies) -> Remedies:
+        """The remedies, with the settings that the model already needed to compile. Empty if they do harm."""
         if _effort(remedies) == Effort.CONVERTER:  # one that is yet to be written cannot be run
             return () if self._base.conversion.failures else remedies
         trial = self._trial(remedies)
         if trial.compile_error and self._base.compile_error:
-            trial = self._search.pursue(trial, compile_trouble, cures)
-        return () if trial.compile_error or self.gain(trial.remedies) == _NO_GAIN else trial.remedies
+            trial = compiling(trial)
+        if trial.compile_error or self.gain(trial.remedies) == _NO_GAIN or self._spoils_values(trial):
+            return ()
+        return trial.remedies
 
-    def rank(self, remedies: Remedies) -> tuple[int, ...]:
+    def _spoils_values(self, trial: Trial) -> bool:
+        """A setting that changes the lowering changes what is rounded, and which steps the user's exclusions name."""
+        is_lowered_otherwise = trial.lowering.job.settings != self._base.lowering.job.settings
+        if not is_lowered_otherwise or not self._base.partitioner.lowered.half:
+            return False
+        values = score(trial).values
+        return values >= Values.DIFFER and values > score(self._base).values
+
+    def rank(self, remedies: Remedies) -> tuple[float, ...]:
+        """The lower, the better. Between equal cuts, what crosses them and the user's effort decide."""
+        found = score(self._trial(remedies), with_values=False)
         advice = self.advice(remedies)
-        return advice.cuts_removed, advice.bytes_saved or 0, advice.ops_gained, -_effort(remedies), -len(remedies)
+        return found.cuts, -(advice.bytes_saved or 0), -advice.ops_gained, _effort(remedies), found.changes
 
     def pruned(self, remedies: Remedies) -> Remedies:
         """The remedies, with the milder policy where that serves, and without those that the gain does not need."""
@@ -89,9 +105,11 @@ class _Adviser:
 
     def advice(self, remedies: Remedies) -> Advice:
         plan = self._trial(remedies).plan
-        before, after = crossing_bytes(self._base.plan), crossing_bytes(plan)
+        before = crossing_bytes(self._base.plan)
+        after = crossing_bytes(plan)
         saved = None if before is None or after is None else before - after
-        steps, counts = tuple(remedy.step for remedy in remedies), plan.counts
+        steps = tuple(remedy.step for remedy in remedies)
+        counts = plan.counts
         return Advice(steps, self._policy.name, counts.engines, counts.torch_segments, *self.gain(remedies), saved)
 
     def remedies(self, offers: list[Offer]) -> Iterator[Remedy]:
@@ -104,27 +122,15 @@ class _Adviser:
         has_resize = any(node.target in policy_rules.RESIZES for node in refused + inside) and location().has_policies
         dtypes = {nodes.dtype(value) for node in refused + inside for value in (node, *node.all_input_nodes)}
         yield from (offer.remedy for offer in offers)
-        yield from self._settings(has_resize, torch.float64 in dtypes)
-        yield from for_attention(refused)
-        if has_resize or (torch.uint8 in dtypes and location().has_policies):
-            yield from (_DEFAULT, _ALL) if has_resize else (_DEFAULT,)
+        yield from settings_for(of_cuts(self._base))
+        if has_resize:
+            yield from (_DEFAULT, _ALL)
+        elif torch.uint8 in dtypes and location().has_policies:
+            yield _DEFAULT
         cured = {name for offer in offers for name in offer.cured}
         lacking = [node for node in refused if node.name not in cured and _a_converter_is_the_remedy(node)]
         for target, _ in Counter(node.target for node in lacking).most_common(_CONVERTERS_TRIED):
             yield _converter([node for node in lacking if node.target is target])
-
-    def _settings(self, has_resize: bool, has_doubles: bool) -> Iterator[Remedy]:
-        lowered = self._base.partitioner.lowered
-        if has_resize and self._policy == STOCK:
-            cost = "float64 weights move pixels by a few thousandths; see `splitcheck drift`"
-            yield setting("fuse antialiased resizes", cost, convert_antialiased_resize=True)
-        if lowered.settings.min_block_size > 1:
-            yield SMALL_ENGINES
-        if has_doubles and not lowered.settings.truncate_double:
-            yield TRUNCATE_DOUBLE
-        is_affordable = self._search.job.advice == "deep" or len(lowered.module.graph.nodes) <= _QUICK_GLOBAL_NODES
-        if self._base.plan.counts.cuts > 1 and is_affordable:
-            yield setting("use the other partitioner", use_fast_partitioner=not lowered.settings.use_fast_partitioner)
 
 
 def _a_converter_is_the_remedy(node: Node) -> bool:
@@ -140,7 +146,8 @@ def _policy(name: str, cost: str) -> Remedy:
 
 
 def _converter(calls: list[Node]) -> Remedy:
-    target, op = calls[0].target, nodes.op_name(calls[0])
+    target = calls[0].target
+    op = nodes.op_name(calls[0])
     arguments = f"torch.ops.{op}" if isinstance(target, torch._ops.OperatorBase) else op.removeprefix("_")
     if any(map(has_dynamic_shapes, calls)):
         arguments += ", supports_dynamic_shapes=True"

@@ -25,12 +25,12 @@ def checked(results: Sequence[Result], search: Search, attempt: Attempt, progres
             found[key] = _conversion(trials[key], search, attempt, progress)
             if job.verify:
                 progress(f"verifying under {policy.name}")
-                found[key]["verification"] = _verification(trials[key], search, progress)
+                found[key]["verification"] = _verification(trials[key], progress)
         result = replace(result, **found[key])
         if job.ship_as and not job.fix and policy.name in job.covered:
             if key not in shipped:
                 progress("shipping")
-                shipped[key] = tuple(shipping(search, trials[key], route) for route in job.ship_as)
+                shipped[key] = tuple(shipping(trials[key], route) for route in job.ship_as)
             result = replace(result, shipping=shipped[key])
         yield result
 
@@ -43,7 +43,7 @@ def _conversion(trial: Trial, search: Search, attempt: Attempt, progress: Progre
     progress("trying remedies")
     if not found.failures:
         return {"conversion": found.report()}
-    ways_out = () if found.other_failures or search.job.fix else conversion_way_out(search, trial)
+    ways_out = () if found.other_failures or search.job.fix else conversion_way_out(trial)
     return {
         "conversion": replace(found.report(), ways_out=ways_out),
         "compile_error": found.compile_error,
@@ -51,9 +51,9 @@ def _conversion(trial: Trial, search: Search, attempt: Attempt, progress: Progre
     }
 
 
-def _verification(trial: Trial, search: Search, progress: Progress) -> Verification:
+def _verification(trial: Trial, progress: Progress) -> Verification:
     found = trial.verified_in_full(progress).report
     if found.verdict != "differs" or trial.compile_error:
         return found
     progress("trying remedies")
-    return replace(found, ways_out=values_way_out(search, trial))
+    return replace(found, ways_out=values_way_out(trial))

@@ -23,7 +23,7 @@ from splitcheck.graph import nodes
 from splitcheck.graph.archive.load import Model, open_model
 from splitcheck.graph.archive.names import check_names
 from splitcheck.graph.copying import copy_program
-from splitcheck.graph.dimensions import sizes_named
+from splitcheck.graph.dimensions import has_derived_sizes, sizes_named
 from splitcheck.graph.execution.samples import check_samples
 from splitcheck.report import ModelReport
 from splitcheck.stages.advice import advise
@@ -33,19 +33,25 @@ from splitcheck.stages.diagnose.idle_settings import idle_settings, unchecked_pr
 from splitcheck.stages.diagnose.inputs import described_inputs
 from splitcheck.stages.diagnose.results import result_of
 from splitcheck.stages.drift.resizes import with_drift
-from splitcheck.stages.fix.fixing import fix
+from splitcheck.stages.fix.fixing import fix, with_device_for_fix
 from splitcheck.stages.fix.offers import fix_offers, with_offers
+from splitcheck.stages.remedies.moving import with_the_move_as_a_way_out, with_way_out
 from splitcheck.stages.remedies.search import Search
 from splitcheck.stages.ship import unsaveable
 from splitcheck.stages.timing.variants import with_timings
+from splitcheck.toolchain.call.ranges import Ranges
 from splitcheck.toolchain.install.settings import OPERATOR_LISTS
 from splitcheck.toolchain.on_gpu import GpuBench
 from splitcheck.toolchain.partitioning.checks import why_unreliable
 from splitcheck.toolchain.partitioning.partition import Partitioner
-from splitcheck.toolchain.partitioning.ranges import Ranges
 from splitcheck.toolchain.patches.importing import load
 from splitcheck.toolchain.patches.tuning import registry_unvalidated
 from splitcheck.toolchain.quiet import quiet
+
+_DERIVED_SIZES = (
+    "An input's size is derived, as in 32 * rows. After a plain torch.export.load, compile() raises on such a size. "
+    "The call that `splitcheck fix` prints mends it."
+)
 
 
 def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelReport:
@@ -64,8 +70,6 @@ def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelRe
         if attempt.verbose:
             traceback.print_exc()
         message = _message(error)
-        if isinstance(error, CompileRaises) and job.settings.get("enable_autocast") and not job.fix:
-            message += " If autocast is the cause, `splitcheck fix` with the same settings finds the steps to exclude."
         if report.unreliable:
             message += f" That may not happen on a GPU host: {report.unreliable}."
         raises = isinstance(error, CompileRaises) and not report.unreliable
@@ -82,34 +86,19 @@ def _message(error: BaseException) -> str:
 
 
 def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, progress: Progress) -> ModelReport:
-    doubts = [*_check_operator_names(model, job), *idle_settings(model.program, job.settings)]
+    job = _with_device(job, model)
     ranges = Ranges(model.program, job.ranges)
-    if job.inputs and (job.verify or job.time or job.fix or job.model_outputs):
-        doubts += check_samples(job.inputs, model.program)
+    report = _with_the_file_described(report, model, job, ranges)
     bench = GpuBench(model, job, ranges) if job.time else None  # before the work, as it fails where there is no GPU
     progress("lowering")
-    search = asked = Search(model, job, ranges, progress)
-    if job.fix and asked.original.refusal:  # `fix` may yet find the settings with which autocast lowers
-        search = asked.without_autocast()
+    search = Search(model, job, ranges, progress)
+    report = replace(report, device="cuda" if search.original.call.moves_the_program else None)
+    if search.original.refusal:
+        if job.fix and attempt.output:  # a rewrite or a setting may yet make it lower
+            return replace(report, fix=fix(search, attempt.output))
+        raise with_way_out(search.original)
+    report = _partitioned(report, search, attempt)
     partitioner = search.original.partitioner
-    progress("partitioning")
-    report = replace(
-        report,
-        results=tuple(result_of(partitioner, policy) for policy in job.chosen_policies),
-        notes=(
-            *model.notes,
-            *doubts,
-            *ranges.notes,
-            *unchecked_precision(partitioner.lowered, job),
-            *unsaveable(search.original),
-        ),
-        exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
-        inputs=tuple(described_inputs(model.program, ranges)),
-        precision=partitioner.lowered.precision,
-        narrowed=tuple(nodes.complaint(node, how) for node, how in partitioner.lowered.narrowed.items()),
-    )
-    report = _with_what_was_left_behind(report, model, partitioner, attempt)
-    report = replace(report, results=tuple(checked(report.results, search, attempt, progress)))
     if job.build:
         report = with_builds(report, partitioner, job, attempt.crashed, progress)
     if bench:
@@ -118,10 +107,48 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         progress("comparing resizes")
         report = with_drift(report, model, job, attempt.output)
     if job.fix and attempt.output:
-        report = replace(report, fix=fix(asked, attempt.output, progress))
+        report = replace(report, fix=fix(search, attempt.output))
     if job.advice != "none":
         report = _with_advice(report, search, attempt, progress)
     return report
+
+
+def _with_device(job: Job, model: Model) -> Job:
+    if job.time:  # only a program on the GPU can be timed, and the report is of what was
+        return job.model_copy(update={"device": "cuda"})
+    return with_device_for_fix(job, model) if job.fix else job
+
+
+def _partitioned(report: ModelReport, search: Search, attempt: Attempt) -> ModelReport:
+    """With a result for each policy, converted, and verified and shipped if the job asks for that."""
+    search.progress("partitioning")
+    partitioner = search.original.partitioner
+    lowered = partitioner.lowered
+    results = [result_of(partitioner, policy) for policy in search.job.chosen_policies]
+    report = replace(
+        report,
+        results=tuple(checked(results, search, attempt, search.progress)),
+        notes=(*report.notes, *unchecked_precision(lowered, search.job), *unsaveable(search.original)),
+        precision=lowered.precision,
+        narrowed=tuple(nodes.complaint(node, how) for node, how in lowered.narrowed.items()),
+    )
+    report = _with_what_was_left_behind(report, search.model, partitioner, attempt)
+    return with_the_move_as_a_way_out(report, search.original)
+
+
+def _with_the_file_described(report: ModelReport, model: Model, job: Job, ranges: Ranges) -> ModelReport:
+    notes = [*model.notes, *_check_operator_names(model, job), *idle_settings(model.program, job.settings)]
+    if job.inputs and (job.verify or job.time or job.fix or job.model_outputs):
+        notes += check_samples(job.inputs, model.program)
+    notes += ranges.notes
+    if has_derived_sizes(model.program) and not job.fix:
+        notes.append(_DERIVED_SIZES)
+    return replace(
+        report,
+        notes=tuple(notes),
+        exported_on=str(nodes.cuda_device(model.program.graph_module) or "cpu"),
+        inputs=tuple(described_inputs(model.program, ranges)),
+    )
 
 
 def _with_what_was_left_behind(

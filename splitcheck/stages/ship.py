@@ -11,12 +11,14 @@ from splitcheck.errors import brief
 from splitcheck.graph import interface, nodes
 from splitcheck.report import Counts, Shipping, WayOut
 from splitcheck.stages.remedies.cures import way_out
-from splitcheck.stages.remedies.remedy import NO_COST, Remedy, setting
-from splitcheck.stages.remedies.search import Search, Trial
+from splitcheck.stages.remedies.remedy import NO_COST
+from splitcheck.stages.remedies.search import Trial
+from splitcheck.stages.remedies.settings import settings_for
+from splitcheck.stages.remedies.symptoms import Symptoms
 from splitcheck.toolchain.blame import NEEDS_A_GPU, require_upstreams
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.install.hooks import Hook
-from splitcheck.toolchain.install.settings import engines_take
+from splitcheck.toolchain.install.settings import BARE_ENGINE, keywords_of
 from splitcheck.toolchain.install.upstream import has, location
 from splitcheck.toolchain.networks.network import why_no_networks
 from splitcheck.toolchain.shipping import Shipper, why_not_saved_here, written_by_engines
@@ -32,45 +34,48 @@ _PLAIN_WORDS = {
     "cannot express the write-back": "a bare engine can update only a cache of keys and values in place, and this "
     "model writes to a buffer in another way",
 }
-_LIFT_BUFFERS = setting("make inputs of the buffers that change", lift_mutable_buffers=True)
-_ALLOW_CUTS = setting("get a module that can be saved", require_full_compilation=False)
 
 
-def shipping(search: Search, trial: Trial, route: Route) -> Shipping:
+def shipping(trial: Trial, route: Route) -> Shipping:
     """The verdict on a route, with each way out that works when it is tried: a setting, or else another route."""
-    found = ship(search, trial, route)
+    found = ship(trial, route)
     if found.verdict != "fails" or trial.compile_error:
         return found
-    changed = (search.apply((*trial.remedies, remedy), trial.scenario.policy) for remedy in remedies_for(trial, route))
-    ways_out = [way_out(other) for other in changed if ship(search, other, route).verdict == "works"]
-    for other_route in (name for name in ROUTES if name != route):
-        if not ways_out and ship(search, trial, other_route).verdict == "works":
+    ways_out = list(map(way_out, shipping_cures(trial, route)))
+    for other_route in ROUTES:
+        if not ways_out and other_route != route and ship(trial, other_route).verdict == "works":
             counts = Counts(1, 0) if other_route == "engine" else trial.plan.counts
             ways_out.append(WayOut(f"--ship-as {other_route}", NO_COST, counts.engines, counts.torch_segments))
     return replace(found, ways_out=tuple(ways_out))
 
 
-def remedies_for(trial: Trial, route: Route) -> Iterator[Remedy]:
-    if route != "engine" and trial.settings.get("require_full_compilation"):
-        yield _ALLOW_CUTS
-    if route == "engine" and trial.partitioner.lowered.buffers and has(Hook.LIFTED_BUFFERS):
-        yield _LIFT_BUFFERS
+def shipping_cures(trial: Trial, route: Route) -> Iterator[Trial]:
+    """The trial with each setting that makes it ship. These may overrule the user's, who asked for the route too."""
+    for remedy in settings_for(Symptoms(trial, route=route)):
+        changed = trial.search.apply((*trial.remedies, remedy), trial.scenario.policy)
+        if changed.settings != trial.settings and ship(changed, route).verdict == "works":
+            yield changed
 
 
-def ship(search: Search, trial: Trial, route: Route) -> Shipping:
-    if why_not := why_no_networks() if route == "engine" else why_not_saved_here():
+def ship(trial: Trial, route: Route) -> Shipping:
+    why_not = why_no_networks() if route == "engine" else why_not_saved_here()
+    if why_not:
         return Shipping(route, "unchecked", why_not)
-    if route == "engine" and trial.settings.get("enable_autocast") and not engines_take("enable_autocast", location()):
+    if route == "engine" and trial.uses_autocast and "enable_autocast" not in keywords_of(BARE_ENGINE, location()):
         return Shipping(route, "fails", _NO_AUTOCAST)
+    call = trial.call
     if route == "engine":
         trial = trial.bare_engine
     if trial.compile_error and (route != "engine" or trial.refusal or trial.conversion.failures):
         return Shipping(route, "fails", f"it does not compile: {trial.compile_error}")
-    for node, why in trial.conversion.unchecked.items():
+    if trial.conversion.unchecked:
+        node, why = next(iter(trial.conversion.unchecked.items()))
         return Shipping(route, "unchecked", f"the conversion of {nodes.op_name(node)} is unchecked: {why}")
-    shipper = Shipper(trial.lowering.program, trial.settings, trial.partitioner, trial.scenario)
+    shipper = Shipper(call, trial.partitioner, trial.scenario)
     try:
-        return _as_engine(shipper, trial) if route == "engine" else _as_file(shipper, trial, route)
+        if route == "engine":
+            return _as_engine(shipper, trial)
+        return _as_file(shipper, trial, route)
     except Exception as error:
         return _failure(error, trial, route)
 
@@ -87,7 +92,8 @@ def _as_file(shipper: Shipper, trial: Trial, route: Route) -> Shipping:
 
 
 def _as_engine(shipper: Shipper, trial: Trial) -> Shipping:
-    bindings, program = tuple(shipper.bare_engine()), trial.lowering.program
+    bindings = tuple(shipper.bare_engine())
+    program = trial.lowering.program
     is_lifted = trial.settings.get("lift_mutable_buffers")
     lost = [name for name, kind in interface.written(program).items() if kind == InputKind.USER_INPUT or not is_lifted]
     if lost:
@@ -95,7 +101,8 @@ def _as_engine(shipper: Shipper, trial: Trial) -> Shipping:
         if has(Hook.LIFTED_BUFFERS) and not is_lifted:
             message += ". lift_mutable_buffers=True keeps a cache of keys and values, and no other state"
         return Shipping("engine", "fails", message, bindings=bindings)
-    outputs, wanted = sum(binding.direction == "output" for binding in bindings), program.call_spec.out_spec.num_leaves
+    outputs = sum(binding.direction == "output" for binding in bindings)
+    wanted = program.call_spec.out_spec.num_leaves
     if outputs < wanted:
         return Shipping("engine", "fails", f"it has {outputs} of the model's {wanted} outputs", bindings=bindings)
     return Shipping("engine", "works", "the whole model is one network", bindings=bindings)

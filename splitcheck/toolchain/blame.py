@@ -55,8 +55,11 @@ def blame(error: Exception) -> SplitcheckError:
     where = _place(frames)
     remedy = remedy or (_ANY_OTHER if where else "Run with --verbose for the traceback.")
     said = brief(error).rstrip(".!")
-    failure = CompileRaises(f"Torch-TensorRT's lowering failed in {_stage(frames)}{where}: {said}. {remedy}")
-    failure.op = nodes.written_as(node) if (node := node_at_work(frames)) else None
+    cause = f"Torch-TensorRT's lowering failed in {_stage(frames)}{where}: {said}."
+    failure = CompileRaises(f"{cause} {remedy}")
+    failure.cause = cause
+    if node := node_at_work(frames):
+        failure.op = nodes.written_as(node)
     return failure
 
 

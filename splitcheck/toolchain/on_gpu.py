@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -22,11 +23,12 @@ from splitcheck.graph.archive.load import Model
 from splitcheck.graph.copying import copy_program
 from splitcheck.graph.execution.bench import Variant
 from splitcheck.graph.execution.inputs import model_inputs
+from splitcheck.toolchain.call.code import evaluate
+from splitcheck.toolchain.call.compile_call import CompileCall
+from splitcheck.toolchain.call.ranges import Ranges
 from splitcheck.toolchain.install import machine
 from splitcheck.toolchain.install.upstream import upstream
 from splitcheck.toolchain.networks.network import bindings_name
-from splitcheck.toolchain.partitioning.lower import arg_inputs, compile_keywords, gpu_index
-from splitcheck.toolchain.partitioning.ranges import Ranges
 from splitcheck.toolchain.patches.policy import applied
 
 
@@ -34,14 +36,16 @@ class GpuBench:
     def __init__(self, model: Model, job: Job, ranges: Ranges) -> None:
         require_gpu(job.toolchain)
         model.require_real_operators()
-        index = gpu_index(model.program)
+        index = CompileCall(model.program, ranges).gpu.index
         if index >= torch.cuda.device_count():
             raise SplitcheckError(
                 f"The model was exported on cuda:{index}, which this machine lacks. Export it on cuda:0."
             )
         torch.cuda.set_device(index)
         self.device = torch.cuda.get_device_name()
-        self._model, self._job, self._inputs = model, job, model_inputs(model, job)
+        self._model = model
+        self._job = job
+        self._inputs = model_inputs(model, job)
         self._ranges = ranges
 
     def prepare(self, policy: Policy | None) -> Variant:
@@ -50,9 +54,9 @@ class GpuBench:
         if policy is None:
             eager = functools.partial(unchecked_module(program), *inputs)
             return Variant(lambda: nullcontext(eager))
-        keywords = compile_keywords(program, self._job.settings)
+        call = CompileCall(program, self._ranges, self._job.settings)
         with applied(policy):
-            module = upstream("dynamo").compile(program, arg_inputs=arg_inputs(self._ranges.inputs), **keywords)
+            module = evaluate(call.compile(), {"program": program})
         plain = functools.partial(module, *inputs)
         variant = Variant(
             lambda: nullcontext(plain),
@@ -65,15 +69,13 @@ class GpuBench:
         return variant
 
     def clock(self, call: Callable[[], Any], repeats: int) -> float:
-        # An engine runs on its own stream and makes the caller's wait for it, so these events enclose it.
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        """The latency of one request, in milliseconds. Without a wait after each, a queue would hide the cuts."""
         torch.cuda.synchronize()
-        start.record()
+        start = time.perf_counter()
         for _ in range(repeats):
             call()
-        end.record()
-        torch.cuda.synchronize()
-        return float(start.elapsed_time(end)) / repeats
+            torch.cuda.synchronize()
+        return (time.perf_counter() - start) * 1000 / repeats
 
     def peak_bytes(self, call: Callable[[], Any]) -> int:
         torch.cuda.synchronize()
@@ -86,6 +88,8 @@ class GpuBench:
 
 def require_gpu(toolchain: Location) -> None:
     missing = machine.missing_to_run_engines(toolchain)
+    if not missing and not toolchain.is_rtx and (tensorrt := machine.bindings("tensorrt")):
+        missing = machine.why_unsupported(tensorrt.__version__, toolchain)
     if not missing and toolchain.is_rtx and toolchain.named:
         own = "rtx-turing" if torch.cuda.get_device_capability() == TARGETS["rtx-turing"] else "rtx"
         missing = None if own == toolchain.target else f"this GPU partitions as --target {own} does"

@@ -3,6 +3,8 @@
 import pytest
 
 from splitcheck.core.policies import NAMED
+from splitcheck.toolchain.call.compile_call import CompileCall
+from splitcheck.toolchain.call.ranges import Ranges
 from splitcheck.toolchain.networks.network import Network
 from splitcheck.toolchain.partitioning.lower import lower
 from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
@@ -12,7 +14,7 @@ trt = pytest.importorskip("tensorrt_rtx")
 
 def network(program, policy="stock", **settings):
     """That of the one engine that the program must become."""
-    partitioner = Partitioner(lower(program, {"min_block_size": 1, **settings}))
+    partitioner = Partitioner(lower(CompileCall(program, Ranges(program, {}), {"min_block_size": 1, **settings})))
     scenario = Scenario(NAMED[policy])
     assert partitioner.plan(scenario).counts.cuts == 0
     with partitioner.engines(scenario) as (engine,):

@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+from splitcheck.core.zip_files import directory_bytes
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph.archive import bounds
 
@@ -127,8 +128,7 @@ def open_container(path: Path) -> Iterator[Container]:
     with file:
         size = path.stat().st_size
         _check_start(file.read(256))
-        file.seek(max(size - 70_000, 0))
-        if _directory_bytes(file.read()) > bounds.DIRECTORY_BYTES:
+        if directory_bytes(file) > bounds.DIRECTORY_BYTES:
             raise bounds.over("bytes of zip directory", bounds.DIRECTORY_BYTES)
         try:
             container = Container(file, size)
@@ -139,14 +139,6 @@ def open_container(path: Path) -> Iterator[Container]:
 
 def _map(file: IO[bytes]) -> memoryview:
     return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-
-
-def _directory_bytes(tail: bytes) -> int:
-    """The size of the zip directory, which zipfile would parse whole before any limit could apply."""
-    for signature, offset, width in ((b"PK\x06\x06", 40, 8), (b"PK\x05\x06", 12, 4)):
-        if (at := tail.rfind(signature)) >= 0 and (width == 4 or tail[at + 56 : at + 60] == b"PK\x06\x07"):
-            return int.from_bytes(tail[at + offset : at + offset + width], "little")
-    return 0
 
 
 _CHECKPOINT = f"This is a torch.save checkpoint, not an exported program. {bounds.SAVE_AGAIN}"

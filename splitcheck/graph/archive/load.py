@@ -11,14 +11,15 @@ from torch._export.serde.serialize import ExportedProgramDeserializer
 from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
 
-from splitcheck.core.releases import minor
 from splitcheck.errors import SplitcheckError, brief, raise_if_out_of_resources
-from splitcheck.graph import dimensions, nodes
-from splitcheck.graph.archive import bounds, document, packages, specs
+from splitcheck.graph import nodes, packages
+from splitcheck.graph.archive import bounds, document, specs
 from splitcheck.graph.archive.container import Container, open_container
 from splitcheck.graph.archive.operators import check_operators
 from splitcheck.graph.archive.stand_ins import stand_ins
 from splitcheck.graph.archive.weights import has_absent_payloads, read_payloads
+from splitcheck.graph.derived_sizes import mend_derived_sizes
+from splitcheck.graph.moving import autograd_needs_a_gpu
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def _read(container: Container, allow_pickle: bool, stack: ExitStack) -> Model:
                 weight.requires_grad_(False)
     made = stack.enter_context(stand_ins(missing))
     program = ExportedProgramDeserializer().deserialize(saved, weights, constants)
-    dimensions.mend_derived(program)
+    mend_derived_sizes(program)
     made.learn(program.graph_module)
     if samples_member(container):
         # The samples are a pickle and stay unread. Having any adds a guards node, which lowering sees.
@@ -101,10 +102,8 @@ def _read(container: Container, allow_pickle: bool, stack: ExitStack) -> Model:
 
 
 def _autograd_would_abort(saved: schema.ExportedProgram) -> bool:
-    """Autograd asks for a CUDA stream even for a fake weight. With no GPU, that takes a CUDA build of torch 2.14."""
-    has_stand_in = torch.backends.cuda.is_built() and minor(torch.__version__) >= (2, 14)
     is_cuda_export = any(value.device.type == "cuda" for value in saved.graph_module.graph.tensor_values.values())
-    return is_cuda_export and not has_stand_in and not torch.cuda.is_available()
+    return is_cuda_export and autograd_needs_a_gpu()
 
 
 def _without_gradients(graph: schema.Graph) -> None:

@@ -9,8 +9,7 @@ import torch
 from torch.fx import GraphModule
 
 from splitcheck.errors import UsageError
-from splitcheck.graph import nodes
-from splitcheck.graph.archive import packages
+from splitcheck.graph import nodes, packages
 from splitcheck.graph.archive.operators import PLAIN_FUNCTION, resolve
 from splitcheck.graph.archive.stand_ins import REGISTERED
 

@@ -9,7 +9,8 @@ import torch
 from torch._export.serde import schema
 
 from splitcheck.errors import SplitcheckError
-from splitcheck.graph.archive import bounds, packages
+from splitcheck.graph import packages
+from splitcheck.graph.archive import bounds
 
 _OPERATOR = re.compile(r"torch\.ops\.([A-Za-z_]\w*)\.(\w+)\.(\w+)", re.ASCII)
 PLAIN_FUNCTION = re.compile(

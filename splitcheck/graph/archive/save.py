@@ -12,7 +12,8 @@ from torch._export.serde import schema
 from torch._export.serde.serialize import GraphModuleSerializer, _to_json_bytes, serialize_tensor_meta
 from torch.export import ExportedProgram
 
-from splitcheck.core import overwrite
+from splitcheck.core import overwrite, stored_recipe
+from splitcheck.core.stored_recipe import StoredRecipe
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
 from splitcheck.graph.archive.container import Container
@@ -22,12 +23,13 @@ from splitcheck.graph.archive.weights import config_member
 _WRITER_OWNS = (".data/version", ".data/serialization_id", "byteorder", "version")
 
 
-def save_with_graph(model: Model, program: ExportedProgram | None, path: Path) -> None:
-    """Copies the model's file with the program's graph in it. With no program, the graph is kept."""
+def save_with_graph(model: Model, program: ExportedProgram | None, recipe: StoredRecipe, path: Path) -> None:
+    """Copies the model's file with the program's graph and the recipe in it. With no program, the graph is kept."""
     container = model.container
     assert container is not None
     changed = _changed_members(container, model.program, program) if program else {}
     changed[overwrite.FIX_MARK] = b"written by splitcheck fix"
+    changed[stored_recipe.MEMBER] = recipe.as_bytes()
     with path.open("wb") as file:
         sink = _Sink(file)
         writer: Any = torch._C.PyTorchFileWriter(cast(IO[bytes], sink))

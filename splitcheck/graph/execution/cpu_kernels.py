@@ -20,6 +20,7 @@ _SUMMED_IN_FLOAT32 = PRODUCTS | nodes.packets("prelu grid_sampler grid_sampler_2
 """In half precision a GPU computes these in float32, and a CPU is slow. `autocast` narrows their inputs."""
 _LACKS_HALF = re.compile(r"(not implemented|[Uu]nsupported|not support).*(Half|BFloat16)")
 _UNINITIALISED = nodes.packets("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
+_POOLS_OF_REGIONS = {f"torchvision.{name}.default" for name in ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")}
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ class Call:
             return _top_k(*args, **kwargs)
         if packet is aten._assert_tensor_metadata:
             return None
+        if nodes.op_name(self.node) in _POOLS_OF_REGIONS:
+            _check_regions(*args[:2])
         result = self.target(*args, **kwargs)
         return result.zero_() if is_uninitialised(self.node) else result
 
@@ -131,6 +134,13 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, attn_bias: Tensor | No
         attn_bias = future if attn_bias is None else attn_bias + future
     dropout, scale = options.get("dropout_p", 0.0), options.get("scale")
     return F.scaled_dot_product_attention(query, key, value, attn_bias, dropout, scale=scale, enable_gqa=True)
+
+
+def _check_regions(features: Tensor, regions: Tensor) -> None:
+    """torchvision's kernels trust these, and read outside their input."""
+    images = regions[:, 0].trunc()
+    if not regions.isfinite().all() or (images < 0).any() or (images >= len(features)).any():
+        raise IndexError("a region is not finite, or names an image that the batch lacks")
 
 
 def _top_k(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, ...]:

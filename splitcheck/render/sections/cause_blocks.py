@@ -30,7 +30,8 @@ def cost(cause: Cause) -> str:
 
 
 def _cause(cause: Cause, model: ModelReport) -> Item:
-    first, reasons = cause.first, cause.reasons
+    first = cause.first
+    reasons = cause.reasons
     details = quoted(first.source)
     if first.library_source:
         details += [Line(f"which calls {first.library_source}", "quiet"), *quoted(first.library_source)]
@@ -41,8 +42,11 @@ def _cause(cause: Cause, model: ModelReport) -> Item:
     codes = list(dict.fromkeys(reason.code for reason in reasons))
     details += [Line(human_text.sentence(messages[code])) for code in codes[:3]]
     details.append(Line(_operator(cause), "quiet"))
-    under = f"Under {', '.join(cause.fallbacks)}." if len(cause.fallbacks) < len(model.results) else ""
-    details += [Line(text)] if (text := f"{cost(cause)} {under}".strip()) else []
+    sentences = [cost(cause)]
+    if len(cause.fallbacks) < len(model.results):
+        sentences.append(f"It happens with {human_text.named_policies(cause.fallbacks)}.")
+    if any(sentences):
+        details.append(Line(" ".join(sentences).strip()))
     state = {None: "", True: "known: ", False: "new: "}[cause.known]
     title = state + titled(", ".join(codes), first.source) + (f" ×{cause.repeats}" if cause.repeats > 1 else "")
     return Item(Line(title, "warn" if cause.known else "bad"), (*details, _remedy(cause)))
@@ -69,6 +73,8 @@ def _remedy(cause: Cause) -> Line:
 
 def _casualties(model: ModelReport) -> list[Item]:
     stranded = grouped(model.results, lambda result: len(result.fallbacks) - len(result.causes))
-    counts = [f"{number} under {', '.join(result.policy for result in group)}" for number, group in stranded.items()]
-    line = Line(f"Supported operators left out by min_block_size: {'; '.join(counts)}.", "quiet")
-    return [Item(Line("small-block: casualties, not causes", "warn"), (line,))] if counts else []
+    counts = [f"{number} with {human_text.policies_among(group, model)}" for number, group in stranded.items()]
+    if not counts:
+        return []
+    title = Line("small-block: some operators could be in an engine, but their block is below min_block_size", "warn")
+    return [Item(title, (Line(f"There are {'; '.join(counts)}.", "quiet"),))]

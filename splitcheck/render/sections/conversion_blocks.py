@@ -10,7 +10,7 @@ from splitcheck.report import Counts, ModelReport, WayOut, human_text
 def blocks(model: ModelReport) -> Iterator[Block]:
     failing = [result for result in model.results if result.conversion and result.conversion.failures]
     for conversion, group in grouped(failing, lambda result: result.conversion).items():
-        yield Heading(f"Under {', '.join(result.policy for result in group)}, compile() raises in a converter")
+        yield Heading(f"With {human_text.policies_among(group, model)}, compile() raises in a converter")
         items = (located(failure.op, "bad", failure.source, Line(failure.message)) for failure in conversion.failures)
         yield Items(tuple(dict.fromkeys(items)), shown=12)
         if conversion.ways_out:
@@ -30,6 +30,6 @@ def unchecked(model: ModelReport) -> list[str]:
 
 def way_out(way: WayOut, verb: str) -> Item:
     partition = human_text.partition(Counts(way.engines, way.torch_segments))
-    details = (Snippet(way.type_this), Line(f"Numerical cost: {way.cost}.", "quiet"))
-    how = f"after an upgrade to {way.release}" if way.release else "with this setting"
+    details = (*map(Snippet, way.type_this.split("\n")), Line(f"Numerical cost: {way.cost}.", "quiet"))
+    how = f"after an upgrade to {way.release}" if way.release else "with this change"
     return Item(Line(f"It {verb} {how}, giving {partition}", "good"), details)

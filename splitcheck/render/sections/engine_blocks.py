@@ -5,6 +5,11 @@ from collections.abc import Iterator
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table, Tone
 from splitcheck.report import Build, Difference, ModelReport, Timing, human_text
 
+_WHAT_IS_TIMED = (
+    "Each figure is the latency of one request, with a wait after each. Eager runs without autocast, so a float32 "
+    "model runs in float32 there."
+)
+
 
 def builds(model: ModelReport) -> Iterator[Block]:
     if all(result.builds is None for result in model.results):
@@ -27,6 +32,7 @@ def timings(model: ModelReport) -> Iterator[Block]:
         yield Line("An installed torch-tensorrt has the C++ runtime, in which a cut may cost less.", "warn")
     rows = tuple(_timing(name, timing) for name, timing in [("eager", model.eager), *timed])
     yield Table(("variant", ">median ms", ">10% to 90%", ">activations", ">peak"), rows)
+    yield Line(_WHAT_IS_TIMED, "quiet")
     yield Items(tuple(Item(Line(name), tuple(conclusions(timing))) for name, timing in timed))
 
 

@@ -2,34 +2,62 @@
 
 from collections.abc import Iterator, Sequence
 
-from splitcheck.core.policies import meaning
+from splitcheck.core.policies import STOCK, meaning
 from splitcheck.render.blocks import RAISES, Block, Flow, Heading, Item, Items, Line, Snippet, Strip, Table, titled
-from splitcheck.render.causes import alike, cautions
+from splitcheck.render.causes import alike, causes, cautions
 from splitcheck.render.sections import cause_blocks, conversion_blocks
 from splitcheck.report import Advice, Counts, ModelReport, Result, human_text
 
 
 def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
+    """What you get today and what to do come first."""
+    yield from _today(model)
+    for group in alike(model):
+        if group[0].compile_error and group[0].conversion is None:
+            policies = human_text.policies_among(group, model)
+            yield Line(f"With {policies}, compile() raises: {group[0].compile_error}.", "bad")
+    yield from conversion_blocks.blocks(model)
+    if model.advice:
+        start = next(result for result in model.results if result.policy == model.advice[0].policy)
+        origin = "" if start.policy == STOCK.name else f", from the policy {human_text.labelled(start)}"
+        yield Heading(f"What to change{origin}")
+        yield Items(tuple(_advice(number, advice) for number, advice in enumerate(model.advice, 1)))
+    yield from cause_blocks.blocks(model)
+    if marked := tuple(Item(Line(titled(code, at), "warn"), (Line(text),)) for code, text, at in cautions(model)):
+        yield Heading("Cautions")
+        yield Items(marked, shown=3)
+    yield from _by_policy(model, with_key)
+
+
+def _today(model: ModelReport) -> Iterator[Line]:
+    stock = next((result for result in model.results if result.policy == STOCK.name), None)
+    result = stock or model.results[0]
+    partition = human_text.partition(result.counts)
+    if stock and result.compile_error:
+        yield Line(f"Today, compile() raises. It would give {partition}.", "bad")
+    elif stock:
+        yield Line(f"Today, compile() gives {partition}.", "good" if result.counts == Counts(1, 0) else "warn")
+    else:
+        yield Line(f"With the policy {human_text.labelled(result)}, the model is {partition}.")
+    own = [cause for cause in causes(model) if result.policy in cause.fallbacks]
+    if own:
+        first = titled(own[0].first.op, own[0].first.source)
+        start = "The cause" if len(own) == 1 else f"The first of {len(own)} causes"
+        yield Line(f"{start} is {first} ({own[0].code}).")
+
+
+def _by_policy(model: ModelReport, with_key: bool) -> Iterator[Block]:
     groups = alike(model)
+    yield Heading("By policy")
     yield Table(("policy", ">engines", ">PyTorch", ">in engines", ">crossing", "segments"), tuple(map(_row, groups)))
-    yield from policy_key([model]) if with_key else ()
+    if with_key:
+        yield from policy_key([model])
     if emulated := [result for result in model.results if result.rests_on_emulation]:
         yield Line(f"* {_emulation(emulated[0])} To get the emulated result, compile inside", "warn")
         yield Line(_scope(emulated[0]), code=True)
     for group in groups:
         if not group[0].compile_error:
             yield Flow(", ".join(map(human_text.labelled, group)), group[0].segments)
-        elif group[0].conversion is None:
-            names = ", ".join(result.policy for result in group)
-            yield Line(f"Under {names}, compile() raises: {group[0].compile_error}.", "bad")
-    yield from conversion_blocks.blocks(model)
-    yield from cause_blocks.blocks(model)
-    if marked := tuple(Item(Line(titled(code, at), "warn"), (Line(text),)) for code, text, at in cautions(model)):
-        yield Items(marked, shown=3)
-    if model.advice:
-        start = next(result for result in model.results if result.policy == model.advice[0].policy)
-        yield Heading(f"What to change, from {human_text.labelled(start)}")
-        yield Items(tuple(_advice(number, advice) for number, advice in enumerate(model.advice, 1)))
 
 
 def is_clean(model: ModelReport) -> bool:
@@ -42,9 +70,9 @@ def is_clean(model: ModelReport) -> bool:
 
 def in_one_line(model: ModelReport) -> str:
     """The whole report of a model with no cut and no caution."""
-    under = ", ".join(result.policy for result in model.results)
+    policies = human_text.policies_among(model.results, model)
     is_converted = all(result.converts for result in model.results)
-    return f"One engine{' that converts' if is_converted else ''}, with no cut, under {under}."
+    return f"One engine{' that converts' if is_converted else ''}, with no cut, under {policies}."
 
 
 def policy_key(models: Sequence[ModelReport]) -> list[Line]:
@@ -61,6 +89,8 @@ def warnings(model: ModelReport) -> Iterator[str]:
         yield human_text.upgrade_needed(model)
     if model.unreliable:
         yield f"This answer is unreliable: {model.unreliable}."
+    if model.fix:  # its verdict speaks for the fixed file
+        return
     for node in model.narrowed:
         yield f"{titled(node.op, node.source)}: {node.message}. At other sizes the compiled model is wrong, or raises."
 

@@ -16,15 +16,17 @@ _CASE_LISTS = {"differs": "It differs with", "unchecked": "It is unchecked with"
 def blocks(model: ModelReport) -> Iterator[Block]:
     verified = grouped(model.results, lambda result: result.verification)
     for found, group in verified.items():
-        yield Heading(f"Verify under {human_text.policies(group)}: {found.verdict}")
+        yield Heading(f"Verify with {human_text.policies_among(group, model)}: {found.verdict}")
         yield from verdict(found)
     if verified:
         yield Line(SIMULATION, "quiet")
 
 
-def verdict(found: Verification) -> Iterator[Block]:
+def verdict(found: Verification, is_of_a_recipe: bool = False) -> Iterator[Block]:
     yield from _outputs(found)
     yield from {"agrees": _agrees, "differs": _differs, "unchecked": _unchecked}[found.verdict](found)
+    if found.verdict == "differs":
+        yield _what_to_do(found, is_of_a_recipe)
     if len(found.cases) > 1:
         yield from (Line(text, "quiet") for text in _cases(found))
 
@@ -86,15 +88,17 @@ def _differs(found: Verification) -> Iterator[Block]:
         details.append(Line(f"PyTorch:  {', '.join(found.expected)}", code=True))
         details.append(Line(f"compiled: {', '.join(found.actual)}", code=True))
     yield Items((located(found.op or "", "bad", found.source, *details),))
+
+
+def _what_to_do(found: Verification, is_of_a_recipe: bool) -> Block:
+    if is_of_a_recipe:
+        return Line("No rewrite and no setting makes it agree. Write the step with other operators or types.")
     if found.ways_out:
-        yield Items(tuple(way_out(way, "agrees") for way in found.ways_out))
-    elif found.stage == "outputs" and any("16" in output.dtype for output in found.outputs):
-        yield Line(
-            "No setting that was tried makes it agree. Compute that step in float32, or export a float32 model and "
-            "run `splitcheck fix --precision`."
-        )
-    else:
-        yield Line("No setting that was tried makes it agree. Write the step with other operators or types.")
+        return Items(tuple(way_out(way, "agrees") for way in found.ways_out))
+    return Line(
+        "No setting that was tried makes it agree. `splitcheck fix`, with the same options, tries rewrites too. "
+        "Or write the step with other operators or types."
+    )
 
 
 def _unchecked(found: Verification) -> Iterator[Block]:

@@ -9,6 +9,7 @@ from splitcheck.graph import nodes, policy_rules
 from splitcheck.graph.operator_kinds import ROUNDINGS, is_cast, is_move, is_pointwise
 from splitcheck.graph.walks import reachable
 from splitcheck.report import Caution
+from splitcheck.stages.diagnose.left_behind import weights_left_behind
 from splitcheck.stages.diagnose.range_cautions import range_cautions
 from splitcheck.stages.diagnose.underflow import as_caution, underflows
 from splitcheck.toolchain.partitioning.partition import Partitioner, Plan
@@ -24,6 +25,7 @@ def cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
             nodes.source(node),
         )
     yield from range_cautions(partitioner, plan)
+    yield from weights_left_behind(partitioner.lowered, plan)
     yield from _rounded_resizes(plan)
     yield from map(as_caution, underflows(partitioner.lowered))
 

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from splitcheck.graph import nodes
 from splitcheck.graph.dimensions import bounds_of, dynamic_dimensions
 from splitcheck.report import Input, SizeRange
-from splitcheck.toolchain.partitioning.ranges import Ranges
+from splitcheck.toolchain.call.ranges import Ranges
 
 
 def described_inputs(program: ExportedProgram, ranges: Ranges) -> Iterator[Input]:

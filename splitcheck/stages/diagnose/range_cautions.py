@@ -9,27 +9,27 @@ from torch.fx import GraphModule, Node
 from splitcheck.graph import nodes
 from splitcheck.graph.cost import Cost
 from splitcheck.report import Caution
+from splitcheck.toolchain.call.ranges import invented_maximum
 from splitcheck.toolchain.partitioning.partition import Partitioner, Plan
-from splitcheck.toolchain.partitioning.ranges import invented_maximum
 
 _MOST_ELEMENTS = 2**31
 
 
 def range_cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
-    module, ranges = partitioner.lowered.module, partitioner.ranges
-    for name, node in ranges.renamed(module).items() if ranges else ():
+    module = partitioner.lowered.module
+    ranges = partitioner.lowered.call.ranges
+    for name, node in ranges.renamed(module).items():
         yield Caution(
             "range-ignored",
             f"The range is applied here, but compile() ignores a torch_tensorrt.Input for an argument called "
             f"`{name}`, which it renames. Rename the argument, or export with Dim(min=..., max=...).",
             node.name,
         )
-    bounds = ranges.symbol_bounds(module) if ranges else {}
     for node, index, size in _entering_engines(plan):
-        if (most := invented_maximum(size, bounds)) is not None:
+        if (most := invented_maximum(size, ranges.symbol_bounds)) is not None:
             message = _unbounded(module, node, index, size, most)
             yield Caution("unbounded-dimension", message, node.name, nodes.source(node))
-    yield from _too_many_elements(plan, ranges.highest_symbols if ranges else {})
+    yield from _too_many_elements(plan, ranges.highest_symbols)
 
 
 def _too_many_elements(plan: Plan, top: dict[Any, int]) -> Iterator[Caution]:

@@ -6,6 +6,7 @@ from torch.fx import Node
 from splitcheck.graph import nodes
 from splitcheck.graph.policy_rules import default_rule_objections
 from splitcheck.report import Reason
+from splitcheck.toolchain.install.upstream import location
 
 _UINT8 = (
     "the input is uint8, which no setting converts. torchvision picks this kernel only for CPU tensors: "
@@ -19,7 +20,7 @@ def resize_reasons(node: Node, setting: bool | None, truncate_double: bool) -> l
     sizes = " → ".join(times.join(map(str, end.shape[-2:])) for end in nodes.tensors(node.all_input_nodes[0], node))
     found = []
     if setting is None:
-        found += default_rule_objections(node)
+        found += default_rule_objections(node, location().is_rtx)
     else:
         if not setting:
             found.append(Reason("antialias-off", f"antialiased resize {sizes}, and convert_antialiased_resize is off"))

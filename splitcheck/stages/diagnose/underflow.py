@@ -35,7 +35,7 @@ def underflows(lowered: Lowered) -> Iterator[Underflow]:
     """In the program that was lowered."""
     if lowered.half != torch.float16:
         return
-    program = lowered.program
+    program = lowered.call.program
     held = program.state_dict | program.constants
     constants = {spec.arg.name: held.get(spec.target or "") for spec in program.graph_signature.input_specs}
     for node in lowered.originals:

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Any
 
 from torch.fx import Node
 
 from splitcheck.core.policies import STOCK
 from splitcheck.graph import nodes
+from splitcheck.graph.walks import reachable
 from splitcheck.report import Reason, Step
 from splitcheck.stages.diagnose.explain import Explainer
 from splitcheck.stages.fix.editor import Draft, RuleAt
-from splitcheck.stages.remedies.remedy import SMALL_ENGINES, Effort, Remedy, Rewritten
+from splitcheck.stages.remedies.remedy import NO_AUTOCAST, SMALL_ENGINES, Effort, Remedy, Rewritten
 from splitcheck.stages.remedies.search import Search
 from splitcheck.stages.verify.findings import Findings
 
@@ -18,15 +20,18 @@ from splitcheck.stages.verify.findings import Findings
 class Assessment:
     """The partition, conversion and values of one draft, in terms of its own nodes and not their lowered forms."""
 
-    def __init__(self, search: Search, draft: Draft) -> None:
+    def __init__(self, search: Search, draft: Draft, in_float32: bool = False) -> None:
         self.draft = draft
+        self._search = search
         originals = list(nodes.walk(search.model.program.graph_module))
         origins = {node: originals[int(place[0])] for node, place in draft.places.items()}
         self.remedy = Remedy(Step("rewrite the file", "", ""), Effort.FIX, rewritten=Rewritten(draft.program, origins))
         self.as_set = search.apply([self.remedy])
-        """The draft under the user's own settings."""
+        """The draft under the user's own settings. It is without autocast where that does not lower."""
+        if self.as_set.uses_autocast and (in_float32 or self.as_set.refusal):
+            self.as_set = search.apply([self.remedy, NO_AUTOCAST])
         # With every block kept, padding a small block with more operators does not count as a gain.
-        self._trial = search.apply([self.remedy, SMALL_ENGINES])
+        self._trial = search.apply([*self.as_set.remedies, SMALL_ENGINES])
         self._plan = self._trial.plan
         self._nodes = list(nodes.walk(draft.program.graph_module))
         self._verified: Findings | None = None
@@ -49,14 +54,31 @@ class Assessment:
         """The nodes that do not convert, or whose lowering narrows a dimension, each with the complaint."""
         conversion = self._trial.conversion
         failed = {self.own(node): f"it does not convert: {why}" for node, why in conversion.failed.items()}
-        whole = {self._nodes[-1]: "the partitioned model does not convert"} if conversion.other_failures else {}
-        return {**self._trial.partitioner.lowered.narrowed, **failed, **whole}
+        if conversion.other_failures:
+            failed[self._nodes[-1]] = "the partitioned model does not convert"
+        if failed and self._trial.uses_autocast:
+            failed = {node: why for node, why in failed.items() if node in self._in_float32.failing}
+        return {**self._trial.partitioner.lowered.narrowed, **failed}
+
+    @property
+    def differing_as_set(self) -> dict[Node, str]:
+        """Empty until `verify` has run."""
+        if self._verified is None:
+            return {}
+        return {self.own(node): mismatch.message for node, mismatch in self._verified.differing.items()}
 
     @property
     def differing(self) -> dict[Node, str]:
-        """Empty until `verify` has run."""
-        found = self._verified.differing if self._verified else {}
-        return {self.own(node): mismatch.message for node, mismatch in found.items()}
+        found = self.differing_as_set
+        if not found or not self._trial.uses_autocast:
+            return found
+        self._in_float32.verify()
+        return {node: why for node, why in found.items() if node in self._in_float32.differing}
+
+    @cached_property
+    def _in_float32(self) -> "Assessment":
+        """What goes wrong only under autocast is for the recipe to cure, by keeping the step in float32."""
+        return Assessment(self._search, self.draft, in_float32=True)
 
     def verify(self) -> None:
         if self._verified is None and not self._plan.compile_error:
@@ -64,7 +86,8 @@ class Assessment:
 
     def checks_of(self, step: RuleAt) -> dict[str, str | None]:
         """Whether a step's nodes were converted and simulated: None for each check that ran, and else why not."""
-        conversion, verified = self._trial.conversion, self._verified or Findings()
+        conversion = self._trial.conversion
+        verified = self._verified or Findings()
         obstacle = conversion.why_not or (self._plan.compile_error and "compile() raises before it converts")
         return {
             check: obstacle or next((why for node, why in unchecked.items() if self._concerns(node, step)), None)
@@ -77,6 +100,16 @@ class Assessment:
     def steps_behind(self, made: Iterable[Node]) -> set[RuleAt]:
         return {step for node in made for step in self.draft.made_by.get(node, ())}
 
+    def makers_of_symbols(self) -> Iterator[Node]:
+        """The nodes that, once lowered, make a dynamic size which a refused or failing node reads."""
+        in_trouble = [*self._plan.refused, *self._trial.conversion.failed]
+        read = _dynamic_sizes(source for node in in_trouble for source in node.all_input_nodes)
+        if not read:
+            return
+        for node in filter(nodes.is_operator, reachable(in_trouble, lambda reader: reader.all_input_nodes)):
+            if _dynamic_sizes([node]) & read - _dynamic_sizes(node.all_input_nodes):
+                yield self.own(node)
+
     def islands(self) -> Iterator[Node]:
         """The nodes of each engine that has only rewritten ones, beside PyTorch. It may add more cuts than it saves."""
         for part in self._plan.parts if self._plan.counts.torch_segments else ():
@@ -87,9 +120,12 @@ class Assessment:
         """A node that a pass has added has no origin. It then counts as part of the nearest that has one."""
         if lowered in self.draft.places:
             return lowered
-        near = [lowered]
-        for node in near:
-            if (position := nodes.origin(node)) is not None and node.op == "call_function":
+        for node in reachable([lowered], lambda near: (*near.users, *near.all_input_nodes)):
+            position = nodes.origin(node)
+            if position is not None and node.op == "call_function":
                 return self._nodes[position]
-            near += [other for other in (*node.users, *node.all_input_nodes) if other not in near]
         return self._nodes[-1]
+
+
+def _dynamic_sizes(holders: Iterable[Node]) -> set[Any]:
+    return {size.node.expr for node in holders for size in nodes.dynamic_sizes(node).values()}

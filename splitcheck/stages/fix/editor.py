@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
@@ -62,7 +63,30 @@ class Editor:
 
     def begin(self, step: RuleAt) -> None:
         """The edits that follow belong to this step."""
-        self._step, self._draft.steps[step] = step, self._at[step.place]
+        self._step = step
+        self._draft.steps[step] = self._at[step.place]
+
+    def cancel(self, step: RuleAt) -> None:
+        """For a step that has made no edit."""
+        self._draft.steps.pop(step, None)
+
+    def places(self) -> list[Place]:
+        """Of the nodes that there are now, in running order."""
+        return [
+            self._draft.places[node] for node in nodes.walk(self._program.graph_module) if node in self._draft.places
+        ]
+
+    def is_outermost(self, node: Node) -> bool:
+        return node.graph is self._program.graph
+
+    def weight(self, node: Node) -> torch.Tensor | None:
+        """The value of a placeholder that is no input of the user's."""
+        if node.op != "placeholder" or not self.is_outermost(node):
+            return None
+        held = self._program.state_dict | self._program.constants
+        spec = next(spec for spec in self._program.graph_signature.input_specs if spec.arg.name == node.name)
+        weight = held.get(spec.target or "")
+        return weight.detach().cpu() if isinstance(weight, torch.Tensor) else None
 
     def call(self, before: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
         """A new node just before `before`, with its source location."""
@@ -104,6 +128,10 @@ class Editor:
         return self._input(near.graph, name, fake)
 
     def finish(self) -> Draft:
+        specs = self._program.graph_signature.output_specs
+        for spec, result in zip(specs, tree_leaves(self._program.graph.output_node().args[0]), strict=True):
+            if isinstance(result, Node):
+                spec.arg = replace(spec.arg, name=result.name)
         nodes.recompile(self._program.graph_module)
         self._program.validate()
         return self._draft

@@ -1,141 +1,193 @@
 """`splitcheck fix`: choose the rewrites, check them, find the settings, and write the program."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-
-from torch.fx import Node
+from typing import Any
 
 from splitcheck.core import files
-from splitcheck.core.attempts import Progress
-from splitcheck.core.reasons import MEANT
+from splitcheck.core.jobs import Job
+from splitcheck.core.stored_recipe import StoredRecipe
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
 from splitcheck.graph.archive.load import Model, open_model
 from splitcheck.graph.archive.save import save_with_graph
 from splitcheck.graph.dimensions import dynamic_dimensions
-from splitcheck.report import Fix, Rewrite
-from splitcheck.stages.fix.calls import compile_call
+from splitcheck.graph.moving import lacks_cuda_kernel
+from splitcheck.report import Fix, human_text
+from splitcheck.stages.fix import listing
+from splitcheck.stages.fix.assessment import Assessment
 from splitcheck.stages.fix.check import Checked, check
-from splitcheck.stages.fix.editor import RuleAt
+from splitcheck.stages.fix.commands import gate_command
 from splitcheck.stages.fix.recipe import best_recipe
 from splitcheck.stages.fix.rewriter import Rewriter
-from splitcheck.stages.fix.rule import EXACT, Declined
-from splitcheck.stages.fix.rules import RULES, parse_rule, resize
-from splitcheck.stages.remedies.precision import half_share
+from splitcheck.stages.fix.rule import Declined
+from splitcheck.stages.fix.rules import FOR_AUTOCAST, RULES, parse_rule, real_arithmetic, resize, uint8_resize
+from splitcheck.stages.remedies.precision.share import half_share
+from splitcheck.stages.remedies.remedy import NO_AUTOCAST
+from splitcheck.stages.remedies.score import Values, score
 from splitcheck.stages.remedies.search import Search, Trial
 from splitcheck.stages.ship import shipping
-from splitcheck.toolchain.install.keywords import spelt_out
+from splitcheck.toolchain.call.keywords import spelt_out
+from splitcheck.toolchain.call.text import call_text
 
 
-def fix(search: Search, output: Path, progress: Progress) -> Fix:
-    """Writes the rewritten model and finds its recipe. The rewrites are chosen and checked without autocast."""
-    model, job = search.model, search.job
-    progress("trying rewrites")
-    rewriter = Rewriter(search.without_autocast(), list(map(parse_rule, job.allow)))
-    rewriter.run()
-    progress("checking on the CPU")
-    checked = _checked(rewriter, search)
-    progress("looking for settings")
-    rewritten = search.apply([rewriter.best.remedy])  # held, so that the search shares its lowering
-    recipe = best_recipe(search, rewriter.best.remedy)
-    progress("writing")
+def with_device_for_fix(job: Job, model: Model) -> Job:
+    """A CPU export is compiled on a GPU, so it is moved there, unless a step would stay that has no CUDA kernel."""
+    if job.device or nodes.cuda_device(model.program.graph_module):
+        return job
+    rewrites_resizes = uint8_resize.RULE.name in map(parse_rule, job.allow)
+    for node in filter(lacks_cuda_kernel, nodes.walk(model.program.graph_module)):
+        if not (rewrites_resizes and nodes.resize_call(node)):
+            return job.model_copy(update={"device": "cpu"})
+    return job.model_copy(update={"device": "cuda"})
+
+
+def fix(search: Search, output: Path) -> Fix:
+    model = search.model
+    job = search.job
+    rewriter, checked, recipe = _rewrites_and_recipe(search)
+    settings = _settings(recipe)
+    search.progress("writing")
+    stored = StoredRecipe.of(settings, "cuda" if recipe.call.moves_the_program else None, job.ranges)
     with files.replacing(output) as scratch:
-        save_with_graph(model, rewriter.best.draft.program if checked else None, scratch)
+        save_with_graph(model, rewriter.best.draft.program if checked else None, stored, scratch)
         if checked:
             _check_dimensions(model, scratch, job.allow_pickle)
-    before, after = (
-        (in_float32.as_set if trial.refusal else trial).plan.counts
-        for trial, in_float32 in ((search.original, rewriter.base), (rewritten, rewriter.best))
+    found = Fix(
+        str(output),
+        before=None if search.original.refusal else search.original.plan.counts,
+        after=rewriter.best.as_set.plan.counts,
+        rewrites=tuple(listing.left(rewriter)),
+        settings=settings,
+        gave_up=_what_was_given_up(recipe, search.apply([rewriter.best.remedy])),
     )
-    rewrites = (*_applied(rewriter, checked, model.lacks_weights), *_left(rewriter))
-    found = Fix(str(output), before, after, rewrites)
     if checked:
-        has_resize = any(rewrite.applied and rewrite.rule == resize.RULE.name for rewrite in rewrites)
-        found = replace(found, outputs=checked.outputs, notes=(resize.REFERENCE,) * has_resize + checked.notes)
-    return _with_recipe(found, recipe, search)
+        applied = tuple(listing.applied(rewriter, checked, model.lacks_weights))
+        notes = checked.notes
+        if any(rewrite.rule == resize.RULE.name for rewrite in applied):
+            notes = (resize.REFERENCE, *notes)
+        found = replace(found, rewrites=applied + found.rewrites, outputs=checked.outputs, notes=notes)
+    return _with_recipe(found, recipe)
 
 
-def _with_recipe(found: Fix, recipe: Trial, search: Search) -> Fix:
-    lowered = None if recipe.refusal else recipe.partitioner.lowered
-    verification = None if recipe.compile_error else recipe.verdict.report
-    routes = search.job.ship_as
-    in_vain = (remedy.step.type_this for remedy in search.tried if remedy not in recipe.remedies)
-    return replace(
-        found,
-        settings=spelt_out(recipe.settings),
-        compile_call=compile_call(found.output, search.model.program, search.ranges, recipe.settings, routes),
-        added=tuple(remedy.step for remedy in recipe.remedies if remedy.settings),
-        with_settings=recipe.plan.counts if lowered else None,
-        compile_error=recipe.compile_error,
-        verification=verification,
-        precision=search.job.precision,
-        half_share=half_share(lowered.module) if lowered and lowered.half else None,
-        shipping=tuple(shipping(search, recipe, route) for route in routes),
-        tried=() if verification and verification.verdict == "agrees" else tuple(dict.fromkeys(in_vain)),
-    )
+def _rewrites_and_recipe(search: Search) -> tuple[Rewriter, Checked | None, Trial]:
+    search.progress("trying rewrites")
+    rewriter = Rewriter(search, list(map(parse_rule, search.job.allow)), _finishing_rules(search.original))
+    rewriter.run()
+    checked = _checked(rewriter, search)
+    recipe = _recipe(search, rewriter.best)
+    if _is_worse_than_without_rewrites(recipe, rewriter):
+        rewriter.drop(rewriter.chosen_steps, "the model's recipe is better without the rewrites")
+        checked = _checked(rewriter, search, adds_steps=False)
+        recipe = _recipe(search, rewriter.best)
+    if recipe.uses_autocast and not search.original.uses_autocast:  # it widens some steps of a half-precision model
+        rewriter.finish_with(FOR_AUTOCAST)
+        checked = _checked(rewriter, search, adds_steps=False)
+        recipe = search.apply([rewriter.best.remedy, *recipe.remedies[1:]])
+    return rewriter, checked, recipe
 
 
-def _checked(rewriter: Rewriter, search: Search) -> Checked | None:
+def _finishing_rules(original: Trial) -> list[str]:
+    if original.uses_autocast:
+        return FOR_AUTOCAST
+    return [real_arithmetic.RULE.name] if original.refusal else []
+
+
+def _recipe(search: Search, rewritten: Assessment) -> Trial:
+    search.progress("looking for settings")
+    needed = (RULES[step.rule].needs for step in rewritten.draft.steps)
+    return best_recipe(search, rewritten.remedy, dict.fromkeys(filter(None, needed)))
+
+
+def _is_worse_than_without_rewrites(recipe: Trial, rewriter: Rewriter) -> bool:
+    """With --allow, the user has taken on a rule's cost, unless --precision asks for a recipe that agrees."""
+    steps = rewriter.chosen_steps
+    is_taken_on = any(RULES[step.rule].needs_allow for step in steps) and not recipe.search.job.precision
+    found = score(recipe)
+    if not steps or is_taken_on or (found.values <= Values.UNCHECKED and found.cuts <= rewriter.base.as_set.cuts):
+        return False
+    without = score(_recipe(recipe.search, rewriter.base))
+    return (without.values, without.cuts) < (found.values, found.cuts)
+
+
+def _checked(rewriter: Rewriter, search: Search, adds_steps: bool = True) -> Checked | None:
     """Drops steps until the rest check. None where none is left."""
+    search.progress("checking on the CPU")
     while True:
-        rewriter.run(verifying=True)
-        if not (steps := list(rewriter.best.draft.steps)):
+        if adds_steps:
+            rewriter.run(verifying=True)
+        rewriter.best.verify()
+        steps = list(rewriter.best.draft.steps)
+        if not steps:
             return None
         try:
             return check(search, rewriter.best.draft)
         except Declined as refusal:
-            right, wrong, why = 0, len(steps), str(refusal)
-        while wrong - right > 1:  # the first so many steps check, and the first so many do not
+            why = str(refusal)
+        right = 0
+        wrong = len(steps)
+        while wrong - right > 1:  # Bisect: steps[:right] passes, and steps[:wrong] fails.
             middle = (right + wrong) // 2
             try:
                 check(search, rewriter.draft(steps[:middle]))
                 right = middle
             except Declined as refusal:
-                wrong, why = middle, str(refusal)
+                wrong = middle
+                why = str(refusal)
         rewriter.drop([steps[right]], why)
 
 
-def _applied(rewriter: Rewriter, checked: Checked | None, weightless: bool) -> Iterator[Rewrite]:
-    for step, node in rewriter.best.draft.steps.items():
-        rule, is_original = RULES[step.rule], len(step.place) == 1
-        detail = rule.becomes if rule.cost == EXACT else f"{rule.becomes}. Numerical cost: {rule.cost}"
-        error = checked.errors.get(step, 0.0) if checked and is_original else None
-        checks = rewriter.checks_of(step)
-        if checked and step not in checked.ran:
-            checks |= dict.fromkeys(["the whole model", "engine values"], "no run took its branch")
-        if weightless:
-            checks |= dict.fromkeys(["the whole model", "engine values"], "the file has no weights")
-        yield replace(
-            Rewrite(node.name, nodes.op_name(node), True, detail, nodes.source(node), error, rule.name),
-            checked=tuple(name for name, why_not in checks.items() if why_not is None),
-            unchecked={name: why_not for name, why_not in checks.items() if why_not},
-        )
+def _settings(recipe: Trial) -> dict[str, Any]:
+    settings = spelt_out(recipe.settings)
+    if NO_AUTOCAST in recipe.remedies:
+        return {name: value for name, value in settings.items() if "autocast" not in name}
+    return settings
 
 
-def _left(rewriter: Rewriter) -> Iterator[Rewrite]:
-    """Every node that still falls back, fails or differs."""
-    trial = rewriter.best
+def _what_was_given_up(recipe: Trial, as_set: Trial) -> str | None:
+    """`as_set` is the rewritten file under the user's own settings."""
+    has_more_cuts = recipe.cuts > as_set.cuts
+    if NO_AUTOCAST not in recipe.remedies and not has_more_cuts:
+        return None
+    why = (as_set.compile_error or as_set.verdict.report.check.message).rstrip(".")
+    if NO_AUTOCAST in recipe.remedies:
+        return f"The recipe gives up half precision. With autocast, {why}, and no exclusion cured that."
+    return f"The recipe gives up {human_text.partition(as_set.plan.counts)}, with which {why}."
 
-    def entry(node: Node, trouble: str, usual: str = "no rule has another form for it") -> Rewrite:
-        steps = (RuleAt(trial.draft.places.get(node, ()), name) for name in RULES)
-        step = next(filter(rewriter.tried.__contains__, steps), None)
-        why, rule = (rewriter.tried[step], step.rule) if step else (usual, None)
-        return Rewrite(node.name, nodes.op_name(node), False, why, nodes.source(node), None, rule, trouble)
 
-    for node, reasons in trial.fallbacks.items():
-        trouble = ", ".join(dict.fromkeys(reason.code for reason in reasons))
-        meant = [reason.message for reason in reasons if reason.code in MEANT]
-        yield entry(node, trouble, *meant[:1])
-    yield from (entry(node, why) for node, why in trial.failing.items())
-    yield from (entry(node, f"it computes something else: {why}") for node, why in trial.differing.items())
+def _with_recipe(found: Fix, recipe: Trial) -> Fix:
+    search = recipe.search
+    job = search.job
+    call = replace(recipe.call, settings=found.settings)
+    found = replace(
+        found,
+        compile_call=call_text(call, found.output, job.ship_as, job.imports, search.model.stand_in_classes),
+        added=tuple(remedy.step for remedy in recipe.remedies if remedy.settings),
+        compile_error=recipe.compile_error,
+        precision=job.precision,
+        shipping=tuple(shipping(recipe, route) for route in job.ship_as),
+    )
+    if score(recipe).values != Values.AGREE:
+        in_vain = (remedy.step.type_this for remedy in search.tried if remedy not in recipe.remedies)
+        found = replace(found, tried=tuple(dict.fromkeys(in_vain)))
+    if recipe.refusal:
+        return found
+    lowered = recipe.partitioner.lowered
+    found = replace(found, with_settings=recipe.plan.counts)
+    if lowered.half or NO_AUTOCAST in recipe.remedies:
+        found = replace(found, half_share=half_share(lowered))
+    if recipe.compile_error:
+        return found
+    verdict = recipe.verified_in_full(search.progress) if job.save_outputs else recipe.verdict
+    return replace(found, verification=verdict.report, gate_command=gate_command(job, found.output, recipe.plan.counts))
 
 
 def _check_dimensions(original: Model, written: Path, allow_pickle: bool) -> None:
     """Both files are read afresh: a size that tracing has frozen is frozen in every program in memory."""
     assert original.path
     with open_model(original.path, allow_pickle) as old, open_model(written, allow_pickle) as new:
-        before, after = dynamic_dimensions(old.program), dynamic_dimensions(new.program)
+        before = dynamic_dimensions(old.program)
+        after = dynamic_dimensions(new.program)
     for name, dimension in before.items():
         if after.get(name) != dimension:
             raise SplitcheckError(

@@ -1,7 +1,7 @@
 """Holding a rewrite to the operator that it replaces, on values that a model's sample inputs seldom have."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
@@ -18,7 +18,7 @@ from splitcheck.graph.execution.cpu_kernels import Call
 from splitcheck.graph.execution.difference import is_inexact
 from splitcheck.graph.execution.on_host import run_graph
 from splitcheck.stages.fix.forms import Traced
-from splitcheck.stages.fix.rule import Expected
+from splitcheck.stages.fix.rule import Rule
 
 _SPECIAL = (torch.nan, torch.inf, -torch.inf, 0.0, -0.0)
 _INDEX_ARGUMENTS = ("index", "indices", "sorter", "offsets")
@@ -26,16 +26,21 @@ Sizes = dict[Any, int]
 """By symbol. A symbol that is missing has the size that it was exported with."""
 
 
-def check_on_hard_inputs(node: Node, traced: Traced, expect: Callable[[Call], Expected], most_elements: int) -> bool:
+def check_on_hard_inputs(node: Node, traced: Traced, rule: Rule, most_elements: int) -> bool:
     """Raises `Declined` where the rewrite differs. Returns whether the operator itself took any of the inputs."""
+    assert rule.expected
     target: Any = node.target
     was_checked = False
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         for kind, sizes in _kinds(node, most_elements):
             torch.default_generator.manual_seed(0)
             values = {source: _made_up(source, kind, sizes, node) for source in node.all_input_nodes}
+            if rule.valid_inputs:
+                values |= rule.valid_inputs(node, values)
             try:
-                expected = expect(Call(node, target, *nodes.filled(node, tree_map_only(Tensor, torch.clone, values))))
+                expected = rule.expected(
+                    Call(node, target, *nodes.filled(node, tree_map_only(Tensor, torch.clone, values)))
+                )
             except (RuntimeError, IndexError, ValueError) as error:
                 raise_if_out_of_resources(error)
                 continue

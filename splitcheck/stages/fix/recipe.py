@@ -1,49 +1,85 @@
-"""The settings with which a rewritten program partitions best, converts and agrees."""
+"""The settings with which a rewritten program scores best."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
-import torch
+from splitcheck.stages.diagnose.underflow import underflows
+from splitcheck.stages.remedies.cures import agreeing, with_steps_in_float32
+from splitcheck.stages.remedies.remedy import NO_AUTOCAST, SMALL_ENGINES, Remedy
+from splitcheck.stages.remedies.score import Values, score
+from splitcheck.stages.remedies.search import Remedies, Search, Trial, fewest
+from splitcheck.stages.remedies.settings import settings_for
+from splitcheck.stages.remedies.symptoms import Symptoms, of_cuts
+from splitcheck.stages.ship import ship, shipping_cures
 
-from splitcheck.graph import nodes
-from splitcheck.stages.remedies.cures import cures, for_attention, value_trouble
-from splitcheck.stages.remedies.remedy import NO_TF32, SMALL_ENGINES, SUM_IN_FLOAT32, TRUNCATE_DOUBLE, Remedy
-from splitcheck.stages.remedies.search import Search, Trial
-from splitcheck.stages.ship import remedies_for, ship
 
-_VERDICTS = ("agrees", "unchecked", "differs")
+def best_recipe(search: Search, rewritten: Remedy, needed: Iterable[Remedy]) -> Trial:
+    """`needed` are the settings that the rewrites ask for."""
+    start = search.apply([rewritten])
+    for remedy in needed:
+        start = search.added(start, remedy) or start
+    search.with_quiet_input = _has_underflows(start)
+    best = _improved(start)
+    has_sent_work_to_pytorch = best.settings.get("torch_executed_ops") != start.settings.get("torch_executed_ops")
+    if start.uses_autocast and (score(best).values != Values.AGREE or has_sent_work_to_pytorch):
+        in_float32 = _improved(search.apply([*start.remedies, NO_AUTOCAST]))
+        if score(in_float32).values == Values.AGREE:
+            best = min(best, in_float32, key=score)
+    return _shipping(_with_fewest_changes(best, start.remedies))
 
 
-def best_recipe(search: Search, rewritten: Remedy) -> Trial:
-    """Right values come first, and then fewer cuts. A setting is added only where it gains one of those."""
-    best = search.pursue(search.apply([rewritten]), value_trouble, cures)
+def _improved(start: Trial) -> Trial:
+    best = agreeing(start)
     if best.refusal:
         return best
-    for remedy in [remedy for remedy in _for_cuts(best) if remedy not in search.tried]:
+    best = _with_fewest_cuts(best)
+    if best.compile_error:
+        return best
+    if _has_underflows(best):
+        best = min(best, with_steps_in_float32(best), key=score)
+    for remedy in settings_for(Symptoms(best, cautions=best.verdict.cautions)):
+        best = min(best, best.search.added(best, remedy) or best, key=score)
+    return best
+
+
+def _with_fewest_cuts(best: Trial) -> Trial:
+    search = best.search
+    tried: set[str] = set()
+    while True:
+        untried = (remedy for remedy in settings_for(of_cuts(best)) if remedy.step.type_this not in tried)
+        remedy = next(untried, None)
+        if remedy is None:
+            return best
+        tried.add(remedy.step.type_this)
         trial = search.added(best, remedy)
         if trial and trial.cuts >= best.cuts:  # it may have left too few operators for an engine
             trial = search.added(trial, SMALL_ENGINES)
         if trial and trial.cuts < best.cuts:
-            trial = search.pursue(trial, value_trouble, cures)
-            best = min(best, trial, key=_rank)
-    for caution in best.verdict.cautions:
-        if trial := search.added(best, SUM_IN_FLOAT32 if caution.setting == "use_fp32_acc" else NO_TF32):
-            best = min(trial, best, key=_rank)
-    for route in search.job.ship_as:
-        for remedy in remedies_for(best, route):
-            if (trial := search.added(best, remedy)) and ship(search, trial, route).verdict == "works":
-                best = trial
+            best = min(best, agreeing(trial), key=score)
+
+
+def _with_fewest_changes(best: Trial, needed: Remedies) -> Trial:
+    """A later setting can make an earlier one idle."""
+    added = best.remedies[len(needed) :]
+    if len(added) <= 2:
+        return best
+
+    def serves(rest: Remedies) -> bool:
+        return score(best.search.apply([*needed, *rest])) < score(best)
+
+    kept = fewest(added, serves)
+    return best if kept == added else best.search.apply([*needed, *kept])
+
+
+def _shipping(best: Trial) -> Trial:
+    for route in best.search.job.ship_as:
+        if (
+            not best.compile_error
+            and any(settings_for(Symptoms(best, route=route)))
+            and ship(best, route).verdict == "fails"
+        ):
+            best = next(shipping_cures(best, route), best)
     return best
 
 
-def _for_cuts(trial: Trial) -> Iterator[Remedy]:
-    refused = trial.plan.refused
-    yield from for_attention(refused)
-    if any(nodes.dtype(value) == torch.float64 for node in refused for value in (node, *node.all_input_nodes)):
-        yield TRUNCATE_DOUBLE
-    if trial.plan.ops(engine=False):
-        yield SMALL_ENGINES
-
-
-def _rank(trial: Trial) -> tuple[float, float]:
-    """The lower, the better."""
-    return len(_VERDICTS) if trial.compile_error else _VERDICTS.index(trial.verdict.report.verdict), trial.cuts
+def _has_underflows(trial: Trial) -> bool:
+    return not trial.refusal and any(underflows(trial.partitioner.lowered))

@@ -1,7 +1,6 @@
 """Choosing the rewrites: try a rule at each node that is in trouble, ask Torch-TensorRT again, and keep what helps."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Hashable, Iterable
 
 from torch.fx import Node
 from torch.fx.node import map_arg
@@ -13,7 +12,7 @@ from splitcheck.stages.fix.assessment import Assessment
 from splitcheck.stages.fix.editor import Draft, Editor, RuleAt
 from splitcheck.stages.fix.forms import Traced
 from splitcheck.stages.fix.hard_inputs import check_on_hard_inputs
-from splitcheck.stages.fix.rule import Declined, Edit, Form, Rule
+from splitcheck.stages.fix.rule import Declined, Edit, Form, Rule, Trigger
 from splitcheck.stages.fix.rules import RULES
 from splitcheck.stages.remedies.search import Search
 
@@ -24,22 +23,27 @@ _NO_GAIN = "rewriting it does not improve the partition"
 
 
 class Rewriter:
-    def __init__(self, search: Search, allow: Collection[str]) -> None:
-        self._search, self._allow = search, set(allow)
-        self.base = self.best = Assessment(search, Draft.of(search.model.program))
+    def __init__(self, search: Search, allow: Collection[str], finishing: Collection[str] = ()) -> None:
+        """The `finishing` rules are applied to every draft, wherever they fit."""
+        self._search = search
+        self._allow = set(allow)
+        self._finishing = list(finishing)
         self.tried: dict[RuleAt, str] = {}
         """With why the step is left out, if it is."""
         self._not_allowed: set[str] = set()
         self._took_hard_inputs: dict[Hashable, bool] = {}
         self._keys: dict[RuleAt, Hashable] = {}
         self._pruned: Assessment | None = None
+        self.base = self._assess([])
+        """With the finishing rules alone."""
+        self.best = self.base
 
     def run(self, verifying: bool = False) -> None:
         """Adds and drops steps until none helps. When `verifying`, wrong values count as trouble too."""
         while True:
             if verifying:
                 self.best.verify()
-            if proposed := list(self._proposals()):
+            if proposed := self._proposals():
                 self._add(proposed)
             elif not self._drop_broken() and not self._drop_useless():
                 break
@@ -47,7 +51,7 @@ class Rewriter:
         fails = self.best.failing and self.best.as_set.conversion.failures
         is_newly_failing = fails and not self.base.as_set.conversion.failures
         if self.best.cost > self.base.cost or is_newly_failing:
-            self.drop(self.best.draft.steps, "the model would not convert with it" if is_newly_failing else _NO_GAIN)
+            self.drop(self.chosen_steps, "the model would not convert with it" if is_newly_failing else _NO_GAIN)
 
     def allow_all(self) -> bool:
         """Whether a rule was left out for want of `--allow`. The next run then tries it, and what was tried in vain."""
@@ -56,41 +60,84 @@ class Rewriter:
         self.tried = {step: why for step, why in self.tried.items() if step in self.best.draft.steps}
         return is_wanted
 
+    def finish_with(self, rules: Collection[str]) -> None:
+        self._finishing = list(rules)
+        self.base = self._assess([])
+        self.best = self._without([])
+
     def drop(self, steps: Collection[RuleAt], why: str) -> None:
         self.tried |= dict.fromkeys(steps, why)
+        if any(step.rule in self._finishing for step in steps):
+            self.base = self._assess([])
         self.best = self._without(steps)
 
-    def draft(self, steps: Iterable[RuleAt]) -> Draft:
+    @property
+    def chosen_steps(self) -> list[RuleAt]:
+        """Those of the best draft that are there to cure a node."""
+        return [step for step in self.best.draft.steps if step.rule not in self._finishing]
+
+    def draft(self, steps: Iterable[RuleAt], finishing: Iterable[str] = ()) -> Draft:
         """The original with these steps applied. One is skipped where an earlier one has taken its node away."""
         editor = Editor(self._search.model.program)
         for step in steps:
-            with suppress(Declined):
-                if (node := editor.node_at(step.place)) and (edit := self._edit(RULES[step.rule], node)):
-                    editor.begin(step)
-                    edit(editor, node)
+            self._apply(step, editor)
+        for rule in finishing:
+            for step in [RuleAt(place, rule) for place in editor.places()]:
+                if step not in self.tried:
+                    self._apply(step, editor)
         return editor.finish()
 
+    def _apply(self, step: RuleAt, editor: Editor) -> None:
+        node = editor.node_at(step.place)
+        if node is None:
+            return
+        try:
+            if edit := self._edit(RULES[step.rule], node):
+                editor.begin(step)
+                edit(editor, node)
+        except Declined:
+            editor.cancel(step)
+
+    def _assess(self, steps: list[RuleAt]) -> Assessment:
+        draft = self.draft(steps, self._finishing) if steps or self._finishing else None
+        if draft is None or not draft.steps:  # the original has been lowered already
+            draft = Draft.of(self._search.model.program)
+        return Assessment(self._search, draft)
+
     def _trial(self, steps: list[RuleAt]) -> Assessment:
-        return Assessment(self._search, self.draft(steps)) if steps else self.base
+        return self._assess(steps) if steps else self.base
 
     def _without(self, steps: Collection[RuleAt]) -> Assessment:
-        return self._trial([step for step in self.best.draft.steps if step not in steps])
+        return self._trial([step for step in self.chosen_steps if step not in steps])
 
-    def _proposals(self) -> Iterator[RuleAt]:
-        """For each node in trouble, the first rule that has not been tried there and has an offer."""
-        trial = self.best
-        refused = [node for node, reasons in trial.fallbacks.items() if all(why.code not in MEANT for why in reasons)]
-        for node in dict.fromkeys([*refused, *trial.failing, *trial.differing]):
-            if not nodes.is_operator(node) or len(trial.draft.made_by.get(node, ())) >= _DEEPEST:
+    def _proposals(self) -> list[RuleAt]:
+        best = self.best
+        if proposed := self._first_offers(best.differing_as_set, Trigger.WRONG_VALUES):
+            return proposed
+        if proposed := self._first_offers(best.makers_of_symbols(), Trigger.NEW_SYMBOL):
+            return proposed
+        refused = [node for node, reasons in best.fallbacks.items() if all(why.code not in MEANT for why in reasons)]
+        return self._first_offers([*refused, *best.failing, *best.differing], Trigger.TROUBLE)
+
+    def _first_offers(self, in_trouble: Iterable[Node], trigger: Trigger) -> list[RuleAt]:
+        """For each node, the first rule that has not been tried there and has an offer."""
+        draft = self.best.draft
+        rules = [rule for rule in RULES.values() if rule.trigger == trigger]
+        proposed: list[RuleAt] = []
+        for node in dict.fromkeys(in_trouble):
+            if not nodes.is_operator(node) or len(draft.made_by.get(node, ())) >= _DEEPEST:
                 continue
-            steps = (RuleAt(trial.draft.places[node], name) for name in RULES)
-            if step := next((step for step in steps if step not in self.tried and self._is_offered(step, node)), None):
-                yield step
+            for step in (RuleAt(draft.places[node], rule.name) for rule in rules):
+                if step not in self.tried and self._is_offered(step, node):
+                    proposed.append(step)
+                    break
+        return proposed
 
     def _is_offered(self, step: RuleAt, node: Node) -> bool:
         try:
             if self._edit(RULES[step.rule], node):
-                self.tried[step], self._keys[step] = _NO_GAIN, _call_key(RULES[step.rule], node)
+                self.tried[step] = _NO_GAIN
+                self._keys[step] = _call_key(RULES[step.rule], node)
                 return True
         except Declined as why:
             self.tried[step] = str(why)
@@ -106,12 +153,14 @@ class Rewriter:
             raise Declined(f"add --allow {rule.name} to rewrite it. Its numerical cost: {rule.cost}")
         if not isinstance(offer, Form):
             return offer
-        traced, tensors = Traced(node, offer), nodes.tensors(node, *node.all_input_nodes)
-        is_fixing, key = self._search.job.fix, _call_key(rule, node)
+        traced = Traced(node, offer)
+        tensors = nodes.tensors(node, *node.all_input_nodes)
+        is_fixing = self._search.job.fix
+        key = _call_key(rule, node)
         is_affordable = is_fixing or all((tensor.bytes or 0) <= _LARGEST_IN_AN_AUDIT for tensor in tensors)
         if rule.expected and is_affordable and key not in self._took_hard_inputs:
             most_elements = 2**24 if is_fixing else 2**16
-            self._took_hard_inputs[key] = check_on_hard_inputs(node, traced, rule.expected, most_elements)
+            self._took_hard_inputs[key] = check_on_hard_inputs(node, traced, rule, most_elements)
         return traced.splice
 
     def checks_of(self, step: RuleAt) -> dict[str, str | None]:
@@ -123,7 +172,7 @@ class Rewriter:
     def _add(self, steps: list[RuleAt]) -> None:
         """Adds the steps. If Torch-TensorRT fails on them, adds them by halves until the one at fault stands alone."""
         try:
-            self.best = self._trial([*self.best.draft.steps, *steps])
+            self.best = self._trial([*self.chosen_steps, *steps])
         except Exception as error:
             raise_if_out_of_resources(error)
             if len(steps) == 1:
@@ -134,7 +183,7 @@ class Rewriter:
 
     def _drop_broken(self) -> bool:
         for made, why in ((self.best.failing, "does not convert"), (self.best.differing, "computes something else")):
-            if steps := self.best.steps_behind(made):
+            if steps := self.best.steps_behind(made).intersection(self.chosen_steps):
                 self.drop(steps, f"its rewrite {why} in TensorRT")
                 return True
         return False
@@ -143,13 +192,17 @@ class Rewriter:
         """A step that cures its node stays. Each of the others must make the partition better than it is without."""
         if self.best is self._pruned:
             return False
-        doubtful = self.best.steps_behind([*self.best.fallbacks, *self.best.islands()])
+        doubtful = self.best.steps_behind([*self.best.fallbacks, *self.best.islands()]).intersection(self.chosen_steps)
         groups: dict[Hashable, set[RuleAt]] = {}  # a loop makes many steps of one line, and each trial is a lowering
         for step, node in self.best.draft.steps.items():
             if step in doubtful:
                 groups.setdefault((step.rule, nodes.source(node) or step), set()).add(step)
-        for steps in [doubtful, *groups.values()] if len(groups) > 1 else groups.values():
-            if (trial := self._without(steps)).cost <= self.best.cost:
+        candidates = list(groups.values())
+        if len(candidates) > 1:
+            candidates.insert(0, doubtful)
+        for steps in candidates:
+            trial = self._without(steps)
+            if trial.cost <= self.best.cost:
                 self.best = trial
                 return True
         self._pruned = self.best

@@ -1,5 +1,6 @@
 """What a rule is made of."""
 
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from splitcheck.errors import SplitcheckError
 from splitcheck.graph.execution.cpu_kernels import Call
 from splitcheck.graph.execution.difference import largest_error
 from splitcheck.stages.fix.editor import Editor
+from splitcheck.stages.remedies.remedy import Remedy
 from splitcheck.stages.verify.closeness import Reference
 
 EXACT = "none"
@@ -36,7 +38,8 @@ class Expected:
 
     def __init__(self, call: Call) -> None:
         self._reference = Reference(call)
-        self.result, self.leaves = self._reference.result, self._reference.leaves
+        self.result = self._reference.result
+        self.leaves = self._reference.leaves
 
     def error(self, index: int, actual: Tensor) -> float:
         """The error against the result's leaf with this index. Raises `Declined` where it is too large."""
@@ -52,6 +55,17 @@ def error_within(allowed: float, expected: Tensor, actual: Tensor, reference: st
     return error
 
 
+class Trigger(enum.Enum):
+    TROUBLE = enum.auto()
+    """A node falls back, does not convert or computes something else."""
+    WRONG_VALUES = enum.auto()
+    """A node computes something else, in float32 or only in half precision."""
+    NEW_SYMBOL = enum.auto()
+    """A node makes a dynamic size, which one in trouble reads."""
+    AUTOCAST = enum.auto()
+    """The model is compiled with autocast. The rule is then applied wherever it fits, after all others."""
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     name: str
@@ -65,6 +79,11 @@ class Rule:
     expected: Callable[[Call], Expected] | None = Expected
     """None where the rewrite leaves no one result to compare. The model's outputs must then be exact."""
     needs_allow: bool = False
+    needs: Remedy | None = None
+    """A setting without which its cost is larger."""
+    trigger: Trigger = Trigger.TROUBLE
+    valid_inputs: Callable[[Node, dict[Node, Any]], dict[Node, Any]] | None = None
+    """Given made-up inputs, those to use in place of some. For an operator whose inputs cannot be just any numbers."""
 
     @property
     def terms(self) -> str:

@@ -10,7 +10,8 @@ from torch.fx import Node
 
 from splitcheck.core.policies import Policy
 from splitcheck.report import Step
-from splitcheck.toolchain.install.keywords import as_keyword, spelt_out
+from splitcheck.toolchain.call.keywords import as_keywords
+from splitcheck.toolchain.call.text import MOVE
 
 NO_COST = "none"
 
@@ -42,14 +43,11 @@ class Remedy:
     """A program that takes the original's place."""
     assumed: frozenset[Any] = frozenset()
     """Operators for which the user would write a converter."""
+    device: str | None = None
 
 
 def setting(action: str, cost: str = NO_COST, **settings: Any) -> Remedy:
     return Remedy(Step(action, as_keywords(settings), cost), settings=settings)
-
-
-def as_keywords(settings: Mapping[str, Any]) -> str:
-    return ", ".join(as_keyword(name, value) for name, value in spelt_out(settings).items())
 
 
 def with_remedies(settings: Mapping[str, Any], remedies: Iterable[Remedy]) -> dict[str, Any]:
@@ -57,16 +55,17 @@ def with_remedies(settings: Mapping[str, Any], remedies: Iterable[Remedy]) -> di
     merged = dict(settings)
     for remedy in remedies:
         for name, value in remedy.settings.items():
-            merged[name] = sorted({*(merged.get(name) or ()), *value}) if isinstance(value, list) else value
+            if isinstance(value, list):
+                value = sorted({*(merged.get(name) or ()), *value})
+            merged[name] = value
     return merged
 
 
 def total_cost(remedies: Iterable[Remedy]) -> str:
-    return "; ".join(dict.fromkeys(remedy.step.cost for remedy in remedies if remedy.step.cost != NO_COST)) or NO_COST
+    costs = dict.fromkeys(remedy.step.cost for remedy in remedies if remedy.step.cost != NO_COST)
+    return "; ".join(costs) or NO_COST
 
 
 SMALL_ENGINES = setting("keep small engines", min_block_size=1)
-TRUNCATE_DOUBLE = setting("run float64 as float32", "about 7 digits remain of 16", truncate_double=True)
-DECOMPOSE_ATTENTION = setting("spell attention out in matrix products", decompose_attention=True)
-SUM_IN_FLOAT32 = setting("add up matrix products in float32", use_fp32_acc=True)
-NO_TF32 = setting("keep float32 products out of TF32", disable_tf32=True)
+NO_AUTOCAST = setting("keep the whole model in float32", enable_autocast=False)
+MOVE_TO_GPU = Remedy(Step("move the program to the GPU first (--device cuda)", MOVE, NO_COST), device="cuda")

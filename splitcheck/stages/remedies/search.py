@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,10 +21,11 @@ from splitcheck.stages.verify.saving import OutputFolder
 from splitcheck.stages.verify.subject import Subject
 from splitcheck.stages.verify.tally import Verdict
 from splitcheck.stages.verify.verdicts import Depth, Verifier
+from splitcheck.toolchain.call.compile_call import CompileCall
+from splitcheck.toolchain.call.ranges import Ranges
 from splitcheck.toolchain.install.locate import describe
 from splitcheck.toolchain.partitioning.lower import lower
 from splitcheck.toolchain.partitioning.partition import Partitioner, Plan, Scenario
-from splitcheck.toolchain.partitioning.ranges import Ranges
 
 Remedies = tuple[Remedy, ...]
 _AFTER_LOWERING = ("min_block_size", "use_fast_partitioner", "convert_antialiased_resize")
@@ -41,16 +43,29 @@ class Lowering:
         self.program = rewritten.program
         self.job = job
         self._origins = rewritten.origins
-        self._ranges = ranges
+        self.call = CompileCall(rewritten.program, ranges, job.settings, job.device)
+        self.verdicts: dict[Hashable, Verdict] = {}
+        self._conversions: dict[Hashable, ConversionFindings] = {}
+
+    def engines_key(self, scenario: Scenario) -> Hashable:
+        """Equal for two scenarios that compile to the same model."""
+        plan = self.partitioner.plan(scenario)
+        return scenario.policy, scenario.settings.get("convert_antialiased_resize"), plan.parts, plan.compile_error
+
+    def conversion(self, scenario: Scenario) -> ConversionFindings:
+        key = self.engines_key(scenario)
+        if key not in self._conversions:
+            self._conversions[key] = convert(self.partitioner, scenario)
+        return self._conversions[key]
 
     @cached_property
     def partitioner(self) -> Partitioner:
-        return Partitioner(lower(self.program, self.job.settings), self._ranges)
+        return Partitioner(lower(self.call))
 
     @cached_property
     def verifier(self) -> Verifier:
         subject = Subject(self.model, self.program, self._origins, self.partitioner.lowered)
-        return Verifier(subject, self.partitioner, self.job, self._ranges)
+        return Verifier(subject, self.partitioner, self.job, self.call.ranges)
 
 
 class Trial:
@@ -70,6 +85,14 @@ class Trial:
     def settings(self) -> dict[str, Any]:
         return {**self.lowering.job.settings, **self.scenario.settings}
 
+    @property
+    def call(self) -> CompileCall:
+        return replace(self.lowering.call, settings=self.settings)
+
+    @property
+    def uses_autocast(self) -> bool:
+        return bool(self.settings.get("enable_autocast"))
+
     @cached_property
     def plan(self) -> Plan:
         return self.partitioner.plan(self.scenario)
@@ -86,16 +109,22 @@ class Trial:
     @cached_property
     def conversion(self) -> ConversionFindings:
         has_engines = self.plan.counts.engines and not self.plan.compile_error
-        return convert(self.partitioner, self.scenario) if has_engines else ConversionFindings()
+        if not has_engines:
+            return ConversionFindings()
+        return self.lowering.conversion(self.scenario)
 
     @property
     def compile_error(self) -> str | None:
-        return str(self.refusal) if self.refusal else self.plan.compile_error or self.conversion.compile_error
+        if self.refusal:
+            return str(self.refusal)
+        return self.plan.compile_error or self.conversion.compile_error
 
     @property
     def cuts(self) -> float:
         """A model with no engine counts as having more than any other."""
-        return self.plan.counts.cuts if not self.refusal and self.plan.counts.engines else math.inf
+        if self.refusal or not self.plan.counts.engines:
+            return math.inf
+        return self.plan.counts.cuts
 
     @cached_property
     def bare_engine(self) -> "Trial":
@@ -104,7 +133,13 @@ class Trial:
 
     @cached_property
     def verdict(self) -> Verdict:
-        return self.verified(Depth(stops_at_a_failure=True, first=self.search.hardest_case))
+        """It stops at the first case that fails. Trials with the same engines share it."""
+        quiet = self.search.with_quiet_input
+        key = self.lowering.engines_key(self.scenario), quiet
+        if key not in self.lowering.verdicts:
+            depth = Depth(stops_at_a_failure=True, first=self.search.hardest_case, with_quiet_input=quiet)
+            self.lowering.verdicts[key] = self.verified(depth)
+        return self.lowering.verdicts[key]
 
     def verified(self, depth: Depth) -> Verdict:
         """The worst verdict among the forms in which the model ships."""
@@ -126,7 +161,9 @@ class Trial:
             folder = OutputFolder(
                 Path(job.save_outputs), job.path.removesuffix(".pt2"), *release, self.scenario.policy.name
             )
-        self.verdict = self.verified(Depth(folder=folder, progress=progress))
+        self.verdict = self.verified(
+            Depth(with_quiet_input=self.search.with_quiet_input, folder=folder, progress=progress)
+        )
         return self.verdict
 
 
@@ -141,7 +178,11 @@ class Trouble(NamedTuple):
 
 class Search:
     def __init__(self, model: Model, job: Job, ranges: Ranges, progress: Progress = no_progress) -> None:
-        self.model, self.job, self.ranges, self._progress = model, job, ranges, progress
+        self.model = model
+        self.job = job
+        self.ranges = ranges
+        self.progress = progress
+        self.with_quiet_input = False
         self.tried: list[Remedy] = []
         self.hardest_case: Case | None = None
         """The last that a trial failed."""
@@ -153,10 +194,12 @@ class Search:
         remedies = tuple(remedies)
         rewritten = next((x.rewritten for x in reversed(remedies) if x.rewritten), Rewritten(self.model.program, {}))
         policy = next((remedy.policy for remedy in reversed(remedies) if remedy.policy), policy)
-        settings, changed = with_remedies(self.job.settings, remedies), with_remedies({}, remedies)
+        device = next((remedy.device for remedy in remedies if remedy.device), self.job.device)
+        settings = with_remedies(self.job.settings, remedies)
+        changed = with_remedies({}, remedies)
         late = {name: settings.pop(name) for name in _AFTER_LOWERING if name in changed}
-        job = self.job.model_copy(update={"settings": self.job.settings | settings})
-        key = id(rewritten.program), json.dumps(job.settings, sort_keys=True)
+        job = self.job.model_copy(update={"settings": self.job.settings | settings, "device": device})
+        key = id(rewritten.program), device, json.dumps(job.settings, sort_keys=True)
         lowering = self._lowerings.setdefault(key, Lowering(self.model, rewritten, job, self.ranges))
         assumed = frozenset[Any]().union(*(remedy.assumed for remedy in remedies))
         return Trial(self, remedies, lowering, Scenario(policy, late, assumed))
@@ -165,17 +208,13 @@ class Search:
         """The trial with one more setting. None if that changes nothing, or overrules what the user has set."""
         settings = with_remedies(trial.settings, [remedy])
         own = {name: value for name, value in self.job.settings.items() if not isinstance(value, list)}
-        if settings == trial.settings or any(settings[name] != own[name] for name in remedy.settings if name in own):
+        if any(settings[name] != own[name] for name in remedy.settings if name in own):
+            return None
+        if settings == trial.settings and remedy.device in (None, trial.lowering.job.device):
             return None
         self.tried.append(remedy)
-        self._progress(f"trying to {remedy.step.action}")
+        self.progress(f"trying to {remedy.step.action}")
         return self.apply((*trial.remedies, remedy), trial.scenario.policy)
-
-    def without_autocast(self) -> "Search":
-        if not self.job.settings.get("enable_autocast"):
-            return self
-        job = self.job.model_copy(update={"settings": self.job.settings | {"enable_autocast": False}})
-        return Search(self.model, job, self.ranges, self._progress)
 
     def pursue(
         self, trial: Trial, trouble: Callable[[Trial], Trouble | None], propose: Callable[[Trial], Iterable[Remedy]]
@@ -185,7 +224,8 @@ class Search:
         In each round it takes the first that adds no cut, or else the one that adds the fewest.
         """
         for _ in range(_ROUNDS):
-            if (before := trouble(trial)) is None:
+            before = trouble(trial)
+            if before is None:
                 break
             helpful = []
             for remedy in propose(trial):

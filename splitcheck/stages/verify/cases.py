@@ -18,7 +18,7 @@ from splitcheck.graph.execution.inputs import Symbols
 from splitcheck.graph.execution.on_host import CannotRun
 from splitcheck.graph.execution.samples import read_samples
 from splitcheck.stages.verify.sizes import SizePlan
-from splitcheck.toolchain.partitioning.ranges import Ranges
+from splitcheck.toolchain.call.ranges import Ranges
 
 _QUIETER = 1000
 _WIDE_RANGE = (-300.0, 600.0)

@@ -19,11 +19,13 @@ from splitcheck.stages.verify.choices import Flips, is_choice
 from splitcheck.stages.verify.compare import Comparison, compare
 from splitcheck.stages.verify.findings import Findings, Mismatch
 from splitcheck.stages.verify.losses import Errors, Loss, first_loss, lost_choice, overflow_at
-from splitcheck.stages.verify.original import OriginalRun
+from splitcheck.stages.verify.original import OriginalRun, run_original
 from splitcheck.stages.verify.outputs import LIMITS, Outputs
-from splitcheck.stages.verify.simulated import RunOptions, SimulatedModel, SimulatedRun, run_simulated
+from splitcheck.stages.verify.simulated import CompiledModel, RunOptions, SimulatedRun
 from splitcheck.stages.verify.ties import run_with_original_choices
 
+CALLS = 4
+"""In a row, for a model that writes to its buffers."""
 _NOISE = 10
 """An error is noise if PyTorch's own float32 is within this factor as far from float64."""
 
@@ -49,16 +51,36 @@ class Judgement:
         return self.status, max((comparison.severity for comparison in self.comparisons), default=(False, 0))
 
 
-def judge(model: SimulatedModel, outputs: Outputs, original: OriginalRun, options: RunOptions) -> Judgement:
+def judge(model: CompiledModel, outputs: Outputs, original: OriginalRun, options: RunOptions) -> Judgement:
     try:
-        run = run_simulated(model, original.case.inputs, options)
+        run = model.run(original.case.inputs, options)
     except CannotRun as error:
         stopped = Findings(unchecked={error.node: f"it does not run on the CPU ({error})"})
         return Judgement(original, SimulatedRun(found=stopped))
     return _Judge(model, outputs, original, options, run).judgement()
 
 
-def undefined_results(model: SimulatedModel, outputs: Outputs, original: OriginalRun) -> dict[Node, str]:
+def judge_calls(
+    model: CompiledModel, outputs: Outputs, original: OriginalRun, options: RunOptions
+) -> Iterator[Judgement]:
+    """A model with state is called several times, and each side goes on from its own."""
+    case = original.case
+    judgement = judge(model, outputs, original, options)
+    for number in range(2, CALLS + 1):
+        state = outputs.state_after(original.outcome)
+        if not state or judgement.status == Status.FAILED or not judgement.comparisons:
+            break
+        try:
+            original = run_original(model.subject, replace(case, name=f"{case.name}, call {number}"), state)
+        except CannotRun:
+            judgement.notes.append(f"The original itself stops at call {number} with {case.name}.")
+            break
+        yield judgement
+        judgement = judge(model, outputs, original, replace(options, state=judgement.buffers))
+    yield judgement
+
+
+def undefined_results(model: CompiledModel, outputs: Outputs, original: OriginalRun) -> dict[Node, str]:
     """The nodes in engines for which TensorRT promises no result, if an output depends on that result."""
     found = {}
     for behaviour in (undefined_behaviour.NAN, undefined_behaviour.REPEATS):
@@ -68,7 +90,7 @@ def undefined_results(model: SimulatedModel, outputs: Outputs, original: Origina
     return found
 
 
-def _depends_on(meeting: list[Node], model: SimulatedModel, outputs: Outputs, original: OriginalRun) -> bool:
+def _depends_on(meeting: list[Node], model: CompiledModel, outputs: Outputs, original: OriginalRun) -> bool:
     def visit(call: Call) -> Any:
         return undefined_behaviour.run_otherwise(call) if call.node in meeting else call.run()
 
@@ -78,7 +100,7 @@ def _depends_on(meeting: list[Node], model: SimulatedModel, outputs: Outputs, or
     return any(comparison.fault and not comparison.why_no_proof for comparison in compare(outputs, original, other))
 
 
-def _rerun(model: SimulatedModel, original: OriginalRun, visit: Visit, wide: torch.dtype | None) -> Outcome | None:
+def _rerun(model: CompiledModel, original: OriginalRun, visit: Visit, wide: torch.dtype | None) -> Outcome | None:
     try:
         return run_program(model.subject.model.program, original.case.inputs, visit, wide, original.state)
     except CannotRun:
@@ -87,7 +109,7 @@ def _rerun(model: SimulatedModel, original: OriginalRun, visit: Visit, wide: tor
 
 class _Judge:
     def __init__(
-        self, model: SimulatedModel, outputs: Outputs, original: OriginalRun, options: RunOptions, run: SimulatedRun
+        self, model: CompiledModel, outputs: Outputs, original: OriginalRun, options: RunOptions, run: SimulatedRun
     ) -> None:
         self._model = model
         self._outputs = outputs

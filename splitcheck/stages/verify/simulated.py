@@ -5,7 +5,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -111,6 +111,12 @@ class SimulatedModel:
         self.in_engines = {subject.original_of(inner) for node in in_engines for inner in nodes.with_inside(node)}
         """The original's nodes that run there."""
 
+    def run(self, inputs: list[Any], options: "RunOptions") -> "SimulatedRun":
+        runner = _Runner(self.subject, options)
+        outcome = self.call(inputs, options.state, runner.run_engine, runner.run_operator)
+        runner.run.outcome = Outcome(outcome.outputs, outcome.inputs, outcome.buffers | runner.caches)
+        return runner.run
+
     def can_use(self, kernels: Kernels) -> bool:
         return any(kernels.applies_to(layer) for engine in self._engines.values() for layer in engine.layers)
 
@@ -163,12 +169,14 @@ class SimulatedRun:
     """The largest float16 value that is no mask."""
 
 
-def run_simulated(model: SimulatedModel, inputs: list[Any], options: RunOptions) -> SimulatedRun:
-    """Raises `CannotRun` where a PyTorch segment does not run on the CPU."""
-    runner = _Runner(model.subject, options)
-    outcome = model.call(inputs, options.state, runner.run_engine, runner.run_operator)
-    runner.run.outcome = Outcome(outcome.outputs, outcome.inputs, outcome.buffers | runner.caches)
-    return runner.run
+class CompiledModel(Protocol):
+    """What is judged against the original."""
+
+    subject: Subject
+    in_engines: set[Node | None]
+
+    def run(self, inputs: list[Any], options: RunOptions) -> SimulatedRun:
+        """Raises `CannotRun` where a PyTorch segment does not run on the CPU."""
 
 
 class _Runner:

@@ -9,7 +9,7 @@ from splitcheck.graph import nodes
 from splitcheck.graph.cost import Cost
 from splitcheck.graph.dimensions import Dimension, dynamic_dimensions
 from splitcheck.graph.execution.inputs import Symbols
-from splitcheck.toolchain.partitioning.ranges import Ranges
+from splitcheck.toolchain.call.ranges import Ranges
 
 MOST_OPERATIONS = 10**11
 MOST_BYTES = 2**30
@@ -28,8 +28,7 @@ class SizePlan:
         for name, dimension in dynamic_dimensions(program).items():
             if all(dimension.symbol != other.symbol for other in self._dimensions.values()):
                 self._dimensions[name] = dimension
-        self.lowest = self._end(0)
-        self.highest = self._end(1)
+        self.lowest, self.highest = ranges.ends
 
     def largest(self, sample: Symbols) -> Iterator[Symbols]:
         """Every dimension at its top. If that is too costly, all as far as they go together, and then each alone."""
@@ -74,11 +73,6 @@ class SizePlan:
             lowest, highest = self._ranges.built_for(name)
             span = f"{name} from {least:,} to {most:,}"
             yield span if least <= lowest and most >= highest else f"{span} (its range is {lowest:,} to {highest:,})"
-
-    def _end(self, index: int) -> dict[Any, int]:
-        return {
-            own.symbol: own.symbol_at(self._ranges.built_for(name)[index]) for name, own in self._dimensions.items()
-        }
 
     def _within_budget(self, start: Symbols, goal: Symbols) -> Symbols:
         """The goal, or the furthest sizes on the way there that the budget allows."""

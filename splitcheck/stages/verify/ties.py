@@ -13,7 +13,7 @@ from splitcheck.stages.verify.closeness import FULL_PRECISION, TOLERANCE
 from splitcheck.stages.verify.losses import Errors
 from splitcheck.stages.verify.original import OriginalRun
 from splitcheck.stages.verify.outputs import LIMITS
-from splitcheck.stages.verify.simulated import RunOptions, SimulatedModel, SimulatedRun, run_simulated
+from splitcheck.stages.verify.simulated import CompiledModel, RunOptions, SimulatedRun
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class SecondRun:
     """In running order. Each step is judged with the choices before it restored."""
 
 
-def run_with_original_choices(model: SimulatedModel, original: OriginalRun, options: RunOptions) -> SecondRun:
+def run_with_original_choices(model: CompiledModel, original: OriginalRun, options: RunOptions) -> SecondRun:
     subject = model.subject
     choices = _choices(model, original)
     found: dict[Node, Flips] = {}
@@ -37,14 +37,14 @@ def run_with_original_choices(model: SimulatedModel, original: OriginalRun, opti
             found[node] = flips
         return restored
 
-    run = run_simulated(model, original.case.inputs, replace(options, substitute=restore))
+    run = model.run(original.case.inputs, replace(options, substitute=restore))
     errors = Errors(original, run)
     return SecondRun(
         run, [_with_inputs_judged(flips, errors, LIMITS[subject.lowered.half]) for flips in found.values()]
     )
 
 
-def _choices(model: SimulatedModel, original: OriginalRun) -> dict[Node, Choice]:
+def _choices(model: CompiledModel, original: OriginalRun) -> dict[Node, Choice]:
     choices = {}
 
     def record(call: Call) -> Any:

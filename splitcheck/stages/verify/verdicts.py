@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 
 from splitcheck.core.attempts import Progress, no_progress
 from splitcheck.core.jobs import Job
-from splitcheck.graph import nodes
-from splitcheck.graph.archive import packages
+from splitcheck.graph import nodes, packages
 from splitcheck.graph.execution.on_host import CannotRun
 from splitcheck.report import Status, Verification
 from splitcheck.stages.verify.cases import Case, Schedule, Unsuitable
 from splitcheck.stages.verify.findings import Findings, Mismatch
 from splitcheck.stages.verify.gpu_cautions import emulated_cautions, overflow_cautions
-from splitcheck.stages.verify.judging import Judgement, judge, undefined_results
+from splitcheck.stages.verify.judging import Judgement, judge_calls, undefined_results
 from splitcheck.stages.verify.lowering import check_lowering
 from splitcheck.stages.verify.memory import require_memory
 from splitcheck.stages.verify.operators import check_operators
@@ -23,12 +22,10 @@ from splitcheck.stages.verify.saving import OutputFolder
 from splitcheck.stages.verify.simulated import RunOptions, SimulatedModel
 from splitcheck.stages.verify.subject import Subject
 from splitcheck.stages.verify.tally import Tally, Verdict
+from splitcheck.toolchain.call.ranges import Ranges
 from splitcheck.toolchain.networks.network import why_no_networks
 from splitcheck.toolchain.partitioning.partition import Partitioner, Scenario
-from splitcheck.toolchain.partitioning.ranges import Ranges
 
-CALLS = 4
-"""In a row, for a model that writes to its buffers."""
 _NO_WEIGHTS = "the file has no weights, as after an export with fake or meta tensors. Export it with the real ones"
 _UNVISITED = "no run took one of its branches. Give inputs that do, with --inputs"
 
@@ -146,21 +143,7 @@ class _Session:
                 self._depth.folder.save(judgement, self._outputs)
 
     def _calls(self, model: SimulatedModel, original: OriginalRun) -> Iterator[Judgement]:
-        """A model with state is called several times, and each side goes on from its own."""
-        case = original.case
-        options = self._run_options()
-        for number in range(2, CALLS + 2):
-            judgement = judge(model, self._outputs, original, options)
-            yield judgement
-            state = self._outputs.state_after(original.outcome)
-            if not state or number > CALLS or judgement.status == Status.FAILED or not judgement.comparisons:
-                return
-            options = replace(options, state=judgement.buffers)
-            try:
-                original = run_original(self._subject, replace(case, name=f"{case.name}, call {number}"), state)
-            except CannotRun:
-                self._tally.notes.append(f"The original itself stops at call {number} with {case.name}.")
-                return
+        return judge_calls(model, self._outputs, original, self._run_options())
 
     def _run_options(self) -> RunOptions:
         return RunOptions(in_pytorch=set(self._tally.found["engine"].unchecked))

@@ -49,6 +49,7 @@ class Hook(enum.Enum):
     WRITEBACKS = 15, "dynamo.conversion.plugins._auto_functionalized_converter:_is_matching_writeback"
     SEGMENTS_STAY = DEVICE_CHECK = 15, _SUPPORT + "_is_explicit_non_target_region"
     AUTOCAST_TAKES_OPERATORS = 15, "dynamo._settings:_autocast_op_names"
+    AUTOCAST_BY_NAME = 15, _PASSES + "nodeclassifier:NodeNameRegexRule"
     RANK_CHECK = 15, _SUPPORT + "_exceeds_max_tensor_rank"
     TURING_CHECK = 15, _SUPPORT + "_has_bf16_on_turing"
     EXCLUDED_MODULES = 15, "dynamo.partitioning.common:node_in_torch_executed_module"

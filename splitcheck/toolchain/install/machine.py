@@ -58,6 +58,19 @@ def missing_to_run_engines(location: Location) -> str | None:
     return None if bindings("tensorrt") else "TensorRT is not installed (pip install tensorrt)"
 
 
+def why_unsupported(tensorrt_version: str, location: Location) -> str | None:
+    """A release asks pip for one minor version. A wheel for Jetson or a container is built against its own."""
+    wanted = minor(location.declared("__tensorrt_version__"))
+    installed = minor(tensorrt_version)
+    if installed == wanted or (is_installed(location) and installed[0] == wanted[0]):
+        return None
+    needed = "{}.{}".format(*wanted)
+    return (
+        f"Torch-TensorRT {location.version} is made for TensorRT {needed}, and this is {tensorrt_version} "
+        f'(pip install "tensorrt=={needed}.*")'
+    )
+
+
 def uses_standard_tensorrt(location: Location) -> bool:
     """Whether standard TensorRT answers. It needs a GPU even to define a network, so elsewhere TensorRT-RTX does."""
     return not location.is_rtx and not missing_to_run_engines(location)

@@ -20,7 +20,7 @@ PRECISION_SETTINGS = ("enable_autocast", "autocast_low_precision_type", "enabled
 _NOT_SETTINGS = {
     "dryrun": "splitcheck predicts the real compile, which the dry run does not",
     **dict.fromkeys(["inputs", "arg_inputs", "kwarg_inputs"], "the inputs come from the exported program"),
-    "device": "the device comes from the exported program",
+    "device": "the device comes from the exported program. To move a CPU export, use --device cuda",
     "target_compute_capabilities": "use --target rtx-turing, or `splitcheck build --compute-capability`",
 }
 _REPLACEMENTS = {
@@ -34,7 +34,7 @@ _REPLACEMENTS = {
     "debug": "torch_tensorrt.dynamo.Debugger replaced it. Here, use --verbose",
 }
 """For a release that lacks a setting, by a pattern of its name."""
-_BARE_ENGINE = "convert_exported_program_to_serialized_trt_engine"
+BARE_ENGINE = "convert_exported_program_to_serialized_trt_engine"
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -151,21 +151,21 @@ def _expected(name: str, annotation: ast.expr) -> str:
 
 def signature(toolchain: Location) -> dict[str, ast.expr]:
     """The annotation of each keyword of `compile()`. It also accepts, and ignores, the one that bare engines need."""
-    of_engines = _keywords(_BARE_ENGINE, toolchain).items()
-    return _keywords("compile", toolchain) | {name: kind for name, kind in of_engines if name == "lift_mutable_buffers"}
-
-
-def engines_take(name: str, toolchain: Location) -> bool:
-    return name in _keywords(_BARE_ENGINE, toolchain)
+    of_engines = keywords_of(BARE_ENGINE, toolchain).items()
+    return keywords_of("compile", toolchain) | {
+        name: kind for name, kind in of_engines if name == "lift_mutable_buffers"
+    }
 
 
 @functools.cache
-def _keywords(function: str, toolchain: Location) -> dict[str, ast.expr]:
-    tree = ast.parse((toolchain.package / "dynamo" / "_compiler.py").read_text("utf-8"))
+def keywords_of(function: str, toolchain: Location) -> dict[str, ast.expr]:
+    """For `compile`, `save` or the function that makes a bare engine: each keyword, with its annotation."""
+    module = "_compile.py" if function == "save" else "dynamo/_compiler.py"
+    tree = ast.parse((toolchain.package / module).read_text("utf-8"))
     for node in tree.body:
         if isinstance(node, ast.FunctionDef) and node.name == function:
             return {keyword.arg: keyword.annotation for keyword in node.args.kwonlyargs if keyword.annotation}
-    raise moved(f"torch_tensorrt.dynamo.{function}")
+    raise moved(f"the function {function} of Torch-TensorRT")
 
 
 def _type(annotation: ast.expr) -> Any:

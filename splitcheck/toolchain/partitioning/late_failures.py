@@ -1,4 +1,4 @@
-"""What makes `compile()` raise after it has partitioned, in steps that an audit stops short of."""
+"""What makes `compile()` or the first call raise after the partition, in steps that an audit stops short of."""
 
 import itertools
 from collections.abc import Iterator
@@ -8,15 +8,34 @@ from torch.fx import GraphModule, Node
 
 from splitcheck.errors import brief
 from splitcheck.graph import nodes
+from splitcheck.graph.moving import lacks_cuda_kernel
 from splitcheck.toolchain.blame import require_upstreams
 from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.partitioning.lower import Lowered
 
 
-def late_failure(lowered: Lowered, in_engines: list[Node]) -> str | None:
-    failures = _cache_writes(lowered, in_engines), _unbounded(in_engines), _inputs(lowered.module), _types(in_engines)
-    return next(itertools.chain(*failures), None)
+def late_failure(lowered: Lowered, in_engines: list[Node], in_pytorch: list[Node]) -> str | None:
+    failures = itertools.chain(
+        _cache_writes(lowered, in_engines),
+        _unbounded(in_engines),
+        _inputs(lowered.module),
+        _types(in_engines),
+        _cpu_only_steps(lowered, in_pytorch),
+    )
+    return next(failures, None)
+
+
+def _cpu_only_steps(lowered: Lowered, in_pytorch: list[Node]) -> Iterator[str]:
+    for node in in_pytorch if lowered.call.moves_the_program else ():
+        if lacks_cuda_kernel(node):
+            cure = (
+                "add --allow uint8-resize to `splitcheck fix`" if nodes.resize_call(node) else "do it outside the model"
+            )
+            yield (
+                f"once the program is on the GPU, its first call does, since {nodes.op_name(node)} has no CUDA kernel "
+                f"for {nodes.dtype_name(nodes.dtype(node))}; {cure}"
+            )
 
 
 def _cache_writes(lowered: Lowered, in_engines: list[Node]) -> Iterator[str]:

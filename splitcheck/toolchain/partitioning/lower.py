@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -14,12 +14,12 @@ from torch.utils._pytree import tree_leaves
 
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
-from splitcheck.graph.copying import copy_program
 from splitcheck.graph.operator_kinds import is_cast, is_move
 from splitcheck.graph.walks import writes_to
 from splitcheck.toolchain.blame import blame
+from splitcheck.toolchain.call.code import evaluate
+from splitcheck.toolchain.call.compile_call import CompileCall
 from splitcheck.toolchain.install.hooks import Hook, moved
-from splitcheck.toolchain.install.keywords import as_objects
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.patches import complex_passes, host, narrowing, newer_torch, no_gpu, origins, stand_in_order
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, unproven_masks, watching
@@ -28,7 +28,10 @@ from splitcheck.toolchain.patches.tuning import operators_listed_once
 from splitcheck.toolchain.quiet import collector_paused
 
 _EFFICIENT_ATTENTION = nodes.aten._scaled_dot_product_efficient_attention
-_KV_CACHES, _WRITTEN_BACK = "_predicted_kv_bindings", "_copyback_mutation_buffers"
+_KV_CACHES = "_predicted_kv_bindings"
+_WRITTEN_BACK = "_copyback_mutation_buffers"
+_WITHOUT_SIDE_EFFECTS = {"offload_module_to_cpu": False, "cache_built_engines": False, "reuse_cached_engines": False}
+"""These would move the caller's weights or touch the engine cache, and they change no answer."""
 
 
 class Settings(Protocol):
@@ -51,15 +54,15 @@ class Lowered:
     """Those that the model changes. They are the module's last inputs."""
     written_back: tuple[str, ...]
     """The buffers whose new values are the module's last outputs."""
-    program: ExportedProgram
-    """What was lowered."""
+    call: CompileCall
+    """What was lowered, and how."""
     narrowed: Mapping[Node, str]
     """The program's nodes whose lowering took sizes out of a dynamic dimension's range, each with what it did."""
 
     @cached_property
     def originals(self) -> Sequence[Node]:
         """The program's nodes, in the order of a `walk`."""
-        return list(nodes.walk(self.program.graph_module))
+        return list(nodes.walk(self.call.program.graph_module))
 
     def original_of(self, node: Node) -> Node | None:
         """The program's node that a lowered one comes from. None for one that a pass has added."""
@@ -114,12 +117,10 @@ class Lowered:
 
 
 @contextmanager
-def ready_to_compile(
-    program: ExportedProgram, settings: Mapping[str, Any]
-) -> Iterator[tuple[ExportedProgram, dict[str, Any]]]:
-    """Yields a copy of the program, and the keywords with which `compile()` lowers it here, within the block."""
-    keywords, copy = compile_keywords(program, settings), copy_program(program)
-    keywords["offload_module_to_cpu"] = False  # it would move the caller's weights, and changes no answer
+def ready_to_compile(call: CompileCall) -> Iterator[tuple[CompileCall, ExportedProgram]]:
+    """Yields the call, and a copy of its program, which `compile()` can lower on this machine within the block."""
+    call = replace(call, settings={**call.settings, **_WITHOUT_SIDE_EFFECTS})
+    copy = call.own_program()
     newer_torch.restore_dropout_clones(copy.graph_module)
     if not has(Hook.LIFTED_BUFFERS):
         _give_own_buffers(copy)
@@ -133,11 +134,12 @@ def ready_to_compile(
         origins.recorded(copy.graph_module),
         stand_in_order.kept_in_place(),
     ):
-        yield copy, keywords
+        yield call, copy
 
 
 @collector_paused()
-def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
+def lower(call: CompileCall) -> Lowered:
+    program = call.program
     compiler = upstream("dynamo._compiler")
     lifting: AbstractContextManager[list[Any]] = nullcontext([])
     if has(Hook.LIFTED_BUFFERS):
@@ -145,15 +147,15 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
     try:
         with (
             _use_lazy_graph_module(True),  # torch's own switch: no Python is generated for a graph that never runs
-            ready_to_compile(program, settings) as (copy, keywords),
+            ready_to_compile(call) as (harmless, copy),
             stopping_at(compiler, "compile_module"),
             narrowing.watched(copy) as narrowings,
             lifting as lifted,
             unproven_masks() as masked,
         ):
-            compiler.compile(copy, arg_inputs=arg_inputs([]), **keywords)
-    except Captured as call:
-        module, _inputs, _keyword_inputs, compilation_settings, *_ = call.args
+            evaluate(harmless.compile(), {"program": copy})
+    except Captured as captured:
+        module, _inputs, _keyword_inputs, compilation_settings, *_ = captured.args
         if has(Hook.CAUSAL_MASKS) and not has(Hook.CAUSAL_PROOF):  # these drop the mask without a look at it
             masked = _once_masked(module, program)
         unmasked = tuple(node for node in masked if nodes.packet(node) is _EFFICIENT_ATTENTION and node.args[3] is None)
@@ -162,7 +164,7 @@ def lower(program: ExportedProgram, settings: Mapping[str, Any]) -> Lowered:
         buffers = {name: tensor for _, name, tensor in mutated}
         originals = list(nodes.walk(program.graph_module))
         narrowed = {originals[-1 if position is None else position]: how for position, how in narrowings.items()}
-        return Lowered(module, compilation_settings, caches, unmasked, buffers, written_back, program, narrowed)
+        return Lowered(module, compilation_settings, caches, unmasked, buffers, written_back, call, narrowed)
     except Exception as error:
         raise blame(error) from error
     raise SplitcheckError("Torch-TensorRT's compile() returned without partitioning. Upgrade splitcheck.")
@@ -186,11 +188,6 @@ def _half_type(node: Node, original: Node) -> torch.dtype | None:
     return made or coarsest_half(map(nodes.dtype, node.all_input_nodes))
 
 
-def arg_inputs(ranges: list[Any]) -> list[Any]:
-    """What `compile()` is told of the inputs. Older releases take all from the export, but refuse an empty list."""
-    return ranges if has(Hook.USER_RANGES) else [None]
-
-
 def _give_own_buffers(program: ExportedProgram) -> None:
     """Unless lowering makes inputs of the buffers, constant folding carries out a write like `self.steps += 1`."""
     buffers = set(program.graph_signature.buffers)
@@ -211,13 +208,3 @@ def _listed(module: GraphModule, key: str) -> tuple[str, ...]:
     if key not in module.meta:
         raise moved(f"the metadata key {key}")
     return tuple(module.meta[key])
-
-
-def compile_keywords(program: ExportedProgram, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Plain settings as the objects that `compile()` takes, aimed at the GPU that the program names."""
-    return as_objects(settings) | {"device": upstream().Device(gpu_id=gpu_index(program))}
-
-
-def gpu_index(program: ExportedProgram) -> int:
-    device = nodes.cuda_device(program.graph_module)
-    return device.index or 0 if device else 0

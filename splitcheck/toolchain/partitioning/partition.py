@@ -16,13 +16,13 @@ from splitcheck.errors import CompileRaises, UsageError, brief
 from splitcheck.graph import nodes, policy_rules
 from splitcheck.report import Counts
 from splitcheck.toolchain.blame import require_upstreams
+from splitcheck.toolchain.call.code import evaluate
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.partitioning.checks import Checks
 from splitcheck.toolchain.partitioning.late_failures import late_failure
 from splitcheck.toolchain.partitioning.lower import Lowered
-from splitcheck.toolchain.partitioning.ranges import Ranges
 from splitcheck.toolchain.patches import capture, host, modelopt, no_gpu
 from splitcheck.toolchain.patches.converters import converters_assumed
 from splitcheck.toolchain.patches.policy import applied
@@ -75,8 +75,8 @@ class Plan:
 class Partitioner:
     """Partitions one lowered graph many times. Scenarios that support the same nodes share one plan."""
 
-    def __init__(self, lowered: Lowered, ranges: Ranges | None = None) -> None:
-        self.lowered, self.ranges = lowered, ranges
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered = lowered
         self._nodes = list(lowered.module.graph.nodes)
         self._verdicts: dict[Any, frozenset[Node]] = {}
         self._plans: dict[Any, Plan] = {}
@@ -177,7 +177,7 @@ class Partitioner:
             raise CompileRaises(
                 f"Torch-TensorRT's partitioner failed: {brief(error)}. Run with --verbose for the traceback."
             ) from error
-        return replace(plan, compile_error=late_failure(self.lowered, plan.ops(engine=True)))
+        return replace(plan, compile_error=late_failure(self.lowered, plan.ops(engine=True), plan.ops(engine=False)))
 
     def _parts(self, settings: Any) -> tuple[Part, ...]:
         """The parts in running order. Neighbouring groups in PyTorch are one part, and an empty one is none."""
@@ -207,9 +207,9 @@ class Partitioner:
         module = self.lowered.module
         clone = _LazyGraphModule(module, copy.deepcopy(module.graph))  # compile_module edits it; weights are shared
         clone.meta = dict(module.meta)
-        inputs, ranged = [], {}
-        if self.ranges and has(Hook.USER_RANGES):
-            inputs, ranged = self.ranges.inputs, {"graph_signature": self.ranges.signature(module)}
+        call = self.lowered.call
+        inputs = evaluate(call.inputs(), {})
+        ranged = {"graph_signature": call.ranges.signature(module)} if has(Hook.USER_RANGES) else {}
         with no_gpu.host_weights_as_recorded(module), capture.engines_unbuilt(), _use_lazy_graph_module(True):
             compile_module = upstream("dynamo._compiler").compile_module
             compiled: torch.nn.Module = compile_module(clone, inputs, {}, settings, **ranged)

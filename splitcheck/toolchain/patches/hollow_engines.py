@@ -4,6 +4,7 @@ import functools
 import runpy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,7 +28,7 @@ def hollow_engines() -> Iterator[list[Binding]]:
 
     def run(interpreter: Any, *_: Any, **__: Any) -> Any:
         interpreter._construct_trt_network_def()
-        bindings.extend(_bindings(interpreter.ctx.net))
+        bindings.extend(_with_range(binding, interpreter) for binding in _bindings(interpreter.ctx.net))
         result = interpreting.TRTInterpreterResult
         return result(*(_result(interpreter, field) for field in result._fields))
 
@@ -69,6 +70,14 @@ def _result(interpreter: Any, field: str) -> Any:
     if field in built:
         return built[field]
     return getattr(interpreter, f"_{field}") if hasattr(interpreter, f"_{field}") else getattr(interpreter.ctx, field)
+
+
+def _with_range(binding: Binding, interpreter: Any) -> Binding:
+    """An input's range is in the optimization profile."""
+    if binding.direction != "input" or -1 not in binding.shape:
+        return binding
+    least, _, most = interpreter.optimization_profiles[0].get_shape(binding.name)
+    return replace(binding, min_shape=tuple(least), max_shape=tuple(most))
 
 
 def _bindings(network: Any) -> Iterator[Binding]:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 from unittest import mock
 
@@ -17,10 +18,17 @@ from splitcheck.toolchain.install.upstream import has, location, upstream
 from splitcheck.toolchain.patches import absent_gpu
 from splitcheck.toolchain.patches.scoped import replaced
 
+_IS_APPLIED = ContextVar("any_host", default=False)
+
 
 @contextmanager
 def any_host() -> Iterator[None]:
+    """Blocks may nest. Some of these patches wrap their target, and must not wrap it twice."""
+    if _IS_APPLIED.get():
+        yield
+        return
     with ExitStack() as stack:
+        stack.callback(_IS_APPLIED.reset, _IS_APPLIED.set(True))
         stack.enter_context(absent_gpu.answered_for(location()))
         stack.enter_context(replaced(sys, "argv", sys.argv[:1]))  # torch's splitter reads options of its own from it
         if not has(Hook.SEGMENTS_STAY):  # these releases move each PyTorch segment to the GPU

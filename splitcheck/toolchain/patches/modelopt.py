@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from splitcheck.graph.archive.packages import MODELOPT_QUANTIZER
 from splitcheck.graph.archive.stand_ins import REGISTERED
+from splitcheck.graph.packages import MODELOPT_QUANTIZER
 from splitcheck.toolchain.install.hooks import original
 from splitcheck.toolchain.install.upstream import converter_registry, upstream
 from splitcheck.toolchain.patches.converters import converters_replaced

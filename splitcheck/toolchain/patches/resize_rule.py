@@ -12,7 +12,7 @@ from splitcheck.core.policies import ANTIALIAS_SETTING
 from splitcheck.graph import nodes
 from splitcheck.graph.policy_rules import RESIZES, default_rule_objections
 from splitcheck.toolchain.install.hooks import moved
-from splitcheck.toolchain.install.upstream import converters_for, upstream
+from splitcheck.toolchain.install.upstream import converters_for, location, upstream
 from splitcheck.toolchain.patches import probe, resize_converter
 from splitcheck.toolchain.patches.converters import converters_replaced
 
@@ -31,7 +31,7 @@ def applied(word: str) -> Iterator[None]:
     def ruled(entry: Any) -> Any:
         def validator(node: Node, settings: Any = None) -> bool:
             accepted = entry.capability_validator(node, _Overridden(settings, value))
-            return bool(accepted) and not (emulate and default_rule_objections(node))
+            return bool(accepted) and not (emulate and default_rule_objections(node, location().is_rtx))
 
         if not getattr(entry.converter_implementation, "__module__", "").startswith(("torch_tensorrt", "splitcheck")):
             return entry  # the user's own converter keeps its own rules

@@ -26,6 +26,8 @@ from splitcheck.report import Difference, ModelReport, Report, Toolchain
 from splitcheck.stages.diagnose.results import result_of
 from splitcheck.stages.timing.statistics import interleaved, speedup
 from splitcheck.stages.timing.variants import with_timings
+from splitcheck.toolchain.call.compile_call import CompileCall
+from splitcheck.toolchain.call.ranges import Ranges
 from splitcheck.toolchain.install import machine
 from splitcheck.toolchain.on_gpu import flattened, placed, unchecked_module
 from splitcheck.toolchain.partitioning.lower import lower
@@ -147,7 +149,7 @@ class CountingBench:
 def timed(pt2):
     with open_model(pt2("thumbnailer")) as model:
         partitioner, bench, policies = (
-            Partitioner(lower(model.program, {"min_block_size": 1})),
+            Partitioner(lower(CompileCall(model.program, Ranges(model.program, {}), {"min_block_size": 1}))),
             CountingBench(model),
             tuple(NAMED.values())[1:],
         )
@@ -211,7 +213,10 @@ class GraphsBench(CountingBench):
 
 def test_cuda_graphs_change_no_compared_output_and_their_failure_costs_no_timing(pt2):
     with open_model(pt2("thumbnailer")) as model:
-        partitioner, policies = Partitioner(lower(model.program, {})), (NAMED["stock"], NAMED["default"])
+        partitioner, policies = (
+            Partitioner(lower(CompileCall(model.program, Ranges(model.program, {})))),
+            (NAMED["stock"], NAMED["default"]),
+        )
         report = ModelReport("model.pt2", results=tuple(result_of(partitioner, policy) for policy in policies))
         report = with_timings(
             report,

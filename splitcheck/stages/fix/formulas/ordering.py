@@ -22,6 +22,15 @@ def _median(x: Tensor, dim: int, keepdim: bool = False, *, skips_nan: bool) -> P
     return tuple(result if keepdim else result.squeeze(dim) for result in (x.gather(dim, index), index))
 
 
+def _kth_value(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Parts:
+    """TensorRT limits k, so this counts from the nearer end."""
+    length = x.shape[dim]
+    from_the_top = isinstance(length, int) and 2 * k > length
+    count = length - k + 1 if from_the_top else k
+    last = (ranked.narrow(dim, count - 1, 1) for ranked in x.topk(count, dim, largest=from_the_top))
+    return tuple(result if keepdim else result.squeeze(dim) for result in last)
+
+
 def _searchsorted(
     boundaries: Tensor, x: Any, *, out_int32: bool = False, right: bool = False, side: Any = None, sorter: Any = None
 ) -> Tensor:
@@ -62,6 +71,7 @@ FORMULAS: dict[Any, Callable[..., Any]] = {
     aten.nanmedian.dim: functools.partial(_median, skips_nan=True),
     aten.median.default: lambda x: _median(x.flatten(), 0, skips_nan=False)[0],
     aten.nanmedian.default: lambda x: _median(x.flatten(), 0, skips_nan=True)[0],
+    aten.kthvalue.default: _kth_value,
     aten.searchsorted.Tensor: _searchsorted,
     aten.searchsorted.Scalar: _searchsorted,
     aten.cummax.default: functools.partial(_running, torch.ge),

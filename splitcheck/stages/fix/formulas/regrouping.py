@@ -1,4 +1,4 @@
-"""Scattered reductions, pooling, and matrix products in other shapes."""
+"""Scattered reductions, and matrix products in other shapes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -43,11 +43,6 @@ def _addbmm(x: Tensor, left: Tensor, right: Tensor, *, beta: float = 1, alpha: f
     return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), beta=beta, alpha=alpha)
 
 
-def _adaptive_avg_pool2d(x: Tensor, size: list[int]) -> Tensor:
-    """Where the channels come last, torch's own ends in `as_strided`, which converts only with static shapes."""
-    return x.mean((-2, -1), keepdim=True) if list(size) == [1, 1] else aten._adaptive_avg_pool2d(x, size)
-
-
 _REDUCTIONS: dict[str, tuple[Any, float]] = {
     **dict.fromkeys(["sum", "add", "mean"], (torch.sum, 0)),
     **dict.fromkeys(["prod", "multiply"], (torch.prod, 1)),
@@ -61,5 +56,4 @@ FORMULAS: dict[Any, Callable[..., Any]] = {
     aten.scatter.value_reduce: _scatter_reduce,
     aten.bilinear.default: _bilinear,
     aten.addbmm.default: _addbmm,
-    aten.adaptive_avg_pool2d.default: _adaptive_avg_pool2d,
 }

@@ -3,6 +3,7 @@ from torch.fx import Node
 
 from splitcheck.stages.fix.formulas import fourier
 from splitcheck.stages.fix.rule import Form, Rule
+from splitcheck.stages.remedies.settings import NO_TF32
 
 
 def _offer(node: Node) -> Form | None:
@@ -12,10 +13,11 @@ def _offer(node: Node) -> Form | None:
 RULE = Rule(
     "fft",
     "matrix products with a fixed basis",
-    f"A transform of `torch.fft` over up to {fourier.LONGEST} values on each axis. Compile with disable_tf32=True to "
-    "keep the error small.",
+    f"A transform of `torch.fft` over up to {fourier.LONGEST} values on each axis. The recipe sets "
+    "disable_tf32=True, which keeps the error small.",
     f"up to {fourier.TOLERANCE:g} of the largest value in float32, and more in TF32",
     _offer,
     fourier.Spectrum,
     needs_allow=True,
+    needs=NO_TF32,
 )

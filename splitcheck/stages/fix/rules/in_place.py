@@ -13,12 +13,18 @@ from splitcheck.stages.fix.rule import EXACT, Form, Rule
 def _offer(node: Node) -> Form | None:
     if not nodes.writes_in_place(node) or node.target is aten.copy_.default or is_seeded(node):
         return None
-    namespace, name, overload = nodes.op_name(node).split(".")
-    name = name.replace("__i", "__") if name.startswith("__i") else name.removesuffix("_")
-    functional = getattr(getattr(aten, name, None), overload, None)
-    if namespace != "aten" or functional in (None, node.target) or nodes.dtype(node) == torch.uint8:
+    functional = functional_form(node)
+    if functional is None or nodes.dtype(node) == torch.uint8:
         return None
     return Form(_copied_in, (functional, node.args, node.kwargs))
+
+
+def functional_form(write: Node) -> Any:
+    """The operator that does the same to a new tensor, if there is one."""
+    namespace, name, overload = nodes.op_name(write).split(".")
+    name = name.replace("__i", "__") if name.startswith("__i") else name.removesuffix("_")
+    functional = getattr(getattr(aten, name, None), overload, None)
+    return functional if namespace == "aten" and functional is not write.target else None
 
 
 def _copied_in(functional: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:

@@ -8,6 +8,7 @@ from torch.fx import Node
 from splitcheck.graph import nodes
 from splitcheck.stages.fix.formulas.fourier import LONGEST, TOLERANCE, Spectrum
 from splitcheck.stages.fix.rule import Declined, Form, Rule
+from splitcheck.stages.remedies.settings import NO_TF32
 
 
 def _offer(node: Node) -> Form | None:
@@ -40,10 +41,11 @@ RULE = Rule(
     "stft",
     "a convolution with a fixed basis",
     f"TensorRT has no FFT. Up to {LONGEST} samples in a frame, a convolution with sines and cosines does the work. "
-    "Quiet frequencies lose the most, which a logarithm brings out. Compile with disable_tf32=True to keep the error "
-    "small.",
+    "Quiet frequencies lose the most, which a logarithm brings out. The recipe sets disable_tf32=True, which keeps "
+    "the error small.",
     f"up to {TOLERANCE:g} of the largest value in float32, and more in TF32",
     _offer,
     Spectrum,
     needs_allow=True,
+    needs=NO_TF32,
 )

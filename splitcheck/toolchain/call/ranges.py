@@ -13,7 +13,7 @@ from splitcheck.errors import UsageError
 from splitcheck.graph import dimensions, nodes
 from splitcheck.graph.dimensions import Dimension
 from splitcheck.report import SizeRange
-from splitcheck.toolchain.install.hooks import Hook, original
+from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.patches.sizes import optimum_left_out
 
@@ -34,8 +34,30 @@ class Ranges:
         if given and not has(Hook.USER_RANGES):
             self._by_symbol = {}
             self.notes = ["The ranges have no effect: before 2.14, Torch-TensorRT takes them from the export alone."]
-        self.inputs = [self._input(node) for node in nodes.user_inputs(program)] if self._by_symbol else []
-        """A `torch_tensorrt.Input` or None for each flat input."""
+        for node in filter(self.is_given_for, self._inputs):
+            self._require_bounds(node)
+
+    def is_given_for(self, node: Node) -> bool:
+        """Whether the user gave a range for one of this input's dimensions."""
+        own = (self._dimensions.get(f"{node.name}:{axis}") for axis in nodes.dynamic_sizes(node))
+        return any(dimension and dimension.symbol in self._by_symbol and not dimension.is_derived for dimension in own)
+
+    def profile(self, node: Node) -> dict[str, list[int]]:
+        """The shapes of an input that the engines are built for, as `torch_tensorrt.Input` takes them."""
+        lowest, highest = self.ends
+        sizes = {"min_shape": lowest, "opt_shape": {}, "max_shape": highest}
+        return {name: [dimensions.size_at(size, at) for size in nodes.value(node).shape] for name, at in sizes.items()}
+
+    @property
+    def ends(self) -> tuple[dict[Any, int], dict[Any, int]]:
+        """The value of each symbol at the bottom of its range, and at the top."""
+        lowest: dict[Any, int] = {}
+        highest: dict[Any, int] = {}
+        for name, dimension in sorted(self._dimensions.items(), key=lambda item: item[1].is_derived):
+            least, most = self.built_for(name)
+            lowest.setdefault(dimension.symbol, dimension.symbol_at(least))
+            highest.setdefault(dimension.symbol, dimension.symbol_at(most))
+        return lowest, highest
 
     def taken(self, name: str) -> SizeRange:
         """The sizes of a dynamic dimension that the compiled model takes."""
@@ -73,15 +95,14 @@ class Ranges:
 
     def renamed(self, lowered: GraphModule) -> dict[str, Node]:
         """Inputs with a range whose name Python reserves, such as `input`. `compile()` loses track of those."""
-        ranged = [given.name for given in self.inputs if given]
+        ranged = [node.name for node in self._inputs if self.is_given_for(node)]
         placeholders = lowered.graph.find_nodes(op="placeholder")
         return {node.target: node for node in placeholders if node.target in ranged and node.name != node.target}
 
-    def symbol_bounds(self, lowered: GraphModule) -> SymbolBounds:
-        if not self.inputs:
-            return {}
-        build = original(upstream("dynamo._compiler"), "_build_user_symbol_bounds")
-        return dict(build(lowered, self.inputs, {}, self.signature(lowered)))
+    @property
+    def symbol_bounds(self) -> SymbolBounds:
+        """The user's own."""
+        return {symbol: (least, most) for symbol, (least, _, most) in self._by_symbol.items()}
 
     def _add(self, name: str, dimension: Dimension, sizes: Range) -> None:
         least, _, most = sizes
@@ -100,24 +121,12 @@ class Ranges:
         elif self._by_symbol.setdefault(dimension.symbol, sizes) != sizes:
             raise UsageError(f"{name} was exported as equal to another dimension, and has another range. Give one.")
 
-    def _input(self, node: Node) -> Any:
-        shape = {f"{node.name}:{index}": size for index, size in enumerate(getattr(nodes.value(node), "shape", ()))}
-        own = [self._dimensions[name] for name in shape if name in self._dimensions]
-        if not any(dimension.symbol in self._by_symbol and not dimension.is_derived for dimension in own):
-            return None
-        least, best, most = zip(*(self._range(name, size) for name, size in shape.items()), strict=True)
-        return upstream().Input(min_shape=least, opt_shape=best, max_shape=most, name=node.name, torch_tensor=None)
-
-    def _range(self, name: str, size: int | torch.SymInt) -> Range:
-        dimension = self._dimensions.get(name)
-        if dimension is None or dimension.is_derived:
-            exported = nodes.exported_size(size) or 0
-            return exported, exported, exported
-        if dimension.symbol in self._by_symbol:
-            return self._by_symbol[dimension.symbol]
-        if dimension.highest is None:
-            raise UsageError(f"{name} has no upper bound either. A torch_tensorrt.Input needs one, so give it a range.")
-        return max(dimension.lowest, 1), dimension.exported, dimension.highest
+    def _require_bounds(self, node: Node) -> None:
+        for name in (f"{node.name}:{axis}" for axis in nodes.dynamic_sizes(node)):
+            if name in self._dimensions and not self._dimensions[name].is_derived and self.taken(name).max is None:
+                raise UsageError(
+                    f"{name} has no upper bound either. A torch_tensorrt.Input needs one, so give it a range."
+                )
 
 
 def invented_maximum(size: torch.SymInt, symbol_bounds: SymbolBounds) -> int | None:

@@ -14,8 +14,18 @@ _CONVERTED_WITH = {
 }
 """Torch-TensorRT has converters for these only where the package imports, so a stand-in would give a wrong count."""
 NAMESPACES = (*_REGISTERED_BY, "torchao")
+WITH_OUTPUT_CLASSES = ("transformers", "diffusers")
+"""These register a class with torch when its module is imported."""
 SHARED_NAMESPACES = {"tensorrt"}
 """Several packages put operators here, so one that is missing may still exist."""
+
+
+def module_of(op: str) -> str | None:
+    """What to import so that torch knows an operator of one of these packages."""
+    namespace = op.partition(".")[0]
+    if namespace == "tensorrt":
+        return "modelopt.torch.quantization"
+    return "torchao" if namespace in ("torchao", "torchao_trt") else _REGISTERED_BY.get(namespace)
 
 
 def register(namespace: str) -> None:

@@ -1,0 +1,60 @@
+"""Command lines that repeat a job's options, for the user to copy."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+
+from splitcheck.core.attempts import IN_MEMORY
+from splitcheck.core.jobs import Job
+from splitcheck.report import Counts
+from splitcheck.toolchain.install.settings import without_precision
+
+_MOST_NAMED_SAMPLES = 8
+
+
+def fix_command(job: Job, allow: Iterable[str]) -> str:
+    """With every option of the audit that decides which rewrites are made."""
+    precision, settings = without_precision(job.settings)
+    if job.path == IN_MEMORY:
+        keywords = {"allow": list(allow), "precision": precision, "settings": settings, "device": job.device}
+        given = "".join(f", {name}={value!r}" for name, value in keywords.items() if value)
+        return f"fixed = splitcheck.fix(program{given}).program"
+    words = ["splitcheck", "fix", _as_argument(job.path), "--output", str(PurePath(job.path).with_suffix(".fixed.pt2"))]
+    words += _each("--allow", allow)
+    words += _each("--precision", [precision])
+    words += _each("--device", [job.device])
+    words += _each("--set", (f"{name}={_as_typed(settings[name])}" for name in sorted(settings)))
+    words += _each("--range", (f"{name}={_as_typed(sizes)}" for name, sizes in job.ranges.items()))
+    return shlex.join([*words, *_reading_options(job)])
+
+
+def gate_command(job: Job, fixed: str, counts: Counts) -> str:
+    """It holds the fixed file, under its own recipe, to what `fix` found."""
+    words = ["splitcheck", "verify", _as_argument(fixed), "--recipe"]
+    words += ["--max-engines", str(counts.engines), "--max-torch-segments", str(counts.torch_segments)]
+    words += _each("--ship-as", job.ship_as)
+    folders = dict.fromkeys(str(PurePath(path).parent) for path in job.inputs)
+    words += _each("--inputs", job.inputs if len(job.inputs) <= _MOST_NAMED_SAMPLES else folders)
+    return shlex.join([*words, *_reading_options(job)])
+
+
+def _reading_options(job: Job) -> Iterator[str]:
+    yield from _each("--import", job.imports)
+    toolchain = job.toolchain
+    if toolchain.named or job.upgrade_from:
+        yield from ("--release", toolchain.version.partition("+")[0], "--target", toolchain.target)
+        yield from _each("--tensorrt-version", [toolchain.tensorrt_version])
+    if job.allow_pickle:
+        yield "--allow-pickle"
+
+
+def _each(flag: str, values: Iterable[str | None]) -> list[str]:
+    return [word for value in values if value for word in (flag, value)]
+
+
+def _as_argument(path: str) -> str:
+    return f"./{path}" if path.startswith("-") else path
+
+
+def _as_typed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

@@ -1,0 +1,69 @@
+"""Adaptive pools, one axis at a time."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from splitcheck.graph.nodes import aten
+from splitcheck.stages.fix.rule import Declined
+
+
+def _windows(x: Tensor, dim: int, count: int) -> list[Tensor]:
+    """Their pools, joined along `dim`, are the result. Each has the axis to pool over right after `dim`."""
+    length = x.shape[dim]
+    if count == 1:
+        return [x.unsqueeze(dim)]
+    if not isinstance(length, int):
+        raise Declined("its windows change with a dynamic size")
+    if length % count == 0:
+        return [x.unflatten(dim, (count, length // count))]
+    bounds = ((index * length // count, -(-(index + 1) * length // count)) for index in range(count))
+    return [x.narrow(dim, start, end - start).unsqueeze(dim) for start, end in bounds]
+
+
+def _axes(x: Tensor, size: list[int]) -> list[tuple[int, int]]:
+    """The last first, so that the first of equal values is the one that PyTorch picks."""
+    return list(reversed(list(enumerate(size, x.ndim - len(size)))))
+
+
+def _joined(pools: list[Tensor], dim: int) -> Tensor:
+    return pools[0] if len(pools) == 1 else torch.cat(pools, dim)
+
+
+def _average(x: Tensor, size: list[int]) -> Tensor:
+    for dim, count in _axes(x, size):
+        x = _joined([window.mean(dim + 1) for window in _windows(x, dim, count)], dim)
+    return x
+
+
+def _average_2d(x: Tensor, size: list[int]) -> Tensor:
+    """Where the channels come last, torch's own ends in `as_strided`, which converts only with static shapes."""
+    return x.mean((-2, -1), keepdim=True) if list(size) == [1, 1] else aten._adaptive_avg_pool2d(x, size)
+
+
+def _largest(axes: int, x: Tensor, size: list[int]) -> tuple[Tensor, Tensor]:
+    plane = x.shape[-axes:]
+    positions = torch.arange(math.prod(plane)).reshape(plane).expand_as(x)
+    for dim, count in _axes(x, size):
+        windows = _windows(x, dim, count)
+        places = zip(windows, _windows(positions, dim, count), strict=True)
+        picked = [at.gather(dim + 1, window.argmax(dim + 1, keepdim=True)).squeeze(dim + 1) for window, at in places]
+        positions = _joined(picked, dim)
+        x = _joined([window.amax(dim + 1) for window in windows], dim)
+    return x, positions
+
+
+FORMULAS: dict[Any, Callable[..., Any]] = {
+    aten.adaptive_avg_pool1d.default: _average,
+    aten.adaptive_avg_pool2d.default: _average_2d,
+    aten._adaptive_avg_pool2d.default: _average,
+    aten.adaptive_avg_pool3d.default: _average,
+    aten._adaptive_avg_pool3d.default: _average,
+    aten.adaptive_max_pool1d.default: functools.partial(_largest, 1),
+    aten.adaptive_max_pool2d.default: functools.partial(_largest, 2),
+    aten.adaptive_max_pool3d.default: functools.partial(_largest, 3),
+}

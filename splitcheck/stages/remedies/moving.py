@@ -1,0 +1,50 @@
+"""Moving a CPU export to the GPU, as the first way out of a trouble that it cures."""
+
+from dataclasses import replace
+
+from splitcheck.errors import CompileRaises, SplitcheckError
+from splitcheck.graph import nodes
+from splitcheck.report import ModelReport, human_text
+from splitcheck.stages.diagnose.left_behind import LEFT_ON_THE_CPU
+from splitcheck.stages.remedies.cures import way_out
+from splitcheck.stages.remedies.remedy import MOVE_TO_GPU
+from splitcheck.stages.remedies.search import Trial
+
+
+def with_the_move_as_a_way_out(report: ModelReport, original: Trial) -> ModelReport:
+    cautions = {caution.code for result in report.results for caution in result.cautions}
+    if not report.narrowed and LEFT_ON_THE_CPU not in cautions:
+        return report
+    moved = _moved(original)
+    return replace(report, ways_out=(way_out(moved),)) if moved else report
+
+
+def with_way_out(original: Trial) -> SplitcheckError:
+    """Why the model does not lower, and what to do about that."""
+    error = original.refusal
+    assert error
+    if not isinstance(error, CompileRaises):
+        return error
+    if moved := _moved(original):
+        return CompileRaises(
+            f"{error.cause} Move the program to the GPU before compile(), which gives "
+            f"{human_text.partition(moved.plan.counts)}: `{MOVE_TO_GPU.step.type_this}`. Here, add --device cuda."
+        )
+    program = original.lowering.program
+    if original.uses_autocast:
+        return CompileRaises(f"{error} If autocast is the cause, `splitcheck fix` with the same settings finds a cure.")
+    if any("complex" in tensor.dtype for tensor in nodes.tensors(*program.graph.nodes)):
+        return CompileRaises(f"{error} If complex tensors are the cause, `splitcheck fix` makes real ones of them.")
+    return error
+
+
+def _moved(trial: Trial) -> Trial | None:
+    """For a CPU export: the moved program, if that compiles and keeps its ranges."""
+    if trial.lowering.job.device or nodes.cuda_device(trial.lowering.program.graph_module):
+        return None
+    try:
+        moved = trial.search.added(trial, MOVE_TO_GPU)
+        is_cured = moved is not None and not moved.compile_error and not moved.partitioner.lowered.narrowed
+    except SplitcheckError:  # this torch cannot lower a CUDA program with no GPU
+        return None
+    return moved if is_cured else None

@@ -1,0 +1,52 @@
+"""What is wrong with a trial, in the terms in which the table of settings asks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from torch.fx import Node
+
+from splitcheck.core.jobs import Route
+from splitcheck.stages.remedies.search import Trial
+from splitcheck.stages.verify.gpu_cautions import GpuCaution
+
+
+@dataclass(frozen=True)
+class Symptoms:
+    trial: Trial
+    does_not_lower: bool = False
+    """`compile()` raises before it partitions, or narrows a dynamic dimension."""
+    in_pytorch: Sequence[Node] = ()
+    failing: Collection[Node] = ()
+    """These do not convert."""
+    differing: Collection[Node] = ()
+    """Each of these is lowered or converted wrongly."""
+    cautions: Sequence[GpuCaution] = ()
+    route: Route | None = None
+    """One by which the model does not ship."""
+
+    @property
+    def refused(self) -> list[Node]:
+        """In PyTorch for a reason of their own."""
+        return [node for node in self.in_pytorch if node not in self.trial.plan.supported]
+
+
+def of_cuts(trial: Trial) -> Symptoms:
+    return Symptoms(trial, in_pytorch=trial.plan.ops(engine=False))
+
+
+def of_first_failure(trial: Trial) -> Symptoms:
+    if trial.refusal:
+        return Symptoms(trial, does_not_lower=True)
+    if trial.compile_error:
+        return Symptoms(trial, failing=trial.conversion.failed)
+    is_narrowed = bool(trial.partitioner.lowered.narrowed)
+    if loses_digits(trial):
+        return Symptoms(trial, does_not_lower=is_narrowed)
+    return Symptoms(trial, does_not_lower=is_narrowed, differing=trial.verdict.differing)
+
+
+def loses_digits(trial: Trial) -> bool:
+    """Whether each operator is right, and half precision spoils the outputs. PyTorch would lose the same digits."""
+    if trial.compile_error or not trial.partitioner.lowered.half:
+        return False
+    return trial.verdict.report.stage == "outputs"
