@@ -1,24 +1,70 @@
-"""`--ship-as saved` on public architectures, as CUDA exports: python -m benchmarks.ship [NAME ...]"""
+"""Each setting that a recipe can hold, through each route, on each release: python -m benchmarks.ship
 
+It prints each route that fails, and exits 1 on an error.
+"""
+
+import multiprocessing
 import sys
-import tempfile
-from pathlib import Path
+from collections import Counter
+from typing import Any
 
 import torch
+import torch._dynamo
+from torch import nn
 
-from benchmarks import zoo
-from benchmarks.real_models import run
-from tests.support.archives import labelled_cuda
+import splitcheck
+from splitcheck.core.jobs import ROUTES
+from splitcheck.core.releases import LAST_PATCH
+from splitcheck.toolchain.install.locate import locate
+from splitcheck.toolchain.install.settings import signature
+
+AUTOCAST = {"enable_autocast": True, "autocast_low_precision_type": "float16"}
+SETTINGS: list[dict[str, Any]] = [
+    {"min_block_size": 2},
+    {"truncate_double": True},
+    {"decompose_attention": True},
+    {"attn_bias_is_causal": False},
+    {"use_fast_partitioner": False},
+    {"torch_executed_ops": ["aten.relu.default"]},
+    {"use_fp32_acc": True},
+    {"disable_tf32": True},
+    {"require_full_compilation": False},
+    {"lift_mutable_buffers": True},
+    {"enabled_precisions": ["float16", "float32"]},
+    AUTOCAST,
+    AUTOCAST | {"autocast_excluded_ops": ["aten.relu.default"]},
+    AUTOCAST | {"autocast_excluded_nodes": ["^0$"]},
+    AUTOCAST | {"autocast_excluded_node_names": ["linear$"]},
+]
+
+
+def outcomes(release: str) -> Counter[str]:
+    torch.set_num_threads(1)
+    net = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 2)).eval()
+    program = torch.export.export(net, (torch.rand(2, 8),), dynamic_shapes=({0: torch.export.Dim("batch", max=8)},))
+    known = signature(locate(release))
+    found: Counter[str] = Counter()
+    for settings in SETTINGS:
+        if not settings.keys() <= known.keys():
+            continue
+        name = list(settings)[-1]
+        try:
+            report = splitcheck.audit(
+                program, "stock", settings=settings, ship_as=ROUTES, releases=release, device="cuda"
+            )
+        except splitcheck.SplitcheckError as error:
+            print(f"{release} {name}: ERROR {error}", flush=True)
+            found["error"] += 1
+            continue
+        for route in report.models[0].results[0].shipping:
+            found[route.verdict] += 1
+            if route.verdict == "fails":
+                print(f"{release} {name} {route.route}: {route.message}", flush=True)
+    return found
+
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or zoo.MODELS:
-        with tempfile.TemporaryDirectory() as scratch:
-            torch.manual_seed(0)
-            torch.export.save(zoo.MODELS[name](), cpu := Path(scratch, "cpu.pt2"))
-            cuda = labelled_cuda(cpu, Path(scratch, "cuda.pt2"))
-            model = run(cuda, "--policy", "stock", "--advice", "none", "--ship-as", "saved")
-        for found in model["results"][0]["shipping"] if model["results"] else ():
-            ways_out = [way["type_this"] for way in found["ways_out"]]
-            print(f"{name}: {found['verdict']}: {found['message']} {ways_out or ''}", flush=True)
-        if model["error"]:
-            print(f"{name}: {model['error']}", flush=True)
+    with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+        total = sum(pool.map(outcomes, LAST_PATCH.values(), chunksize=1), Counter[str]())
+    print(dict(total))
+    sys.exit(bool(total["error"]))

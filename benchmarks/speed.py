@@ -55,9 +55,9 @@ def saved(model: nn.Module, sample: torch.Tensor, path: Path) -> Path:
 
 
 def peer(folder: Path) -> str:
-    from benchmarks import zoo
+    from benchmarks import full_size
 
-    torch.export.save(zoo.gpt2(), path := folder / "gpt2.pt2")
+    torch.export.save(full_size.gpt2(), path := folder / "gpt2.pt2")
     # Each first audit finds no results, and writes one. The second finds it.
     cached = ("env", "SPLITCHECK_NO_CACHE=0", *SPLITCHECK, path)
     first = ("sh", "-c", 'rm -rf "$0" && exec "$@"', cache_folder() / "results", *cached)
@@ -127,9 +127,9 @@ def releases(folder: Path) -> str:
 
 
 def fix(folder: Path) -> str:
-    from benchmarks import zoo
+    from benchmarks import full_size
 
-    torch.export.save(zoo.rt_detr(), path := folder / "rt_detr.pt2")
+    torch.export.save(full_size.rt_detr(), path := folder / "rt_detr.pt2")
     fixing, audit = medians((*SPLITCHECK, "fix", path, "--output", folder / "fixed.pt2"), (*SPLITCHECK, path), rounds=1)
     return f"RT-DETR, fix against an audit: {fixing[0] / audit[0]:.1f} times ({fixing[0]:.0f} s, {audit[0]:.0f} s)"
 

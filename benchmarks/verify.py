@@ -5,9 +5,8 @@ import tempfile
 from pathlib import Path
 
 import torch
-import torchvision
 
-from benchmarks import zoo
+from benchmarks import full_size
 from benchmarks.speed import SPLITCHECK, medians, numbers
 
 EAGER = """
@@ -21,26 +20,40 @@ print(seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1
 """
 
 
-def resnet50() -> torch.export.ExportedProgram:
-    return zoo.export(torchvision.models.resnet50(), lambda net, x: net(x), torch.rand(1, 3, 224, 224))
+MODELS = {"gpt2": full_size.gpt2, "resnet50": full_size.resnet50, "full_hd": full_size.full_hd}
+FURTHER_SAMPLES = 20
 
 
-def full_hd() -> torch.export.ExportedProgram:
-    frames = zoo.frames(2, 3, 1080, 1920).float()
-    return zoo.export(torch.nn.Conv2d(3, 16, 3), lambda net, x: (net(x / 64 - 2).relu() * 2 + 1).mean((2, 3)), frames)
+def further_samples(path: Path, eager_seconds: float) -> None:
+    """In float16, on the sample's like."""
+    (sample,), _ = torch.export.load(path).example_inputs
+    folder = path.with_name("samples")
+    folder.mkdir()
+    for number in range(FURTHER_SAMPLES + 1):
+        torch.save(torch.rand_like(sample), folder / f"{number}.pt")
+    command = (*SPLITCHECK, "verify", path, "--policy", "stock", "--precision", "float16", "--inputs")
+    one, many = medians((*command, folder / "0.pt"), (*command, folder))
+    print(
+        f"  In float16, each further sample adds {(many[0] - one[0]) / FURTHER_SAMPLES / eager_seconds:.1f} eager runs"
+    )
 
 
-MODELS = {"gpt2": zoo.gpt2, "resnet50": resnet50, "full_hd": full_hd}
+def measure(name: str, path: Path) -> None:
+    torch.export.save(MODELS[name](), path)
+    audit, verify = medians((*SPLITCHECK, path), (*SPLITCHECK, "verify", path))
+    eager_seconds, eager_megabytes = numbers(EAGER, path)
+    seconds = verify[0] - audit[0]
+    megabytes = verify[1] - audit[1]
+    print(
+        f"{name}: {verify[0] / audit[0]:.2f} times an audit ({verify[0]:.1f} s, {audit[0]:.1f} s). It adds "
+        f"{seconds / eager_seconds:.1f} eager runs (of {eager_seconds:.2f} s), and {megabytes / eager_megabytes:.2f} "
+        f"times their memory ({megabytes:.0f} MB, {eager_megabytes:.0f} MB)"
+    )
+    if name == "resnet50":
+        further_samples(path, eager_seconds)
+
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or MODELS:
+    for chosen in sys.argv[1:] or MODELS:
         with tempfile.TemporaryDirectory() as scratch:
-            torch.export.save(MODELS[name](), path := Path(scratch, "model.pt2"))
-            audit, verify = medians((*SPLITCHECK, path), (*SPLITCHECK, "verify", path))
-            eager = numbers(EAGER, path)
-        seconds, megabytes = verify[0] - audit[0], verify[1] - audit[1]
-        print(
-            f"{name}: {verify[0] / audit[0]:.2f} times an audit ({verify[0]:.1f} s, {audit[0]:.1f} s). It adds "
-            f"{seconds / eager[0]:.1f} eager runs (of {eager[0]:.2f} s), and {megabytes / eager[1]:.2f} times "
-            f"their memory ({megabytes:.0f} MB, {eager[1]:.0f} MB)"
-        )
+            measure(chosen, Path(scratch, "model.pt2"))

@@ -30,7 +30,7 @@ def export(net: nn.Module, call: Callable[..., Any], *inputs: torch.Tensor, dyna
 
 
 def _calibrate(model: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-    """With its initial statistics, a batch norm lets values die out or grow from layer to layer. No trained one does."""
+    """With its initial statistics, a batch norm lets values die out or grow. A trained one does not."""
 
     def scale_to_the_input(norm: nn.Module, given: tuple[torch.Tensor, ...]) -> None:
         norm.get_buffer("running_var").fill_(float(given[0].float().square().mean()) or 1)

@@ -107,7 +107,7 @@ def homography() -> ExportedProgram:
 def hardnet() -> ExportedProgram:
     import kornia
 
-    return export(kornia.feature.HardNet(), forward, torch.rand(4, 1, 32, 32), dynamic=(BATCH,))
+    return export(kornia.feature.HardNet(pretrained=False), forward, torch.rand(4, 1, 32, 32), dynamic=(BATCH,))
 
 
 MODELS = (

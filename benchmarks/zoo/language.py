@@ -18,7 +18,7 @@ def _left_padded(length: int, padding: int) -> tuple[torch.Tensor, torch.Tensor]
 
 
 def _next_token(net: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    return net(ids, mask, use_cache=False).logits
+    return net(ids, attention_mask=mask, use_cache=False).logits
 
 
 def bert_half() -> ExportedProgram:

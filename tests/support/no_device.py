@@ -1,6 +1,5 @@
-"""Lets `time` run through the real `compile()` with simulated engines. Only CUDA's clock and counters are left out."""
+"""Lets `time` run through the real `compile()` with simulated engines. Only CUDA's waits and counters are left out."""
 
-import itertools
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
@@ -22,19 +21,6 @@ class Simulated(Engine):
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-class Event:
-    ticks = itertools.count()
-
-    def __init__(self, enable_timing):
-        pass
-
-    def record(self):
-        self.at = next(self.ticks)
-
-    def elapsed_time(self, end):
-        return 100.0 * (end.at - self.at)
-
-
 @contextmanager
 def device_answered():
     answers = {"device_count": 1, "current_device": 0, "get_device_name": "no device", "mem_get_info": (1, 1)}
@@ -50,10 +36,10 @@ def device_answered():
 def no_device():
     with device_answered(), ExitStack() as stack:
         for owner, name, value in [
-            (torch.cuda, "Event", Event),
             (torch.fx.GraphModule, "to", lambda module, *_: module),
             (on_gpu, "require_gpu", lambda toolchain: None),
             (on_gpu, "move_to_device_pass", lambda program, device: program),
+            (torch.export.passes, "move_to_device_pass", lambda program, device: program),
             (upstream("dynamo._compiler"), "convert_module", Simulated),
         ]:
             stack.enter_context(mock.patch.object(owner, name, value))

@@ -8,6 +8,7 @@ from torch.fx import Node
 
 from splitcheck.core.policies import STOCK
 from splitcheck.graph import nodes
+from splitcheck.graph.operator_kinds import is_product
 from splitcheck.graph.walks import reachable
 from splitcheck.report import Reason, Step
 from splitcheck.stages.diagnose.explain import Explainer
@@ -101,14 +102,17 @@ class Assessment:
         return {step for node in made for step in self.draft.made_by.get(node, ())}
 
     def makers_of_symbols(self) -> Iterator[Node]:
-        """The nodes that, once lowered, make a dynamic size which a refused or failing node reads."""
-        in_trouble = [*self._plan.refused, *self._trial.conversion.failed]
-        read = _dynamic_sizes(source for node in in_trouble for source in node.all_input_nodes)
-        if not read:
-            return
-        for node in filter(nodes.is_operator, reachable(in_trouble, lambda reader: reader.all_input_nodes)):
-            if _dynamic_sizes([node]) & read - _dynamic_sizes(node.all_input_nodes):
-                yield self.own(node)
+        """The nodes that may give a refused or failing one a dynamic size.
+
+        An engine can take a size for dynamic that the graph knows, so each dynamic step before a failure is a suspect.
+        """
+        before_refusals = reachable(self._plan.refused, _dynamic_sources)
+        read = _dynamic_sizes(source for node in self._plan.refused for source in node.all_input_nodes)
+        suspects = [
+            node for node in before_refusals if _dynamic_sizes([node]) & read - _dynamic_sizes(node.all_input_nodes)
+        ]
+        suspects += reachable(self._trial.conversion.failed, _dynamic_sources)
+        return map(self.own, filter(nodes.dynamic_sizes, suspects))
 
     def islands(self) -> Iterator[Node]:
         """The nodes of each engine that has only rewritten ones, beside PyTorch. It may add more cuts than it saves."""
@@ -129,3 +133,8 @@ class Assessment:
 
 def _dynamic_sizes(holders: Iterable[Node]) -> set[Any]:
     return {size.node.expr for node in holders for size in nodes.dynamic_sizes(node).values()}
+
+
+def _dynamic_sources(reader: Node) -> list[Node]:
+    """A product's sizes are its weight's, so the search for a needless symbol ends there."""
+    return [source for source in reader.all_input_nodes if nodes.dynamic_sizes(source) and not is_product(source)]

@@ -193,6 +193,7 @@ class Rewriter:
         if self.best is self._pruned:
             return False
         doubtful = self.best.steps_behind([*self.best.fallbacks, *self.best.islands()]).intersection(self.chosen_steps)
+        doubtful |= {step for step in self.chosen_steps if RULES[step.rule].trigger == Trigger.NEW_SYMBOL}
         groups: dict[Hashable, set[RuleAt]] = {}  # a loop makes many steps of one line, and each trial is a lowering
         for step, node in self.best.draft.steps.items():
             if step in doubtful:

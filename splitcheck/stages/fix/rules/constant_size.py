@@ -20,7 +20,7 @@ def _axis(node: Node) -> int:
 
 def _constant(node: Node) -> int | None:
     """The number of elements over the other sizes, where the symbols cancel."""
-    if isinstance(recorded := nodes.value(node).shape[_axis(node)], int):  # lowering traces it again, and knows less
+    if isinstance(recorded := nodes.value(node).shape[_axis(node)], int):
         return recorded
     others = [size for axis, size in enumerate(nodes.value(node).shape) if axis != _axis(node)]
     quotient = sympy.cancel(_product(nodes.value(node.args[0]).shape) / _product(others))
@@ -47,7 +47,7 @@ def _apply(editor: Editor, node: Node) -> None:
 RULE = Rule(
     "constant-size",
     "the same reshape, with a number in place of -1",
-    "At a dynamic height and width, torch makes a symbol of the -1 in `reshape(1, height, width, -1)`, though it is "
+    "At a dynamic height and width, the -1 in `reshape(1, height, width, -1)` becomes a dynamic size, though it is "
     "always the number of channels. A convolution or a norm after it then does not convert.",
     EXACT,
     _offer,
