@@ -30,7 +30,10 @@ class Outputs(nn.Module):
 
     def __init__(self, net: nn.Module, inputs: str, outputs: str, **constant: Any) -> None:
         super().__init__()
-        self.net, self.inputs, self.outputs, self.constant = net, inputs.split(), outputs.split(), constant
+        self.net = net
+        self.inputs = inputs.split()
+        self.outputs = outputs.split()
+        self.constant = constant
 
     def forward(self, *inputs: torch.Tensor) -> dict[str, torch.Tensor]:
         found = self.net(**dict(zip(self.inputs, inputs, strict=True)), **self.constant)
@@ -101,7 +104,8 @@ def described(found: dict[str, Any]) -> str:
 
 
 def measure(name: str, folder: Path) -> None:
-    path, half = folder / f"{name}.pt2", ("--precision", "float16")
+    path = folder / f"{name}.pt2"
+    half = ("--precision", "float16")
     for label, arguments in {".half()": [path.with_stem(f"{name}_half")], "autocast": [path, *half]}.items():
         if arguments[0].exists():
             model, seconds = run("verify", *arguments, "--policy", "stock")

@@ -72,8 +72,10 @@ class LlamaLayer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.norms = nn.ModuleList(nn.RMSNorm(256) for _ in range(2))
-        self.qkv, self.out = nn.Linear(256, 384, bias=False), nn.Linear(256, 256, bias=False)
-        self.up, self.down = nn.Linear(256, 1376, bias=False), nn.Linear(688, 256, bias=False)
+        self.qkv = nn.Linear(256, 384, bias=False)
+        self.out = nn.Linear(256, 256, bias=False)
+        self.up = nn.Linear(256, 1376, bias=False)
+        self.down = nn.Linear(688, 256, bias=False)
         self.register_buffer("keys", torch.zeros(1, 2, 128, 32))
         self.register_buffer("values", torch.zeros(1, 2, 128, 32))
         self.register_buffer("angles", torch.rand(128, 16).repeat(1, 2))

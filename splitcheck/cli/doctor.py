@@ -40,7 +40,8 @@ def examine() -> tuple[list[Block], bool]:
 def _commands(has_onnx: bool) -> dict[str, str]:
     from splitcheck.toolchain.networks.network import bindings_name, why_no_networks
 
-    no_networks, no_timing = why_no_networks(), machine.missing_to_run_engines(locate.locate())
+    no_networks = why_no_networks()
+    no_timing = machine.missing_to_run_engines(locate.locate())
     return {
         "audit, batch, drift, fix": "yes",
         "conversion, build, verify": f"no: {no_networks}" if no_networks else f"yes, with {bindings_name()}",

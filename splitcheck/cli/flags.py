@@ -70,7 +70,8 @@ def _parameter(section: type[Section], name: str, flag: Flag) -> inspect.Paramet
     text = " ".join(str(field.description).split())
     kind: Any = bool if field.annotation is bool else str
     if typing.get_origin(field.annotation) in (list, dict):
-        kind, text = list[str], f"{text} Repeatable."
+        kind = list[str]
+        text = f"{text} Repeatable."
     annotation = Annotated[kind | None, Option(*_names(name, flag), metavar=flag.metavar, help=text)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 

@@ -188,7 +188,8 @@ def main() -> None:
 
 
 def _with_command(arguments: list[str]) -> list[str]:
-    commands, first = [command.__name__ for command in _COMMANDS], next(iter(arguments), "--help")
+    commands = [command.__name__ for command in _COMMANDS]
+    first = next(iter(arguments), "--help")
     if first in (*commands, "-h", "--help", "--version", "--install-completion", "--show-completion"):
         return arguments
     if first.isalpha() and not Path(first).exists() and (close := difflib.get_close_matches(first, commands, 1, 0.7)):

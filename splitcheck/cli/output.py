@@ -29,7 +29,8 @@ _WIDEST = 110
 
 def destinations(output: Delivery, reads: Sequence[Path], writes: Sequence[tuple[Path, Kind]] = ()) -> Destinations:
     """Each --output goes with the next --format that names no file. Checked before the work, which can be long."""
-    paths, found = list(map(Path, output.files)), []
+    paths = list(map(Path, output.files))
+    found = []
     by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
     for typed in output.formats or [by_suffix.get(path.suffix.lower(), "terminal") for path in paths] or ["terminal"]:
         name, _, file = typed.partition("=")

@@ -46,12 +46,14 @@ def showing_progress(total: int) -> Iterator[Watcher]:
 
 def _log(total: int) -> Watcher:
     """A line when one of several models is done, and when there has been none for a while."""
-    last_done, last_time = 0, time.monotonic()
+    last_done = 0
+    last_time = time.monotonic()
 
     def watch(done: int, doing: str) -> None:
         nonlocal last_done, last_time
         if (done > last_done and total > 1) or time.monotonic() - last_time > _QUIET_SECONDS:
             print(f"[{done}/{total}] {printable(doing)}", file=sys.stderr, flush=True)
-            last_done, last_time = done, time.monotonic()
+            last_done = done
+            last_time = time.monotonic()
 
     return watch

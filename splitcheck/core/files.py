@@ -16,7 +16,8 @@ _LOCK_SECONDS = 60
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which becomes `path` if the block succeeds."""
-    target, scratch = path.resolve(), _scratch(path, os.getpid())
+    target = path.resolve()
+    scratch = _scratch(path, os.getpid())
     with _naming_the_cause(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -60,7 +60,8 @@ def _parse(typed: str) -> Iterable[Policy]:
     parts = "".join(typed.lower().split()).split(",")
     if len(parts) > 1 and all(part in NAMED for part in parts):
         return [NAMED[part] for part in parts]
-    name, known = ",".join(sorted(parts)), NAMED | MATRIX
+    name = ",".join(sorted(parts))
+    known = NAMED | MATRIX
     if name == "matrix":
         return MATRIX.values()
     if name not in known:

@@ -51,7 +51,8 @@ def _min_engine_share(least: float, case: Case) -> Iterator[Finding]:
 
 
 def _max_crossing_bytes(most: int, case: Case) -> Iterator[Finding]:
-    found, causes = case.result.crossing_bytes, case.result.causes
+    found = case.result.crossing_bytes
+    causes = case.result.causes
     if found is not None and found <= most:
         return
     what = "a tensor whose size depends on the data" if found is None else f"{found:,} bytes"

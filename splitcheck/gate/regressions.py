@@ -10,7 +10,8 @@ from splitcheck.report.compare import Pair, Summary, paired, summarise
 
 def regressions(old: Summary, result: Result, waivers: Sequence[Waiver], side: str) -> list[Finding]:
     """A finding for each new cause in the code. What follows from those, such as more engines, goes with the first."""
-    new, pairs = summarise(result), paired(old, result)[0]
+    new = summarise(result)
+    pairs = paired(old, result)[0]
     blamed = {pair: what for pair in pairs if (what := _what_is_new(pair, old, new, waivers))}
     holders = {pair.holder.node for pair in blamed if pair.holder}
     findings: dict[object, Finding] = {}
@@ -27,14 +28,16 @@ def regressions(old: Summary, result: Result, waivers: Sequence[Waiver], side: s
         return [first._replace(message=". It also ".join([first.message, *effects])), *others]
     if not effects:
         return []
-    message, suspects = ". It also ".join(effects), [pair.fallback for pair in pairs if not pair.old] or list(grown)
+    message = ". It also ".join(effects)
+    suspects = [pair.fallback for pair in pairs if not pair.old] or list(grown)
     return [Finding(message, suspects[0].source) if suspects else first_cause(message, result)]
 
 
 def growth(old: Summary, result: Result) -> Iterator[str]:
     """Known cuts over which more bytes cross. They fail nothing."""
     for pair in paired(old, result)[0]:
-        before, after = pair.old.crossing_bytes if pair.old else None, pair.new.crossing_bytes
+        before = pair.old.crossing_bytes if pair.old else None
+        after = pair.new.crossing_bytes
         if before is not None and not pair.holder and (after is None or after > before):
             times = f", {after / before:.3g} times as much" if after and before else ""
             yield (
@@ -44,7 +47,8 @@ def growth(old: Summary, result: Result) -> Iterator[str]:
 
 
 def _what_is_new(pair: Pair, old: Summary, new: Summary, waivers: Sequence[Waiver]) -> str | None:
-    op, codes = pair.new.op, unwaived(pair.fallback, waivers, pair.holder)
+    op = pair.new.op
+    codes = unwaived(pair.fallback, waivers, pair.holder)
     known, before, after = (
         (old.inner_causes, old.inner_ops, new.inner_ops) if pair.holder else (old.causes, old.torch_ops, new.torch_ops)
     )
@@ -64,7 +68,8 @@ def _grown(old: Summary, new: Summary, result: Result, waivers: Sequence[Waiver]
             before, after = (old.torch_ops, new.torch_ops) if fallback is outer else (old.inner_ops, new.inner_ops)
             if before is None or not after:
                 continue
-            then, now = before.get(fallback.op, 0), after[fallback.op]
+            then = before.get(fallback.op, 0)
+            now = after[fallback.op]
             if now > then and unwaived(fallback, waivers, outer):
                 yield fallback, f"{fallback.op} {then} → {now}"
 

@@ -7,7 +7,8 @@ def mend_derived_sizes(program):  # type: ignore[no-untyped-def]
         for size in getattr(node.meta.get("val"), "shape", ()):
             if isinstance(size, int) or len(size.node.expr.free_symbols) != 1 or size.node.expr.is_Symbol:
                 continue
-            product, shapes = size.node.expr, size.node.shape_env
+            product = size.node.expr
+            shapes = size.node.shape_env
             (symbol,) = product.free_symbols
             if product.coeff(symbol).is_Integer and product.coeff(symbol) > 0:
                 values = shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val

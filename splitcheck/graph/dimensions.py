@@ -109,11 +109,13 @@ def _exported_sizes(shapes: Any) -> dict[Any, Any]:
 
 def _dimension(size: Any) -> Dimension | None:
     """The dimension of a symbolic size. None for a size that follows from several others."""
-    expression, exported = size.node.expr, nodes.exported_size(size)
+    expression = size.node.expr
+    exported = nodes.exported_size(size)
     if len(expression.free_symbols) != 1 or exported is None:
         return None
     (symbol,) = expression.free_symbols
-    step, offset = expression.coeff(symbol), expression.coeff(symbol, 0)
+    step = expression.coeff(symbol)
+    offset = expression.coeff(symbol, 0)
     if not (step.is_Integer and offset.is_Integer and step > 0):
         return None
     return Dimension(symbol, int(step), int(offset), exported, *bounds_of(size))

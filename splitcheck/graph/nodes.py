@@ -23,7 +23,9 @@ aten = torch.ops.aten
 HOST = torch.device("cpu")
 REGIONS = (torch.ops.higher_order.wrap_with_autocast, torch.ops.higher_order.wrap_with_set_grad_enabled)
 """What export makes of `autocast` and `no_grad` blocks."""
-WRITTEN_AS, ORIGIN, WRITTEN_AT = "splitcheck_written_as", "splitcheck_origin", "splitcheck_written_at"
+WRITTEN_AS = "splitcheck_written_as"
+ORIGIN = "splitcheck_origin"
+WRITTEN_AT = "splitcheck_written_at"
 SIZE_NAMES: ContextVar[Mapping[str, str]] = ContextVar("SIZE_NAMES", default=MappingProxyType({}))
 """What users call the symbols of the program at hand, such as "frames:0" for "s53"."""
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9}), in (.*)(?:\n(?!\s*File ")(.*))?', re.MULTILINE)
@@ -298,7 +300,8 @@ def resize_call(node: Node) -> ResizeCall | None:
     scales = given.get("scale_factors") or (given.get("scales_h"), given.get("scales_w"))
     sizes = (*value(node.args[0]).shape[-2:], *value(node).shape[-2:])
     known = [size for size in map(exported_size, sizes) if size]
-    fixed, corners = [scale if isinstance(scale, float) else None for scale in scales], given["align_corners"]
+    fixed = [scale if isinstance(scale, float) else None for scale in scales]
+    corners = given["align_corners"]
     axes = None
     if len(known) == 4:
         axes = Axis(known[0], known[2], corners, fixed[0]), Axis(known[1], known[3], corners, fixed[1])

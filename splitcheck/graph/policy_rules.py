@@ -9,7 +9,8 @@ from splitcheck.report import Reason
 
 MAX_TAPS = 6
 RESIZES = (nodes.aten._upsample_bilinear2d_aa.default, nodes.aten._upsample_bicubic2d_aa.default)
-CAST, SELECT = nodes.aten._to_copy.default, nodes.aten.select.int
+CAST = nodes.aten._to_copy.default
+SELECT = nodes.aten.select.int
 CAST_SOURCES = (torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32)
 
 

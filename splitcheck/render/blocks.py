@@ -73,7 +73,8 @@ class Strip:
     def cells(self, width: int) -> list[tuple[str, str]]:
         """Where each segment runs, and its characters: at least one, and more for more operators."""
         shown = self.segments[: width - 1] if len(self.segments) > width else self.segments
-        spare, total = width - len(self.segments), sum(segment.ops for segment in shown) or 1
+        spare = width - len(self.segments)
+        total = sum(segment.ops for segment in shown) or 1
         cells: list[tuple[str, str]] = []
         done = drawn = 0
         for index, segment in enumerate(shown):

@@ -48,7 +48,8 @@ def _verdicts(model: ModelReport) -> Iterator[Annotation]:
 
 
 def _details(model: ModelReport) -> Iterator[Annotation]:
-    name, diffs = human_text.title(model), [result.diff for result in model.results if result.diff]
+    name = human_text.title(model)
+    diffs = [result.diff for result in model.results if result.diff]
     for change in dict.fromkeys(change for diff in diffs for change in diff.changes):
         level = "notice" if change.kind == "removed" else "warning"
         message = f"{name}: {', '.join(change.codes)} on {change.op}. {described(change)}"

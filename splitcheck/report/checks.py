@@ -6,7 +6,11 @@ from dataclasses import dataclass
 
 from splitcheck.report.partition import Source
 
-COMPILE, CONVERSION, VALUES, BUILD, SHIPPING = "compile", "conversion", "values", "build", "shipping"
+COMPILE = "compile"
+CONVERSION = "conversion"
+VALUES = "values"
+BUILD = "build"
+SHIPPING = "shipping"
 
 
 class Status(enum.IntEnum):

@@ -81,7 +81,8 @@ _LIKENESSES: tuple[Callable[[Site], Hashable], ...] = (
 
 def paired(old: Summary, result: Result) -> tuple[list[Pair], list[Site]]:
     """Each new cause with its old one, and the old causes that are gone. Pairs go by likeness, and then in order."""
-    pairs, left = list(_unpaired(result)), dict(enumerate(_sites_of(old)))
+    pairs = list(_unpaired(result))
+    left = dict(enumerate(_sites_of(old)))
     for likeness in _LIKENESSES:
         waiting = defaultdict[Hashable, list[int]](list)
         for number, site in reversed(left.items()):
@@ -95,7 +96,8 @@ def paired(old: Summary, result: Result) -> tuple[list[Pair], list[Site]]:
 def changes(old: Summary, result: Result) -> Iterator[Change]:
     pairs, gone = paired(old, result)
     for pair in pairs:
-        new, was = pair.new, pair.old
+        new = pair.new
+        was = pair.old
         if was is None:
             yield Change("added", new.op, new.codes, new.source, None, new.crossing_bytes)
         elif _has_moved(was, new):
@@ -121,7 +123,8 @@ def causes_changed(old: Result, new: Result) -> tuple[list[Fallback], list[Fallb
 
 def _only_in(result: Result, other: Result) -> list[Fallback]:
     """The first cause at each operator and line where the other result has none."""
-    seen, found = {(cause.own_op, cause.source) for cause in other.causes}, []
+    seen = {(cause.own_op, cause.source) for cause in other.causes}
+    found = []
     for cause in result.causes:
         if (cause.own_op, cause.source) not in seen:
             seen.add((cause.own_op, cause.source))

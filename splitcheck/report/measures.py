@@ -5,8 +5,10 @@ from typing import Literal
 
 from splitcheck.report.partition import Caution, Source, Tensor
 
-FLOAT64_WEIGHTS, FLOAT32_WEIGHTS = "tensorrt-float64-weights", "tensorrt-float32-weights"
-CPU_KERNEL, CPU_UINT8_KERNEL = "pytorch-cpu", "pytorch-cpu-uint8"
+FLOAT64_WEIGHTS = "tensorrt-float64-weights"
+FLOAT32_WEIGHTS = "tensorrt-float32-weights"
+CPU_KERNEL = "pytorch-cpu"
+CPU_UINT8_KERNEL = "pytorch-cpu-uint8"
 """Keys of `Resize.against`."""
 
 

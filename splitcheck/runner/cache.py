@@ -36,11 +36,13 @@ class CachedResult:
 
     def __init__(self, job: Job) -> None:
         self._reads = [Path(path) for path in (job.path, *job.paths)]
-        self._job, self._as_hashed = job, self._state()
+        self._job = job
+        self._as_hashed = self._state()
         asked = json.dumps([job.model_dump(), [size for size, *_ in self._as_hashed]], sort_keys=True, default=str)
         self._prefix = blake3(asked.encode()).hexdigest()[:32]
         self._folder = cache_folder() / "results"
-        self._places, self._environment = _places(), _environment()  # before imports change them
+        self._places = _places()
+        self._environment = _environment()  # before imports change them
 
     @functools.cached_property
     def _path(self) -> Path:
@@ -93,7 +95,8 @@ def entry_for(job: Job, attempt: Attempt) -> CachedResult | None:
 
 def _trim(folder: Path) -> None:
     """Keeps the cache small, by removing the results that were used longest ago."""
-    held, total = [(path.stat(), path) for path in folder.iterdir() if path.name != ".gitignore"], 0
+    held = [(path.stat(), path) for path in folder.iterdir() if path.name != ".gitignore"]
+    total = 0
     for stat, path in sorted(held, key=lambda entry: -entry[0].st_mtime_ns):
         total += max(stat.st_size, 4096)
         if total > MOST_BYTES:

@@ -61,7 +61,8 @@ def _check_complete(shards: list[Shard], reports: int) -> None:
             "These shards ran with different gates or settings, or another version of splitcheck. "
             "Run every shard with the same config and options."
         )
-    indices, total = [shard.index for shard in shards], shards[0].count
+    indices = [shard.index for shard in shards]
+    total = shards[0].count
     if missing := [f"{index}/{total}" for index in range(1, min(total, 10**6) + 1) if index not in indices]:
         raise SplitcheckError(
             f"Shard {', '.join(missing[:20])} is missing, so some models are unchecked. "

@@ -39,7 +39,8 @@ def run_in_workers(
     """
     undone = iter(chores)
     jobs = [job for job, _ in tasks]
-    most_workers, threads = _most_workers(jobs, options), None
+    most_workers = _most_workers(jobs, options)
+    threads = None
     watch(0, "importing torch")
     if _can_share_imports(jobs):
         # The Python API's caller goes on, and may want another toolchain next.
@@ -124,7 +125,10 @@ class _Worker:
         return (job.toolchain, job.imports) == (self.job.toolchain, self.job.imports) and not self.connection.closed
 
     def take(self, index: int, job: Job, attempt: Attempt) -> None:
-        self.index, self.job, self.attempt, self.stage = index, job, attempt, "importing torch"
+        self.index = index
+        self.job = job
+        self.attempt = attempt
+        self.stage = "importing torch"
         self._building: EngineId | None = None
         self._started: float | None = None
         with contextlib.suppress(ConnectionError):  # the process has died, which `poll` reports

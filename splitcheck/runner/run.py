@@ -47,7 +47,8 @@ def _cached_or_in_workers(tasks: list[tuple[Job, Attempt]], options: RunOptions,
     is_off = options.no_cache or options.in_this_process or os.environ.get("SPLITCHECK_NO_CACHE", "0") not in ("", "0")
     entries = [None if is_off else entry_for(*task) for task in tasks]
     reports = {index: report for index, entry in enumerate(entries) if entry and (report := entry.read())}
-    hits, missing = len(reports), [index for index in range(len(tasks)) if index not in reports]
+    hits = len(reports)
+    missing = [index for index in range(len(tasks)) if index not in reports]
     if missing:
         chores = [entry.prepare for index in missing if (entry := entries[index])]
         undone = [tasks[index] for index in missing]

@@ -21,7 +21,8 @@ def take_shard(
     parts = re.fullmatch(r"(\d{1,6})/(\d{1,6})", typed.strip())
     if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
         raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/4, and not '{typed}'.")
-    index, total = int(parts[1]), int(parts[2])
+    index = int(parts[1])
+    total = int(parts[2])
     fleet = _digest([files.relative(request.job.path, config.parent) for request in requests])
     asked = _digest([updating_baseline, *(_asked(request, config.parent) for request in requests)])
     taken = requests[index - 1 :: total]

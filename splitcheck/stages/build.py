@@ -26,7 +26,8 @@ def with_builds(
     def build(engine: Engine, policy: Policy, number: int, total: int) -> Build:
         has_resize = any(node.target in policy_rules.RESIZES for node in nodes.walk(engine.source))
         has_stock_weights = has_resize and policy.antialias is None
-        key, name = (engine.fingerprint(), has_stock_weights), EngineId(policy.name, number)
+        key = (engine.fingerprint(), has_stock_weights)
+        name = EngineId(policy.name, number)
         if key in built:
             return replace(built[key], reused=True)
         if name in crashed:

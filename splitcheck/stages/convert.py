@@ -49,7 +49,8 @@ def convert(
     partitioner: Partitioner, scenario: Scenario, crashed: Mapping[EngineId, str] = {}, progress: Progress = no_progress
 ) -> ConversionFindings:
     """Converts each engine of a partition. Those in `crashed` have ended an earlier worker, and are not tried."""
-    found, clean = ConversionFindings(why_not=why_no_networks()), set[Hashable]()
+    found = ConversionFindings(why_not=why_no_networks())
+    clean = set[Hashable]()
     if found.why_not:
         return found
     try:

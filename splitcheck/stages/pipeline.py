@@ -175,7 +175,8 @@ def _with_advice(report: ModelReport, search: Search, attempt: Attempt, progress
         offers = fix_offers(search) if has_trouble and may_convert else []
     except Exception as error:  # the audit stands without them
         raise_if_out_of_resources(error)
-        offers, report = [], replace(report, notes=(*report.notes, f"`splitcheck fix` was not tried: {brief(error)}"))
+        offers = []
+        report = replace(report, notes=(*report.notes, f"`splitcheck fix` was not tried: {brief(error)}"))
     if has_trouble and not may_convert:
         note = "`splitcheck fix` was not tried, and no advice was converted: a converter crashed its process."
         report = replace(report, notes=(*report.notes, note))

@@ -15,7 +15,9 @@ class Engine(torch.nn.Module):
 
     def __init__(self, module: GraphModule, inputs: Any, settings: Any, **_: Any) -> None:
         super().__init__()
-        self.source, self.inputs, self.settings = module, inputs, settings
+        self.source = module
+        self.inputs = inputs
+        self.settings = settings
         self.nodes = list(module.graph.nodes)
 
     def set_output_tensors_as_unowned(self, enabled: bool) -> None:

@@ -100,7 +100,8 @@ def require_gpu(toolchain: Location) -> None:
 def placed(original: ExportedProgram, device: str) -> ExportedProgram:
     """A copy with weights of its own. A CPU export moves to `device` whole; a CUDA export keeps its `.cpu()` steps."""
     program = copy_program(original)
-    program._state_dict, program._constants = dict(program.state_dict), dict(program.constants)
+    program._state_dict = dict(program.state_dict)
+    program._constants = dict(program.constants)
     placeholders = program.graph.find_nodes(op="placeholder")
     for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True):
         held: Any = program.state_dict if spec.target in program.state_dict else program.constants

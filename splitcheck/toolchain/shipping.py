@@ -77,7 +77,8 @@ def written_by_engines(saved: ExportedProgram) -> Iterator[str]:
     held = {spec.arg.name: spec.target or "" for spec in saved.graph_signature.input_specs}
     for call in saved.graph.nodes if has(Hook.LIFTED_BUFFERS) else ():
         if call.target is torch.ops.tensorrt.execute_engine.default:
-            tensors, engine = call.args[0], saved.constants[held[call.args[1].name]]
+            tensors = call.args[0]
+            engine = saved.constants[held[call.args[1].name]]
             for tensor, binding in zip(tensors, engine.in_binding_names, strict=True):
                 if binding in engine.aliased_input_binding_names and held.get(tensor.name):
                     yield held[tensor.name]

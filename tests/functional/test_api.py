@@ -29,10 +29,8 @@ def test_flags_yaml_and_python_give_the_same_report(pt2, cli):
         "--policy stock,all --set truncate_double=true --min-block-size 1 --max-engines 2 --deny-op aten.to "
         "--waive uint8-select=known"
     )
-    by_flags, by_yaml = (
-        cli("model.pt2", *flags.split(), "--format", "json"),
-        cli("batch", "audits.yaml", "--format", "json"),
-    )
+    by_flags = cli("model.pt2", *flags.split(), "--format", "json")
+    by_yaml = cli("batch", "audits.yaml", "--format", "json")
     report = splitcheck.audit("model.pt2", **asked)
     assert by_flags.json == by_yaml.json == json.loads(renderer("json")(report))
     assert by_flags.code == by_yaml.code == report.exit_code == 1
@@ -47,7 +45,8 @@ def test_a_setting_that_makes_compile_raise_fails_with_no_gate(pt2):
 
 
 def test_a_module_is_exported_and_the_gate_covers_stock():
-    net, clip = Thumbnailer().eval(), pixels(2, 2, 3, 24, 32)
+    net = Thumbnailer().eval()
+    clip = pixels(2, 2, 3, 24, 32)
     how = {"args": (clip,), "dynamic_shapes": ({1: Dim("batch", max=8)},), "gate": {"max_torch_segments": 0}}
     report = splitcheck.audit(net, **how)
     assert (len(report.models[0].results), report.models[0].gate.policies, report.exit_code) == (4, ("stock",), 1)
@@ -64,11 +63,9 @@ def test_a_baseline_from_python(cli):
 
 def test_a_notebook_gets_the_html_report_in_a_frame(audited):
     framed = audited("thumbnailer")._repr_html_()
-    assert (framed.startswith("<iframe sandbox srcdoc="), "uint8-cast" in framed, "<style" in framed) == (
-        True,
-        True,
-        False,
-    )
+    assert framed.startswith("<iframe sandbox srcdoc=")
+    assert "uint8-cast" in framed
+    assert "<style" not in framed
 
 
 def test_build():
@@ -81,7 +78,8 @@ def test_build():
 
 
 def test_fix_in_memory_leaves_the_original_and_writes_nothing(cli):
-    program, clip = MODELS["thumbnailer"](), pixels(2, 1, 3, 24, 32)
+    program = MODELS["thumbnailer"]()
+    clip = pixels(2, 1, 3, 24, 32)
     before = str(program.graph)
     fixed = splitcheck.fix(program)
     assert (fixed.report.models[0].fix.after, str(program.graph), list(Path().iterdir())) == (Counts(1, 0), before, [])

@@ -59,12 +59,15 @@ def test_the_readmes_output_is_real(checkout):
 @pytest.mark.parametrize("name", ["strict", "baseline", "fleet"])
 def test_the_sample_configs_pass(name, checkout):
     run = checkout("batch", f"configs/{name}.yaml")
-    assert (run.code, "Gate: passed" in run.out, "matches nothing" in run.out) == (0, True, False)
+    assert run.code == 0
+    assert "Gate: passed" in run.out
+    assert "matches nothing" not in run.out
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
 def test_the_schema_takes_the_samples_and_refuses_a_typo(path):
-    schema, data = json.loads((ROOT / "configs/schema.json").read_text()), yaml.safe_load(path.read_text())
+    schema = json.loads((ROOT / "configs/schema.json").read_text())
+    data = yaml.safe_load(path.read_text())
     jsonschema.validate(data, schema)
     assert read_config(path, {})
     with pytest.raises(jsonschema.ValidationError):

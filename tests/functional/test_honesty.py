@@ -29,7 +29,8 @@ def test_a_pass_says_how_far_the_gate_looked(name, pt2, cli, monkeypatch):
     monkeypatch.setattr(machine, "bindings", lambda name: None)
     run = cli(pt2("whole"), *ONE, "--max-engines", 1, "--format", name)
     said = run.words.replace("\\", "")
-    assert (run.code, "Checked: partition. Not checked: conversion (tensorrt-rtx is not" in said) == (0, True)
+    assert run.code == 0
+    assert "Checked: partition. Not checked: conversion (tensorrt-rtx is not" in said
     assert "values, build, shipping (not asked for)" in said
 
 
@@ -47,7 +48,9 @@ def test_a_dimension_that_lowering_fixes_fails_and_fix_cures_it(cli):
     torch.export.save(variance(lambda x: (x + 1).std(1) * x.var(dim=(0, 1), correction=0)), "model.pt2")
     run = cli("model.pt2", *ONE, "--max-engines", 1, "--format", "json")
     (violation,) = run.model["gate"]["violations"]
-    assert (run.code, violation["rule"], bool(violation["source"])) == (1, "dimension", True)
+    assert run.code == 1
+    assert violation["rule"] == "dimension"
+    assert bool(violation["source"])
     assert violation["message"].startswith("aten.std.dim: lowering fixes inputs_0:1 at 12")
     assert cli("verify", "model.pt2", *ONE).code == 1
     assert cli("fix", "model.pt2", "--output", "fixed.pt2", "--min-block-size", 1).code == 0
@@ -119,7 +122,8 @@ def test_hard_inputs_catch_a_formula_that_is_wrong_only_on_large_integers(monkey
     monkeypatch.setitem(FORMULAS, torch.ops.aten.cummax.default, lambda x, dim: right(x.int(), dim))
     program = export(lambda x: x.cummax(0)[0] + 1, torch.ones(9, 4, dtype=torch.int64))
     (rewrite,) = splitcheck.fix(program, min_block_size=1).report.models[0].fix.rewrites
-    assert (rewrite.applied, "not the same" in rewrite.detail) == (False, True)
+    assert rewrite.applied is False
+    assert "not the same" in rewrite.detail
 
 
 def test_a_rewrite_lists_its_checks(monkeypatch):
@@ -172,7 +176,8 @@ def test_a_shortage_is_no_answer(action, code, cli):
     torch.export.save(export(lambda x: x.lgamma() + 1, torch.rand(4)), "model.pt2")
     Path("converter.py").write_text(CONVERTER.format(action))
     run = cli("model.pt2", *ONE, "--max-engines", 1, "--import", "converter.py")
-    assert (run.code, "compile() raises" in run.words) == (code, code == 1)
+    assert run.code == code
+    assert ("compile() raises" in run.words) == (code == 1)
 
 
 @pytest.mark.parametrize("command", ["audit", "build"])
@@ -181,7 +186,9 @@ def test_a_bug_of_ours_is_not_the_models_and_is_not_cached(command, pt2, cli, mo
     monkeypatch.setattr("splitcheck.runner.cache.cache_folder", lambda: tmp_path)
     monkeypatch.setattr(Engine, "fingerprint", lambda self: {}["ours"])
     run = cli(command, pt2("whole"), *ONE, "--max-engines", 1)
-    assert (run.code, "splitcheck failed: KeyError" in run.err, list(tmp_path.glob("results/*"))) == (3, True, [])
+    assert run.code == 3
+    assert "splitcheck failed: KeyError" in run.err
+    assert list(tmp_path.glob("results/*")) == []
 
 
 def test_a_crash_in_advice_is_reported(cli):
@@ -197,7 +204,8 @@ def test_diff_sees_a_worse_verdict_a_failed_build_and_a_lone_shard(cli):
     report = cli("old.pt2", *ONE, "--require-verify", "--require-build", "--format", "json").json
     Path("old.json").write_text(json.dumps(report))
     run = cli("diff", "old.json", "new.pt2", *ONE)
-    assert (run.code, "aten._adaptive_avg_pool2d.default differs" in run.words) == (1, True)
+    assert run.code == 1
+    assert "aten._adaptive_avg_pool2d.default differs" in run.words
 
     def against(**changes):
         changed = json.loads(json.dumps(report)) | {"shard": changes.pop("shard", None)}

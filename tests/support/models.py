@@ -74,7 +74,8 @@ def side_by_side(x):
 class Attention(nn.Module):
     def __init__(self):
         super().__init__()
-        self.qkv, self.out = nn.Linear(16, 48), nn.Linear(16, 16)
+        self.qkv = nn.Linear(16, 48)
+        self.out = nn.Linear(16, 16)
 
     def forward(self, x):
         query, key, value = self.qkv(x).view(2, 5, 3, 2, 8).permute(2, 0, 3, 1, 4)
@@ -110,7 +111,9 @@ class RotaryDecoder(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.rotary, self.cache, self.attention = Rotary(), Cache(), Attention()
+        self.rotary = Rotary()
+        self.cache = Cache()
+        self.attention = Attention()
 
     def forward(self, x, key, at):
         return self.attention(self.rotary(x).repeat(2, 1, 2)), self.cache(key, at)
@@ -119,7 +122,8 @@ class RotaryDecoder(nn.Module):
 class Tied(nn.Module):
     def __init__(self):
         super().__init__()
-        self.embed, self.head = nn.Embedding(10, 4), nn.Linear(4, 10)
+        self.embed = nn.Embedding(10, 4)
+        self.head = nn.Linear(4, 10)
         self.head.weight = self.embed.weight
         self.offset = torch.ones(4)  # neither a parameter nor a buffer
 

@@ -33,7 +33,9 @@ def ints(*shape):
 
 ROWS = ({0: Dim("rows", min=4, max=64)},)
 EVEN = ({0: 2 * Dim("half", min=2, max=32)},)
-IMAGE, VOLUME, MASK = floats(1, 4, 9, 9), floats(1, 2, 5, 5, 5), floats(4, dtype=torch.bool)
+IMAGE = floats(1, 4, 9, 9)
+VOLUME = floats(1, 2, 5, 5, 5)
+MASK = floats(4, dtype=torch.bool)
 STATS = (floats(4), floats(4), floats(4), floats(4))
 
 HEADS = floats(1, 2, 4, 8, dtype=torch.float16)

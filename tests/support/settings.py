@@ -31,7 +31,8 @@ def every_setting(release):
     changed = {name: _changed(release, name, known) for name in known.keys() - REFUSED - OBJECTS}
     apart = [{name: changed.pop(name) for name in names if name in changed} for names in APART]
     if "enabled_precisions" in known:
-        changed["use_explicit_typing"], apart[1]["use_explicit_typing"] = True, False
+        changed["use_explicit_typing"] = True
+        apart[1]["use_explicit_typing"] = False
     return [group for group in (changed, *apart) if group]
 
 

@@ -91,7 +91,8 @@ def _check_version(data: Any) -> None:
 
 
 def _version_error(data: Any, newer: bool) -> SplitcheckError:
-    theirs, ours = data["schema_version"], ".".join(map(str, schema.SCHEMA_VERSION))
+    theirs = data["schema_version"]
+    ours = ".".join(map(str, schema.SCHEMA_VERSION))
     way_out = "Install the torch that saved it, or a newer one." if newer else "Export it again with a newer torch."
     return SplitcheckError(
         f"The file has {'a newer' if newer else 'an older'} schema ({theirs['major']}.{theirs['minor']}, from torch "
@@ -101,7 +102,8 @@ def _version_error(data: Any, newer: bool) -> SplitcheckError:
 
 @functools.cache
 def _reader(hint: Any, rule: TextRule) -> Reader:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         present = _reader(arguments[0], rule)
         return lambda data, depth: None if data is None else present(data, depth)

@@ -59,12 +59,14 @@ class _Sink:
 
 
 def _changed_members(container: Container, original: ExportedProgram, program: ExportedProgram) -> dict[str, bytes]:
-    graph_member, constants_member = f"models/{container.model}.json", config_member(container, "constants")
+    graph_member = f"models/{container.model}.json"
+    constants_member = config_member(container, "constants")
     if constants_member not in container.members:
         raise SplitcheckError(
             "The file is in the layout of torch 2.8, which cannot be rewritten. Export it with a newer torch."
         )
-    document, constants = container.read_json(graph_member), container.read_json(constants_member)
+    document = container.read_json(graph_member)
+    constants = container.read_json(constants_member)
     serializer = GraphModuleSerializer(program.graph_signature, program.module_call_graph)
     serialized = serializer.serialize(program.graph_module)
     document["graph_module"] |= {"graph": _plain(serialized.graph), "signature": _plain(serialized.signature)}

@@ -22,21 +22,24 @@ def make_plain(program: schema.ExportedProgram) -> list[str]:
             for keywords in inputs["children_spec"][1:]:  # these become the parameter names of generated code
                 for name in json.loads(keywords["context"] or "[]") or ():
                     text_rules.identifier(str(name))
-            signature.in_spec, signature.out_spec = json.dumps([1, inputs]), json.dumps([1, outputs])
+            signature.in_spec = json.dumps([1, inputs])
+            signature.out_spec = json.dumps([1, outputs])
     return sorted(set(replaced))
 
 
 def _plain(spec: dict[str, Any], replaced: list[str], depth: int) -> dict[str, Any]:
     if depth > bounds.NESTING:
         raise bounds.over("levels of nesting", bounds.NESTING)
-    kind, keys = spec["type"], None
+    kind = spec["type"]
+    keys = None
     if kind is None:
         return {"type": None, "context": None, "children_spec": []}
     if kind in _MAPPINGS:
         keys = json.loads(spec["context"])
     if kind not in _SEQUENCES and not (isinstance(keys, list) and all(isinstance(key, str | int) for key in keys)):
         replaced.append(str(spec["context"] if kind == "collections.namedtuple" else kind))
-        kind, keys = "builtins.tuple", None
+        kind = "builtins.tuple"
+        keys = None
     children = [_plain(child, replaced, depth + 1) for child in spec["children_spec"]]
     return {"type": kind, "context": json.dumps(keys), "children_spec": children}
 

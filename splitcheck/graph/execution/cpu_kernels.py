@@ -132,7 +132,8 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, attn_bias: Tensor | No
     if options.get("is_causal"):
         future = torch.full((query.shape[-2], key.shape[-2]), -torch.inf, dtype=query.dtype).triu(1)
         attn_bias = future if attn_bias is None else attn_bias + future
-    dropout, scale = options.get("dropout_p", 0.0), options.get("scale")
+    dropout = options.get("dropout_p", 0.0)
+    scale = options.get("scale")
     return F.scaled_dot_product_attention(query, key, value, attn_bias, dropout, scale=scale, enable_gqa=True)
 
 

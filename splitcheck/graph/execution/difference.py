@@ -13,7 +13,8 @@ _CHUNK = 2**18
 
 
 def difference(expected: Any, actual: Any) -> Difference:
-    ours, theirs = _tensors(expected), _tensors(actual)
+    ours = _tensors(expected)
+    theirs = _tensors(actual)
     if [tensor.shape for tensor in ours] != [tensor.shape for tensor in theirs]:
         return Difference(False, None)
     pairs = list(zip(ours, theirs, strict=True))
@@ -66,6 +67,7 @@ def _largest_error(a: torch.Tensor, b: torch.Tensor) -> float:
     wide = torch.complex128 if a.is_complex() or b.is_complex() else torch.float64
     if not is_inexact((a, b)):
         wide = torch.int64  # float64 would round large integers
-    a, b = a.to(wide), b.to(wide)
+    a = a.to(wide)
+    b = b.to(wide)
     differing = (a - b).abs()[(a != b) & ~(a.isnan() & b.isnan())].double().abs()
     return float(differing.nan_to_num(math.inf, math.inf).max()) if differing.numel() else 0.0

@@ -96,7 +96,8 @@ def _with_valid_offsets(program: ExportedProgram, inputs: list[Any]) -> list[Any
             given = nodes.arguments(node)
             indices, offsets = (_behind_casts(given[name]) for name in ("indices", "offsets"))
             if offsets in values:
-                count, total = len(values[offsets]), values[indices].numel() if indices in values else 0
+                count = len(values[offsets])
+                total = values[indices].numel() if indices in values else 0
                 bags = max(count - given["include_last_offset"], 1)
                 values[offsets] = (torch.arange(count) * total // bags).to(values[offsets].dtype)
     return list(values.values())

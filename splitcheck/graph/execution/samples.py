@@ -60,7 +60,8 @@ def _matched(entries: list[Entry], program: ExportedProgram, notes: list[str]) -
     in_order = [entry for entry in entries if not entry.keys]
     if not values and unused:
         notes.append("has no name that is an input's, so its values were taken in order")
-        in_order, unused = entries, []
+        in_order = entries
+        unused = []
     elif unused:
         notes.append(f"also has {_listed(unused)}, which the model does not take")
     values |= _by_position(in_order, [node for node in inputs if node not in values])

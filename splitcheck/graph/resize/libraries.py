@@ -48,7 +48,8 @@ def libraries(axes: tuple[Axis, Axis], mode: Mode) -> dict[str, list[Convention]
         rows, columns = (pytorch_sampling(axis, antialias) for axis in _plain(axes))
         return Convention(call, kernel or Filter(mode), rows, columns, precision)
 
-    jax, tensorflow = f'jax.image.resize(x, shape, "{mode}"', f'tf.image.resize(x, ({height}, {width}), "{mode}"'
+    jax = f'jax.image.resize(x, shape, "{mode}"'
+    tensorflow = f'tf.image.resize(x, ({height}, {width}), "{mode}"'
     opencv = f"cv2.resize(x, ({width}, {height}), interpolation=cv2.INTER_{mode[2:].upper()})"
     return {
         "pillow": [way(f"image.resize(({width}, {height}), Image.{mode.upper()})", True, np.float64)],

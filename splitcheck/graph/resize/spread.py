@@ -33,7 +33,8 @@ def compare(expected: Array, actual: Array, *conventions: Convention) -> Compari
 
 
 def _reaches_outside(sampling: Sampling, radius: float) -> Array:
-    centres, support = sampling.centres(), radius * sampling.stretch
+    centres = sampling.centres()
+    support = radius * sampling.stretch
     return np.asarray((centres - support < -0.5) | (centres + support > sampling.size_in + 0.5))
 
 

@@ -93,7 +93,8 @@ def taps(sampling: Sampling, kernel: Filter, precision: type = np.float64) -> Ta
         centres = np.round((centres - 0.5) * kernel.table) / kernel.table + 0.5
     support = RADIUS[kernel.mode] * sampling.stretch
     pixels, in_window = _windows(centres - support, centres + support, sampling.size_in, kernel.edges)
-    x, a = np.abs(pixels + 0.5 - centres[:, None]) / sampling.stretch, kernel.coefficient
+    x = np.abs(pixels + 0.5 - centres[:, None]) / sampling.stretch
+    a = kernel.coefficient
     if kernel.mode == "bilinear":
         weights = np.maximum(1 - x, 0)
     else:
@@ -148,7 +149,8 @@ def _windows(lower: Array, upper: Array, size_in: int, edges: str) -> tuple[Arra
     """The pixels between each pair of bounds, in rows of one length, and which of them are not padding."""
     start, stop = (np.floor(bound + 0.5).astype(np.int64) for bound in (lower, upper))
     if edges == "cut":
-        start, stop = np.maximum(start, 0), np.minimum(stop, size_in)
+        start = np.maximum(start, 0)
+        stop = np.minimum(stop, size_in)
     pixels = start[:, None] + np.arange(max(int((stop - start).max()), 1))
     return pixels, pixels < stop[:, None]
 

@@ -59,7 +59,8 @@ def _changes(old: ModelReport | None, new: ModelReport) -> Iterator[Item]:
         return
     if new.unreliable:
         yield Item(Line("Unreliable", "warn"), (Line(f"{new.unreliable}."),))
-    result, earlier = new.results[0], old.results[0] if old else None
+    result = new.results[0]
+    earlier = old.results[0] if old else None
     if result.compile_error and not (earlier and earlier.compile_error == result.compile_error):
         yield located("compile() raises", "bad", result.compile_error_source, Line(result.compile_error))
         ways_out = result.conversion.ways_out if result.conversion else ()

@@ -46,7 +46,8 @@ class Config(Section):
 
 def read_config(path: Path, overrides: dict[str, Any]) -> list[Request]:
     """The requests of a config. `overrides` come from the command line, and win over the file."""
-    config, folder = _validated(path, overrides), path.parent
+    config = _validated(path, overrides)
+    folder = path.parent
     named = {_anchored(entry.path, folder) for entry in config.models}
     requests = []
     for entry in config.models:

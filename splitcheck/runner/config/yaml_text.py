@@ -86,7 +86,8 @@ class _Flattener:
     """Expands aliases and merge keys, counting as it goes, since they can grow exponentially."""
 
     def __init__(self, document: Document) -> None:
-        self._document, self._count = document, 0
+        self._document = document
+        self._count = 0
 
     def value(self, node: yaml.Node, at: KeyPath, depth: int = 0) -> Any:
         self._count += 1
@@ -115,7 +116,8 @@ class _Flattener:
                 continue
             if not isinstance(key, yaml.ScalarNode):
                 raise _refusal(key, "a key must be a word")
-            name, line = key.value.strip().lower().replace("-", "_"), key.start_mark.line + 1
+            name = key.value.strip().lower().replace("-", "_")
+            line = key.start_mark.line + 1
             if name in own:
                 message = f"'{key.value}' is already set on line {self._document.lines[*at, name]}. Keep one of them."
                 self._document.problems.append((line, message))

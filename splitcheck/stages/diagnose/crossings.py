@@ -33,7 +33,8 @@ def crossing_bytes(plan: Plan) -> int | None:
 
 def cuts(plan: Plan) -> dict[Node, Cut]:
     """The cut that each operator in PyTorch belongs to."""
-    crossing, found = received(plan), dict[Node, Cut]()
+    crossing = received(plan)
+    found = dict[Node, Cut]()
     sent = defaultdict[Node, list[Node]](list)
     for node in (node for values in crossing for node in values):
         sent[nodes.producer(node)].append(node)
@@ -63,7 +64,8 @@ def _joined(ops: tuple[Node, ...]) -> list[list[Node]]:
         for feeder in filter(neighbours.__contains__, map(nodes.producer, node.all_input_nodes)):
             neighbours[node].append(feeder)
             neighbours[feeder].append(node)
-    groups, seen = [], set[Node]()
+    groups = []
+    seen = set[Node]()
     for start in (node for node in ops if node not in seen):
         groups.append(group := [start])
         seen.add(start)

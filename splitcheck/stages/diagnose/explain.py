@@ -41,7 +41,8 @@ class Explainer:
 
     def reasons(self, node: Node) -> tuple[Reason, ...]:
         unknown = Reason("unknown", "none of the partitioner's known checks refuses this node")
-        found, remedy = dict.fromkeys(self._reasons(node)), own_remedy(node)
+        found = dict.fromkeys(self._reasons(node))
+        remedy = own_remedy(node)
         reasons = (why if why.code in MEANT else replace(why, remedy=why.remedy or remedy) for why in found)
         return tuple(reasons) or (unknown,)
 
@@ -59,7 +60,8 @@ class Explainer:
             yield from _wrapped(node)
 
     def _reasons(self, node: Node) -> list[Reason]:
-        op, found = nodes.op_name(node), list(self._checks.objections(node))
+        op = nodes.op_name(node)
+        found = list(self._checks.objections(node))
         if op.startswith(PT2E_OPERATORS) and not has_converter(node.target):
             message = f"{op} comes from PT2E quantization, for which Torch-TensorRT has no converters"
             return [*found, Reason("no-converter", message, PT2E_REMEDY)]

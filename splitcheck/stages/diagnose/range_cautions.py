@@ -59,7 +59,8 @@ def _entering_engines(plan: Plan) -> list[tuple[Node, int, torch.SymInt]]:
 
 
 def _unbounded(module: GraphModule, node: Node, index: int, size: torch.SymInt, most: int) -> str:
-    name, exported = _input_dimension(module, size), nodes.exported_size(size)
+    name = _input_dimension(module, size)
+    exported = nodes.exported_size(size)
     what = name or f"Dimension {index} of {node.name}, which enters an engine,"
     effect = "The engine will refuse anything larger."
     if exported and exported > most:

@@ -15,7 +15,8 @@ _UINT8 = (
 
 
 def resize_reasons(node: Node, setting: bool | None, truncate_double: bool) -> list[Reason]:
-    call, dtype = nodes.resize_call(node), nodes.value(node).dtype
+    call = nodes.resize_call(node)
+    dtype = nodes.value(node).dtype
     times = "x" if call and call.static else " × "
     sizes = " → ".join(times.join(map(str, end.shape[-2:])) for end in nodes.tensors(node.all_input_nodes[0], node))
     found = []

@@ -49,7 +49,8 @@ def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fal
     found: list[Fallback] = []
     cut_of = cuts(plan)
     with partitioner.checks(Scenario(policy)) as checks:
-        explainer, settings = Explainer(checks, policy), checks.settings
+        explainer = Explainer(checks, policy)
+        settings = checks.settings
         stranded = Reason(CASUALTY, f"supported, but its block has fewer than {settings.min_block_size} operators")
         for node in left:
             is_casualty = node in plan.supported and settings.min_block_size > 1

@@ -23,7 +23,8 @@ class ResizeSample:
     """The reference is the simulated CUDA kernel for an antialiased resize, and PyTorch's CPU kernel for any other."""
 
     def __init__(self, call: nodes.ResizeCall, axes: tuple[Axis, Axis], pictures: Array, on_bytes: bool) -> None:
-        self.call, self.axes = call, axes
+        self.call = call
+        self.axes = axes
         self.convention = libraries.pytorch(axes, call.mode, call.antialias)
         self.methods: dict[str, Method] = {}
         self.against: dict[str, Comparison] = {}
@@ -46,7 +47,8 @@ class ResizeSample:
         return replace(figures, causes=libraries.causes(self.convention, other))
 
     def _on_cpu(self, image: Array) -> Array:
-        size, scales = [axis.size_out for axis in self.axes], [axis.scale for axis in self.axes]
+        size = [axis.size_out for axis in self.axes]
+        scales = [axis.scale for axis in self.axes]
         batch = torch.from_numpy(image).reshape(-1, *image.shape[-3:])
         resized = _OPERATORS[self.call.mode, self.call.antialias](batch, size, self.axes[0].align_corners, *scales)
         return np.asarray(resized.reshape(*image.shape[:-2], *size))
@@ -67,11 +69,13 @@ class ResizeSample:
     def _add(self, name: str, method: Method, has_kernels_weights: bool = False) -> None:
         figures = spread.compare(self._reference, method(self._pictures), self.convention)
         by_construction = has_kernels_weights and figures.max == 0
-        self.methods[name], self.against[name] = method, replace(figures, by_construction=by_construction)
+        self.methods[name] = method
+        self.against[name] = replace(figures, by_construction=by_construction)
 
     def _add_library(self, name: str, ways: list[Convention]) -> None:
         match = tuple(libraries.matching_calls(self.convention, ways, self.axes))
-        self.methods[name], self.against[name] = ways[0].apply, replace(self.compare(ways[0]), match=match)
+        self.methods[name] = ways[0].apply
+        self.against[name] = replace(self.compare(ways[0]), match=match)
 
     def _add_integer_kernel(self) -> None:
         """It gives whole levels, so it is held against the rounded reference."""
@@ -80,7 +84,8 @@ class ResizeSample:
             return self._on_cpu(image.astype(np.uint8)).astype(np.float32)
 
         figures = spread.compare(spread.levels(self._reference), method(self._pictures), self.convention)
-        self.methods[CPU_UINT8_KERNEL], self.against[CPU_UINT8_KERNEL] = method, figures
+        self.methods[CPU_UINT8_KERNEL] = method
+        self.against[CPU_UINT8_KERNEL] = figures
 
 
 ResizeSamples = dict[Node, ResizeSample]

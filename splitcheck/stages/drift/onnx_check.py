@@ -41,7 +41,8 @@ def check_onnx(
     for resize in theirs:
         if resize not in [pairs[node] for node in conventions]:
             unpaired.append(f"{resize.name} in {path.name}" + (f" ({resize.unread})" if resize.unread else ""))
-    mismatches, changes = [], {}
+    mismatches = []
+    changes = {}
     for node in conventions:
         changes[pairs[node].number] = wrong = _wrong_attributes(samples[node], pairs[node])
         for code, text in _describe(samples[node], pairs[node], wrong):

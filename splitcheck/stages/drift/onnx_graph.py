@@ -29,7 +29,8 @@ class Scope:
     """The values that one graph or function can see. Others may use the same names for other values."""
 
     def __init__(self, graph: Any, version: int, outer: "Scope | None" = None) -> None:
-        self.graph, self._version = graph, version
+        self.graph = graph
+        self._version = version
         self._shapes: dict[str, Shape] = dict(outer._shapes) if outer else {}
         self._sources: dict[str, Any] = dict(outer._sources) if outer else {}
         for value in (*graph.value_info, *graph.input, *graph.output):

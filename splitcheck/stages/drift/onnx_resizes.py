@@ -51,7 +51,8 @@ class OnnxResize:
 
 
 def _sampling(axis: Axis, scale: float, given: dict[str, Any]) -> Sampling | None:
-    step, corners = 1 / scale, Axis(axis.size_in, axis.size_out, align_corners=True).step
+    step = 1 / scale
+    corners = Axis(axis.size_in, axis.size_out, align_corners=True).step
     placements = {
         "half_pixel": (step, 0.0),
         "pytorch_half_pixel": (step, 0.0) if axis.size_out > 1 else (0.0, 0.5),
@@ -67,9 +68,11 @@ def _sampling(axis: Axis, scale: float, given: dict[str, Any]) -> Sampling | Non
 
 def read_resizes(model: onnx.ModelProto) -> list[OnnxResize]:
     """The linear and cubic ones, in the file's order."""
-    found, is_old = [], opset(model) < COORDINATES_OPSET
+    found = []
+    is_old = opset(model) < COORDINATES_OPSET
     for number, (node, scope) in enumerate(resizes_in_scope(model)):
-        name, shape = node.name or node.output[0], scope.shape(node.input[0])
+        name = node.name or node.output[0]
+        shape = scope.shape(node.input[0])
         if len(shape) != 4:
             continue
         sizes = (*shape[2:], *scope.shape(node.output[0])[2:])
@@ -103,7 +106,8 @@ def _with_scales(resize: OnnxResize, scope: Scope, name: str) -> OnnxResize:
 
 
 def _with_sizes(resize: OnnxResize, scope: Scope, name: str, shape: list[int | None]) -> OnnxResize:
-    values, policy = scope.constant(name), resize.attributes.get(_ASPECT, "stretch")
+    values = scope.constant(name)
+    policy = resize.attributes.get(_ASPECT, "stretch")
     wanted = {} if values is None else _by_axis(resize, values)
     if policy == "stretch":
         if any(shape[axis] not in (None, wanted.get(axis, shape[axis])) for axis in (0, 1)):

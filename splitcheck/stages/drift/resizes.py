@@ -31,7 +31,8 @@ def with_drift(report: ModelReport, model: Model, options: Options, corrected_on
         shown = pictures(tuple(map(Path, options.images)), axes[0].size_in, axes[1].size_in, options.seed)
         return ResizeSample(call, axes, shown, on_bytes)
 
-    samples, notes = {}, list(report.notes)
+    samples = {}
+    notes = list(report.notes)
     for node in nodes.walk(model.program.graph_module):
         if (call := nodes.resize_call(node)) and call.axes:
             samples[node] = sample_of(call, call.axes, nodes.dtype(node) == torch.uint8)
@@ -44,7 +45,8 @@ def with_drift(report: ModelReport, model: Model, options: Options, corrected_on
         check, exported = _onnx_module().check_onnx(model.program, samples, Path(options.onnx), corrected_onnx)
         report = replace(report, onnx=check)
         for node, convention in exported.items():
-            methods[node]["onnx"], against[node]["onnx"] = convention.apply, samples[node].compare(convention)
+            methods[node]["onnx"] = convention.apply
+            against[node]["onnx"] = samples[node].compare(convention)
     if options.model_outputs and samples:
         _add_model_outputs(model, options, samples, methods, against)
     return replace(report, resizes=tuple(_resize(node, sample, against[node]) for node, sample in samples.items()))
@@ -59,7 +61,8 @@ def _onnx_module() -> Any:
 
 
 def _resize(node: Node, sample: ResizeSample, against: dict[str, Comparison]) -> Resize:
-    call, kernel = sample.call, sample.convention.kernel
+    call = sample.call
+    kernel = sample.convention.kernel
     height, width = (tap_count(axis, call.mode, call.antialias) for axis in sample.axes)
     return Resize(
         node=node.name,

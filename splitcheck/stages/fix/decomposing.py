@@ -42,7 +42,8 @@ def _is_final(operator: OpOverload) -> bool:
 class _Decomposing(TorchDispatchMode):
     def __init__(self, formulas: Formulas) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._formulas, self._open = formulas, list[OpOverload]()
+        self._formulas = formulas
+        self._open = list[OpOverload]()
 
     def __torch_dispatch__(self, operator: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return operator(*args, **kwargs or {}) if _is_final(operator) else self.spell_out(operator, args, kwargs or {})

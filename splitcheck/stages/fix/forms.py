@@ -20,7 +20,8 @@ from splitcheck.stages.fix.rule import Declined, Form
 from splitcheck.toolchain.patches.sizes import sizes_left_free, symbolically
 
 MOST_OPERATORS = 250
-MOST_MEMORY, MOST_WORK = 8, 150
+MOST_MEMORY = 8
+MOST_WORK = 150
 """The largest new tensor and all of them together, in multiples of the largest that the node reads or writes."""
 _SMALL = 2**16
 """A tensor of fewer elements counts as having this many."""
@@ -54,7 +55,9 @@ class Traced:
         _check_integers_stay_exact(node, operators)
 
     def splice(self, editor: Editor, node: Node) -> None:
-        device, given, made = tree_leaves(nodes.value(node))[0].device, iter(self.inputs), dict[Node, Any]()
+        device = tree_leaves(nodes.value(node))[0].device
+        given = iter(self.inputs)
+        made = dict[Node, Any]()
 
         for inner in self.module.graph.nodes:
             args, kwargs = nodes.filled(inner, made, device)
@@ -142,5 +145,6 @@ def _elements(node: Node) -> int:
 def upper_bound(size: Any) -> int:
     if isinstance(size, int):
         return size
-    expression, ranges = size.node.expr, size.node.shape_env.var_to_range
+    expression = size.node.expr
+    ranges = size.node.shape_env.var_to_range
     return int(expression.subs({symbol: min(ranges[symbol].upper, _UNBOUNDED) for symbol in expression.free_symbols}))

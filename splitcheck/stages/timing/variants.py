@@ -37,7 +37,9 @@ def with_timings(
             timed_as[policy] = first.setdefault((plan.parts, stock_weights), policy)
     split = max(first.values(), key=lambda policy: len(plans[policy].ops(engine=False)), default=STOCK)
 
-    variants, outputs, notes = {}, {}, []
+    variants = {}
+    outputs = {}
+    notes = []
     for name in (EAGER, *first.values()):
         progress(f"compiling under {name.name}" if name else "moving the model to the GPU")
         variants[name], outputs[name] = _prepared(bench, name)

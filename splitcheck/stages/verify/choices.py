@@ -17,7 +17,8 @@ from splitcheck.stages.verify.traces import dense_tensors
 
 RARE = 0.01
 """The largest share of a step's results that may flip. One flip is always rare."""
-MEAN_REGRET, WORST_REGRET = 0.03, 0.15
+MEAN_REGRET = 0.03
+WORST_REGRET = 0.15
 """How much worse a changed pick may be, as a share of the lead that the best candidate has over the median one."""
 _WHOLE_STEPS = ROUNDINGS | nodes.packets("sign floor_divide heaviside")
 _JUMPS = nodes.packets("remainder fmod frac threshold threshold_ hardshrink")

@@ -62,7 +62,8 @@ class Reference:
     @cached_property
     def _sensitivity(self) -> dict[int, Tensor]:
         """How far each result moves when the inputs move by the tolerance: far where a sum cancels, or at a step."""
-        unmoved, spread = self._nudged(0, 0), dict[int, Tensor]()
+        unmoved = self._nudged(0, 0)
+        spread = dict[int, Tensor]()
         for seed in range(_NUDGES):
             for direction in (1, -1):
                 for index, (old, new) in enumerate(zip(unmoved, self._nudged(seed, direction), strict=True)):
@@ -121,7 +122,8 @@ def mismatch(expected: Tensor, actual: Tensor, tolerance: float, slack: Tensor |
         wide = torch.promote_types(wide, torch.float32)
     elif is_inexact(actual):
         wide = torch.float64  # float32 would round a large integer
-    a, b = expected.to(wide), actual.to(wide)
+    a = expected.to(wide)
+    b = actual.to(wide)
     wrong = (a != b) & ~(a.isnan() & b.isnan())
     if is_inexact(expected):
         allowed = tolerance * (a.abs() + min(largest_finite(a), 1)) + slack + 2 * spacing(expected.dtype)

@@ -128,7 +128,8 @@ class _Judge:
         repaired = {comparison.watched: comparison for comparison in without_ties}
         errors = Errors(self._original, explained)
         found = Findings(unchecked=undefined_results(self._model, self._outputs, self._original))
-        judged, losses = [], []
+        judged = []
+        losses = []
         for comparison in comparisons:
             comparison, loss = self._excused_or_blamed(comparison, repaired.get(comparison.watched), flips, errors)
             judged.append(comparison)

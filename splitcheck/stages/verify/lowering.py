@@ -100,7 +100,8 @@ class _SideBySide:
             try:
                 self._next = next(self._steps)
             except StopIteration as end:
-                self._next, self._outputs = None, tree_leaves(end.value)
+                self._next = None
+                self._outputs = tree_leaves(end.value)
             except CannotRun as error:
                 self._next = None
                 self._found.unchecked[error.node] = f"its lowered form does not run on the CPU ({error})"

@@ -131,7 +131,8 @@ class _OneEngine:
 
     def _leaf(self, reference: Reference, index: int, expected: Any, result: Any) -> Any:
         """Judges one result, and gives the value to go on with: the engine's, or else PyTorch's where it has none."""
-        node, wanted = reference.call.node, torch.as_tensor(expected)
+        node = reference.call.node
+        wanted = torch.as_tensor(expected)
         actual = None if is_uninitialised(node) else self._wires.evaluate(node, result)
         if actual is not None and actual.numel() == wanted.numel():  # only the engine's outputs need PyTorch's shape
             actual = actual.reshape(wanted.shape)
@@ -148,7 +149,8 @@ class _OneEngine:
 
     def _judge(self, reference: Reference, index: int, actual: Tensor, result: Any) -> bool:
         """Puts what is wrong on record, and says whether the run can go on with the engine's value."""
-        node, expected = reference.call.node, like(reference.leaves[index], actual)
+        node = reference.call.node
+        expected = like(reference.leaves[index], actual)
         found = reference.mismatch(index, actual)
         if not found:
             error = largest_error(expected, actual) if is_inexact(expected) else 0

@@ -51,13 +51,15 @@ def _writes(call: Call) -> tuple[Tensor, Tensor] | None:
         return None
     places = torch.arange(given["self"].numel()).view(given["self"].shape)
     if "indices" in given:
-        places, values = aten.index.Tensor(places, given["indices"]), given["values"]
+        places = aten.index.Tensor(places, given["indices"])
+        values = given["values"]
         values = values.reshape(values.shape[max(values.ndim - places.ndim, 0) :]).expand_as(places)
     elif "src" in given:
         places = places.gather(given["dim"], given["index"])
         values = given["src"][tuple(map(slice, places.shape))]
     else:
-        places, values = places.index_select(given["dim"], given["index"]), given["source"]
+        places = places.index_select(given["dim"], given["index"])
+        values = given["source"]
     return places.flatten(), values.flatten()
 
 

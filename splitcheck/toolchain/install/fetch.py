@@ -125,7 +125,8 @@ def _offline(version: str) -> str:
 
 def _download(folder: Path, version: str) -> Path:
     options = ["--disable-pip-version-check", "--no-input", "--dest", str(folder)]
-    command, environment = [sys.executable, "-m", *_pip_download(version).split(), *options], _uv_indexes() | os.environ
+    command = [sys.executable, "-m", *_pip_download(version).split(), *options]
+    environment = _uv_indexes() | os.environ
     done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=False)
     wheels = list(folder.glob("*.whl"))
     if done.returncode or not wheels:

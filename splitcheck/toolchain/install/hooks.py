@@ -10,7 +10,8 @@ from typing import Any
 from splitcheck.core.releases import minor
 from splitcheck.errors import SplitcheckError
 
-_COMPILER, _SETTINGS = "dynamo._compiler:", "dynamo._settings:CompilationSettings."
+_COMPILER = "dynamo._compiler:"
+_SETTINGS = "dynamo._settings:CompilationSettings."
 _SUPPORT = "dynamo.partitioning._global_partitioner:TorchTensorRTOperatorSupport."
 _PASSES = "dynamo.lowering.passes."
 

@@ -37,7 +37,8 @@ def is_installed(location: Location) -> bool:
 
 def locate(release: str | None = None) -> Location:
     """Finds a Torch-TensorRT. With no release named, it is the one that the user would compile with."""
-    torch, found = minor(torch_version()), installed()
+    torch = minor(torch_version())
+    found = installed()
     if torch < minor(OLDEST):
         raise SplitcheckError(f"splitcheck needs torch 2.9 or newer, and this is {torch_version()}. {INSTALL_APART}")
     own = found if found and not found.fetched else None

@@ -66,7 +66,8 @@ def _converters() -> Iterator[tuple[str, bytes]]:
 def _add_converter(name: str, position: int, fields: dict[str, Any]) -> bool:
     registry = converter_registry()
     try:
-        target, entry = operator.attrgetter(name)(torch.ops), registry.ConverterSupport(**_known_here(fields))
+        target = operator.attrgetter(name)(torch.ops)
+        entry = registry.ConverterSupport(**_known_here(fields))
     except AttributeError:  # its operator did not arrive
         return False
     entries = registry.DYNAMO_ATEN_CONVERTERS.setdefault(target, [])

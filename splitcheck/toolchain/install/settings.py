@@ -73,7 +73,8 @@ def without_precision(settings: Mapping[str, Any]) -> tuple[str | None, dict[str
 
 def check_setting(typed: str, value: Any, toolchain: Location) -> tuple[str, Any]:
     """The setting's own spelling, and its value as plain data of the right type."""
-    name, known = typed.strip().lower().replace("-", "_"), signature(toolchain)
+    name = typed.strip().lower().replace("-", "_")
+    known = signature(toolchain)
     if name in _NOT_SETTINGS:
         raise UsageError(f"The setting '{name}' cannot be set: {_NOT_SETTINGS[name]}.")
     if name not in known:

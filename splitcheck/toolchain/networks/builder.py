@@ -80,7 +80,9 @@ class Builder:
             return self._build(engine, settings)
 
     def _build(self, engine: Engine, settings: Any) -> Build:
-        started, interpreter, plan = time.perf_counter(), None, None
+        started = time.perf_counter()
+        interpreter = None
+        plan = None
         weakly_typed = is_weakly_typed(engine.settings)
         with capture.errors_logged() as said, interpreter_on_rtx(weakly_typed):
             try:

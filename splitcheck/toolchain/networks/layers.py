@@ -80,7 +80,8 @@ def _behind(weights: Any) -> _Weights:
 @functools.cache
 def _check_layout() -> None:
     """Raises unless weights whose address is known read back as they were made."""
-    tensorrt, known = sys.modules["tensorrt"], torch.zeros(3, dtype=torch.bfloat16)
+    tensorrt = sys.modules["tensorrt"]
+    known = torch.zeros(3, dtype=torch.bfloat16)
     probe = tensorrt.Weights(tensorrt.DataType.BF16, known.data_ptr(), 3)
     held = _behind(probe) if type(type(probe)).__name__ == "pybind11_type" else None
     if held is None or (held.type, held.values, held.count) != (int(probe.dtype), known.data_ptr(), 3):

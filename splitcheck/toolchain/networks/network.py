@@ -63,7 +63,10 @@ class Network:
     @functools.cached_property
     def converted(self) -> dict[Node, Converted]:
         """Each node in order, with what it became. Valid while this network lives."""
-        reader, network, found, start = LayerReader(), self._interpreter.ctx.net, {}, 0
+        reader = LayerReader()
+        network = self._interpreter.ctx.net
+        found = {}
+        start = 0
         for node, (result, stop) in self._results.items():
             has_shapes = node not in self.failed and node not in self.unchecked
             layers = [reader.layer(network.get_layer(index)) for index in range(start, stop) if has_shapes]
@@ -117,9 +120,11 @@ class Network:
 
     def _stand_in(self, node: Node) -> Any:
         def new_input(value: torch.Tensor) -> Any:
-            network, dtype = self._interpreter.ctx.net, upstream().dtype._from(_HELD_AS.get(value.dtype, value.dtype))
+            network = self._interpreter.ctx.net
+            dtype = upstream().dtype._from(_HELD_AS.get(value.dtype, value.dtype))
             shape = [size if isinstance(size, int) else -1 for size in value.shape]
-            name, kind = f"stand_in_{network.num_inputs}", dtype.to(sys.modules["tensorrt"].DataType)
+            name = f"stand_in_{network.num_inputs}"
+            kind = dtype.to(sys.modules["tensorrt"].DataType)
             return network.add_identity(network.add_input(name, kind, shape)).get_output(0)  # no input may be an output
 
         recorded = nodes.value(node)

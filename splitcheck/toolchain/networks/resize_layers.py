@@ -22,10 +22,13 @@ def emitted_resize(call: nodes.ResizeCall, axes: tuple[Axis, Axis], policy: Poli
     if why_no_networks() or not location().has_policies:
         return None
     plane = (1, 1, *(axis.size_in for axis in axes))
-    sizes, scales, corners = [axis.size_out for axis in axes], [axis.scale for axis in axes], axes[0].align_corners
+    sizes = [axis.size_out for axis in axes]
+    scales = [axis.scale for axis in axes]
+    corners = axes[0].align_corners
     arguments: tuple[object, ...]
     if call.antialias:
-        target, arguments = getattr(nodes.aten, f"_upsample_{call.mode}2d_aa").default, (sizes, corners, *scales)
+        target = getattr(nodes.aten, f"_upsample_{call.mode}2d_aa").default
+        arguments = (sizes, corners, *scales)
     else:
         target = getattr(nodes.aten, f"upsample_{call.mode}2d").vec
         arguments = (None, corners, scales) if all(scales) else (sizes, corners, None)

@@ -87,9 +87,11 @@ class Checks:
 
     def objections(self, node: Node) -> Iterator[Reason]:
         """What the partitioner holds against a node before it looks for a converter."""
-        settings, touched = self._all_settings, nodes.tensors(node, *node.all_input_nodes)
+        settings = self._all_settings
+        touched = nodes.tensors(node, *node.all_input_nodes)
         if is_transfer(node):
-            source, result = nodes.value(node.args[0]).device, nodes.value(node).device
+            source = nodes.value(node.args[0]).device
+            result = nodes.value(node).device
             yield Reason("device-transfer", f"it copies a tensor from {source} to {result}")
         elif has(Hook.DEVICE_CHECK) and self._off_target[node]:
             device = next(iter(_ask("_tensor_devices", node)))
@@ -105,7 +107,8 @@ class Checks:
         yield from self._exclusions(node)
 
     def _exclusions(self, node: Node) -> Iterator[Reason]:
-        settings, name = self._all_settings, converter_registry().ConverterRegistry.qualified_name_or_str(node.target)
+        settings = self._all_settings
+        name = converter_registry().ConverterRegistry.qualified_name_or_str(node.target)
         is_on = has(Hook.DATA_DEPENDENT_CHECK) and settings.fallback_data_dependent_ops
         if is_on and _ask("_requires_output_allocator", node):
             yield Reason("data-dependent", "its output size depends on the data, and fallback_data_dependent_ops is on")

@@ -195,7 +195,8 @@ def _give_own_buffers(program: ExportedProgram) -> None:
     def own(held: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value.detach().clone() if name in buffers else value for name, value in held.items()}
 
-    program._state_dict, program._constants = own(program.state_dict), own(program.constants)
+    program._state_dict = own(program.state_dict)
+    program._constants = own(program.constants)
 
 
 def _once_masked(lowered: GraphModule, program: ExportedProgram) -> list[Node]:

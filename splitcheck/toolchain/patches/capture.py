@@ -28,7 +28,8 @@ def stopping_at(owner: Any, name: str) -> AbstractContextManager[None]:
 @contextmanager
 def watching(owner: Any, name: str) -> Iterator[list[Any]]:
     """Yields a list that gets what each call returns."""
-    call, results = original(owner, name), []
+    call = original(owner, name)
+    results = []
 
     def watched(*args: Any, **kwargs: Any) -> Any:
         results.append(call(*args, **kwargs))
@@ -69,7 +70,8 @@ def unproven_masks() -> Iterator[list[Node]]:
         yield []
         return
     causal_pass = upstream("dynamo.lowering.passes.force_causal_efficient_attention")
-    prove, readers = original(causal_pass, "_prove_causal"), list[Node]()
+    prove = original(causal_pass, "_prove_causal")
+    readers = list[Node]()
 
     def watched(module: Any, mask: Node, length: Any) -> Any:
         if (proof := prove(module, mask, length)) is None:

@@ -27,7 +27,8 @@ _AMPLE = 4096
 @contextmanager
 def watched(program: ExportedProgram) -> Iterator[dict[int | None, str]]:
     """Yields a dict that gets what each operator did to a dimension, by the operator's position in the program."""
-    dimensions, shapes = dynamic_dimensions(program), shape_environment(program.graph_module)
+    dimensions = dynamic_dimensions(program)
+    shapes = shape_environment(program.graph_module)
     narrowed: dict[int | None, str] = {}
     reported: set[Any] = set()
     last: Node | None = None

@@ -39,5 +39,6 @@ def restore_dropout_clones(module: GraphModule) -> None:
         return
     for node in nodes.walk(module):
         if node.target is nodes.aten.dropout.default and not (node.args[1] and node.args[2]):
-            node.target, node.args = nodes.aten.clone.default, node.args[:1]
+            node.target = nodes.aten.clone.default
+            node.args = node.args[:1]
     nodes.recompile(module)

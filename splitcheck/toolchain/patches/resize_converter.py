@@ -15,8 +15,10 @@ from splitcheck.toolchain.install.upstream import converter_utils, upstream
 
 
 def convert(ctx: Any, target: Any, args: Any, kwargs: Any, name: str) -> Any:
-    utils, layers = converter_utils(), upstream("dynamo.conversion.impl")
-    call, origin = nodes.resize_call(ctx.current_node), (ctx, target, upstream("dynamo._SourceIR").SourceIR.ATEN)
+    utils = converter_utils()
+    layers = upstream("dynamo.conversion.impl")
+    call = nodes.resize_call(ctx.current_node)
+    origin = (ctx, target, upstream("dynamo._SourceIR").SourceIR.ATEN)
     assert call and call.axes
     source = utils.get_trt_tensor(ctx, args[0], f"{name}_source")
     image = utils.cast_trt_tensor(ctx, source, torch.float32, f"{name}_widen")

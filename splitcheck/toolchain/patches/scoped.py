@@ -27,7 +27,8 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 @contextmanager
 def module_replaced(name: str, module: ModuleType) -> Iterator[None]:
-    before, sys.modules[name] = sys.modules[name], module
+    before = sys.modules[name]
+    sys.modules[name] = module
     try:
         yield
     finally:

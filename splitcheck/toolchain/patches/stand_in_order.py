@@ -54,7 +54,8 @@ def _may_write(node: Node) -> bool:
 def _order_readers_after(call: Node, module: GraphModule) -> None:
     graph = list(module.graph.nodes)
     position = graph.index(call)
-    earlier, later = graph[:position], set(graph[position + 1 : -1 if has(Hook.WRITEBACKS) else None])
+    earlier = graph[:position]
+    later = set(graph[position + 1 : -1 if has(Hook.WRITEBACKS) else None])
     written = {base for base in map(_base, call.all_input_nodes) if not _is_parameter(base, module)}
     for tensor in earlier:
         readers = later.intersection(tensor.users)

@@ -37,7 +37,8 @@ def _casting_outputs(mark_outputs: Any, weakly_typed: bool) -> Any:
     tensor_class = sys.modules["tensorrt"].ITensor
 
     def output(interpreter: Any, *args: Any) -> list[Any]:
-        network, assigned = interpreter.ctx.net, dict[Any, Any]()
+        network = interpreter.ctx.net
+        assigned = dict[Any, Any]()
         with replaced(tensor_class, "dtype", property(tensor_class.dtype.fget, assigned.__setitem__)):
             declared = mark_outputs(interpreter, *args)
         marked = [network.get_output(index) for index in range(network.num_outputs)]
@@ -54,7 +55,8 @@ def _casting_outputs(mark_outputs: Any, weakly_typed: bool) -> Any:
 
 def _marked_as(network: Any, tensor: Any, dtype: Any) -> Any:
     if tensor.dtype != dtype:
-        name, tensor.name = tensor.name, f"{tensor.name}_before_cast"
+        name = tensor.name
+        tensor.name = f"{tensor.name}_before_cast"
         tensor = network.add_cast(tensor, dtype).get_output(0)
         tensor.name = name
     network.mark_output(tensor)

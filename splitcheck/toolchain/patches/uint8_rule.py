@@ -62,7 +62,8 @@ def _select_on() -> Iterator[None]:
 
 @contextmanager
 def _cast_on() -> Iterator[None]:
-    utils, support = converter_utils(), converter_registry().ConverterSupport
+    utils = converter_utils()
+    support = converter_registry().ConverterSupport
     makes_uint8 = original(utils, "makes_uint8_tensor")
     ours = support(_convert_cast, lambda node, _: is_cast(node), supports_dynamic_shapes=True)
     with (
@@ -93,7 +94,9 @@ def _doubling_bytes(entry: Any, source: int) -> Any:
     """For a float64 copy of uint8, the converter would see the int32 that holds it, and ask TensorRT for float64."""
 
     def convert(ctx: Any, target: Any, args: Any, kwargs: Any, name: str) -> Any:
-        node, utils, args = ctx.current_node, converter_utils(), list(args)
+        node = ctx.current_node
+        utils = converter_utils()
+        args = list(args)
         if nodes.dtype(node.args[source]) == torch.uint8 and nodes.dtype(node) == torch.float64:
             held = utils.get_trt_tensor(ctx, args[source], f"{name}_source")
             args[source] = utils.cast_trt_tensor(ctx, held, torch.float32, f"{name}_float")

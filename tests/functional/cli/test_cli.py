@@ -88,7 +88,9 @@ def test_verbose_shows_upstreams_warnings_away_from_the_report(folder):
 )
 def test_wrong_usage_says_what_to_type(arguments, says, pt2, cli):
     done = cli(pt2("whole"), *arguments.split())
-    assert (done.code, done.out, says in done.err) == (2, "", True)
+    assert done.code == 2
+    assert done.out == ""
+    assert says in done.err
 
 
 def test_settings_of_every_shape_reach_the_compile(pt2, cli):
@@ -124,8 +126,6 @@ def test_explain_and_a_mistyped_command(cli):
 
 def test_doctor(cli):
     done = cli("doctor")
-    assert (done.code, "Torch-TensorRT 2." in done.words, "audit, batch, drift, fix yes" in done.words) == (
-        0,
-        True,
-        True,
-    )
+    assert done.code == 0
+    assert "Torch-TensorRT 2." in done.words
+    assert "audit, batch, drift, fix yes" in done.words

@@ -88,7 +88,8 @@ def test_a_report_replaces_an_older_report_and_fix_an_older_result(models, cli):
 
 def test_fix_leaves_a_pipe_alone(models, cli):
     os.mkfifo("pipe")
-    assert (cli("fix", "a.pt2", "--output", "pipe").code, stat.S_ISFIFO(Path("pipe").stat().st_mode)) == (2, True)
+    assert cli("fix", "a.pt2", "--output", "pipe").code == 2
+    assert stat.S_ISFIFO(Path("pipe").stat().st_mode) is True
 
 
 @pytest.fixture
@@ -126,7 +127,8 @@ def test_a_config_in_a_symlinked_folder_names_what_the_shell_would(pattern, pt2,
     shutil.copy(pt2("many_cuts"), "deploy/model.pt2")
     Path("ci/a.yaml").write_text(f"models: [{{path: '{pattern}', gate: {{baseline: base.json}}}}]")
     run = cli("batch", "ci/a.yaml", *QUICK, "--update-baseline", "--format", "json")
-    assert (run.model["results"][0]["engines"], Path(run.model["path"]).samefile("deploy/model.pt2")) == (21, True)
+    assert run.model["results"][0]["engines"] == 21
+    assert Path(run.model["path"]).samefile("deploy/model.pt2") is True
     assert cli("batch", "deploy/ci/a.yaml", *QUICK).code == 0
 
 
@@ -142,7 +144,9 @@ def test_a_baseline_is_not_written_while_it_is_locked(models, cli, monkeypatch):
     monkeypatch.setattr("splitcheck.core.files._LOCK_SECONDS", 0.1)
     Path("base.json.lock").write_text("")
     run = cli("a.pt2", *QUICK, "--baseline", "base.json", "--update-baseline")
-    assert (run.code, "it is locked" in run.err, Path("base.json").exists()) == (3, True, False)
+    assert run.code == 3
+    assert "it is locked" in run.err
+    assert not (Path("base.json").exists())
 
 
 @pytest.mark.parametrize(("stop", "send"), [(signal.SIGINT, os.kill), (signal.SIGTERM, os.killpg)])
@@ -167,7 +171,8 @@ def test_an_interrupted_fix_leaves_nothing(stop, send, models):
 def test_fix_on_a_full_disk_gives_the_cause(pt2, cli):
     Path("full.py").write_text("import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))")
     run = cli("fix", pt2("thumbnailer"), "--output", "out/fixed.pt2", "--import", "full")
-    assert (run.code, "Cannot write out/fixed.pt2: File too large" in run.err) == (3, True)
+    assert run.code == 3
+    assert "Cannot write out/fixed.pt2: File too large" in run.err
     assert list(Path("out").iterdir()) == []
 
 
@@ -176,4 +181,6 @@ def test_fix_on_a_bad_checksum_gives_the_cause(pt2, cli):
     weights = zipfile.ZipFile(pt2("thumbnailer")).read("thumbnailer/data/weights/weight_0")
     Path("model.pt2").write_bytes(data.replace(weights, bytes(len(weights))))
     run = cli("fix", "model.pt2", "--output", "out/fixed.pt2")
-    assert (run.code, "weight_0' has a wrong checksum" in run.err, list(Path("out").iterdir())) == (3, True, [])
+    assert run.code == 3
+    assert "weight_0' has a wrong checksum" in run.err
+    assert list(Path("out").iterdir()) == []

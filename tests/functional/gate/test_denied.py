@@ -74,10 +74,8 @@ def test_denying_any_operator_left_in_pytorch_at_any_depth_fails_the_gate(cli, n
 @pytest.mark.parametrize("region", [in_no_grad, in_autocast])
 def test_the_name_in_the_file_is_found_inside_a_region(region, cli):
     run = cli(save(region(LEFT_IN_PYTORCH["aten.argsort"])), *QUICK, "--deny-op", "aten.argsort")
-    assert (run.code, "aten.sort.default in PyTorch (converter-refused), written as aten.argsort" in run.words) == (
-        1,
-        True,
-    )
+    assert run.code == 1
+    assert "aten.sort.default in PyTorch (converter-refused), written as aten.argsort" in run.words
 
 
 @pytest.mark.parametrize(
@@ -92,12 +90,14 @@ def test_the_name_in_the_file_is_found_inside_a_region(region, cli):
 )
 def test_gates_on_a_branch(gate, code, cli):
     run = cli(save(in_branch(torch.lgamma)), *QUICK, *gate.split())
-    assert (run.code, "matches nothing" in run.words) == (code, False)
+    assert run.code == code
+    assert "matches nothing" not in run.words
 
 
 def test_a_wrapped_custom_operator_has_no_converter(cli):
     run = cli(save(zeroed), *QUICK, "--deny", "no-converter")
-    assert (run.code, "found no-converter on refusals.in_place.default, inside" in run.words) == (1, True)
+    assert run.code == 1
+    assert "found no-converter on refusals.in_place.default, inside" in run.words
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,8 @@ def test_a_wrapped_custom_operator_has_no_converter(cli):
 )
 def test_a_name_that_can_match_nothing(typed, says, pt2, cli):
     run = cli(pt2("many_cuts"), *typed.split())
-    assert (run.code, says in run.err) == (2, True)
+    assert run.code == 2
+    assert says in run.err
 
 
 def test_an_operator_that_the_model_lacks_may_be_denied(pt2, cli):
@@ -144,7 +145,8 @@ def test_a_baseline_sees_inside_branches(after, says, cli):
     assert (cli(*command, "--update-baseline").code, cli(*command).code) == (0, 0)
     save(in_branch(after))
     run = cli(*command)
-    assert (run.code, says in run.words) == (1, True)
+    assert run.code == 1
+    assert says in run.words
 
 
 def test_a_baseline_with_no_record_of_branches_passes_and_says_so(cli):
@@ -154,4 +156,5 @@ def test_a_baseline_with_no_record_of_branches_passes_and_says_so(cli):
     del stored["models"]["model.pt2"]["stock"]["inner_ops"], stored["models"]["model.pt2"]["stock"]["inner_causes"]
     Path("baseline.json").write_text(json.dumps(stored))
     run = cli(*command)
-    assert (run.code, "inside branches and wrappers is unchecked" in run.words) == (0, True)
+    assert run.code == 0
+    assert "inside branches and wrappers is unchecked" in run.words

@@ -80,11 +80,9 @@ def test_a_report_serves_as_a_side_in_every_format(saved, cli):
         cli(saved(body), *BLOCK_1, "--output", f"{body.__name__}.json")
     for name in SUFFIXES:
         run = cli("diff", "before.json", "added.json", "--format", name)
-        assert (run.code, "added" in run.out.replace("added.pt2", ""), "test_diff.py" in run.out.replace("\\", "")) == (
-            1,
-            True,
-            True,
-        )
+        assert run.code == 1
+        assert "added" in run.out.replace("added.pt2", "")
+        assert "test_diff.py" in run.out.replace("\\", "")
     assert cli("diff", saved(added), "before.json", *BLOCK_1).code == 0
     assert cli("diff", "before.json", "added.json", "--policy", "matrix").code == 2
     assert cli("diff", "before.json", "missing.pt2").code == cli("diff", "missing.json", "added.json").code == 3
@@ -127,7 +125,8 @@ def test_so_it_is_against_a_baseline_that_records_no_sites(saved, cli):
 
 def test_a_baseline_notes_a_cut_that_grew_and_a_limit_fails_it(saved, cli):
     run = against_baseline(cli, saved, moved)
-    assert (run.code, "64 times as much" in run.words) == (0, True)
+    assert run.code == 0
+    assert "64 times as much" in run.words
     assert "line" not in json.dumps(json.loads(Path("baseline.json").read_text())["models"])
     assert [cli("model.pt2", *BLOCK_1, "--max-crossing-bytes", most).code for most in (4096, 4095)] == [0, 1]
 

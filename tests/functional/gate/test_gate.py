@@ -89,18 +89,22 @@ def test_the_baseline_is_small_sorted_and_versioned(recorded, cli):
 def test_a_change_against_the_baseline(body, code, says, recorded, cli):
     save(body)
     run = cli("model.pt2", *BASELINE)
-    assert (run.code, says in run.words) == (code, True)
+    assert run.code == code
+    assert says in run.words
 
 
 def test_fewer_engines_by_way_of_more_pytorch_is_no_improvement(recorded, cli):
     run = cli("model.pt2", *BASELINE, "--min-block-size", 2)
-    assert (run.code, "aten.sin.default 0 → 1" in run.words, "settings changed" in run.words) == (1, True, True)
+    assert run.code == 1
+    assert "aten.sin.default 0 → 1" in run.words
+    assert "settings changed" in run.words
 
 
 def test_a_changed_toolchain_is_shown(recorded, cli):
     recorded.write_text(recorded.read_text().replace('"torch ', '"torch 1.'))
     run = cli("model.pt2", *BASELINE)
-    assert (run.code, "toolchain changed" in run.words) == (0, True)
+    assert run.code == 0
+    assert "toolchain changed" in run.words
 
 
 def test_updating_one_model_keeps_the_others(recorded, cli):

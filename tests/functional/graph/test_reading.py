@@ -43,7 +43,8 @@ def test_a_cause_has_the_users_line_the_librarys_and_the_class(strict):
     assert (found.source.text, found.module_class) == ("small = self.steps(x * 2)", "Resize")
     assert found.library_source.file.endswith("_geometry.py" if strict else "_transform.py")
     twice = dataclasses.replace(report, models=report.models * 2)
-    assert ("in Resize (steps.0)" in words(twice), "which calls torchvision" in words(twice)) == (True, True)
+    assert "in Resize (steps.0)" in words(twice)
+    assert "which calls torchvision" in words(twice)
     assert " ".join(general_notes(twice, verbose=True)).count("strict=True") == (not strict)
 
 
@@ -59,10 +60,12 @@ def test_dimensions_are_named_by_input_and_axis():
 
 
 def test_a_fleet_starts_with_its_summary_and_a_clean_model_is_two_lines(audited):
-    split, whole = audited("thumbnailer"), audited("whole")
+    split = audited("thumbnailer")
+    whole = audited("whole")
     fleet = dataclasses.replace(split, models=(*whole.models, *split.models))
     parts = terminal.render(fleet, width=200).split("\n\n")
-    assert (parts[0].startswith("Summary"), "3 + 3 (stock, off); 1 + 0 (default*, all*)" in parts[0]) == (True, True)
+    assert parts[0].startswith("Summary")
+    assert "3 + 3 (stock, off); 1 + 0 (default*, all*)" in parts[0]
     assert parts[1].splitlines()[1:] == ["One engine that converts, with no cut, under stock, off, default, all."]
     assert [words(fleet).count(each) for each in ("stock: what you get today", "is a CPU export")] == [1, 1]
     page = html.render(fleet)
@@ -74,7 +77,8 @@ def test_no_emulation_note_where_the_partition_is_todays(audited):
     assert [
         (result.emulated, result.as_today) for result in report.models[0].results if result.policy == "default"
     ] == [(True, True)]
-    assert ("Emulated" in words(report), "stock, off, default " in words(report)) == (False, True)
+    assert "Emulated" not in words(report)
+    assert "stock, off, default " in words(report)
 
 
 def test_identical_resizes_are_shown_once(cli):

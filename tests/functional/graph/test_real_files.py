@@ -125,7 +125,8 @@ def custom(tmp_path_factory):
             lib=library,
         )
         torch.library.register_fake("shop::stamp", lambda x: None, lib=library)
-        shop, rows = torch.ops.shop, ({0: torch.export.Dim("rows", max=9)},)
+        shop = torch.ops.shop
+        rows = ({0: torch.export.Dim("rows", max=9)},)
 
         def mixed(x):
             some, total = shop.pick([shop.blur(x[:, :2], 1), shop.blur(x * 2, 2, "gauss")], 0.5)

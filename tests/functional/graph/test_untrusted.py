@@ -156,7 +156,9 @@ def test_a_pickled_weight_needs_the_flag(pt2, marker, cli):
     config["config"]["conv.bias"] |= {"use_pickle": True, "path_name": "pickled"}
     contents[WEIGHTS] = json.dumps(config).encode()
     run = cli(archives.write(Path("hostile.pt2"), contents | {"data/weights/pickled": pickle.dumps(Touches())}))
-    assert (run.code, "--allow-pickle" in run.err, marker.exists()) == (3, True, False)
+    assert run.code == 3
+    assert "--allow-pickle" in run.err
+    assert not (marker.exists())
     honest = contents | {"data/weights/pickled": torch_pickle(torch.nn.Parameter(torch.ones(4)))}
     assert cli(archives.write(Path("honest.pt2"), honest), "--allow-pickle").code == 0
 
@@ -200,7 +202,9 @@ def test_json_that_would_take_a_gigabyte_is_refused_unparsed(compression, says, 
     contents[archives.PROGRAM] = contents[archives.PROGRAM][:-1] + b', "junk": [' + b"[]," * 15_000_000 + b"0]}"
     monkeypatch.setattr(container, "json", None)
     run = cli(archives.write(Path("bomb.pt2"), contents, compression))
-    assert (run.code, "over the limit" in run.err, says in run.err) == (3, True, True)
+    assert run.code == 3
+    assert "over the limit" in run.err
+    assert says in run.err
 
 
 def test_a_weight_that_is_cut_short_is_refused(pt2):

@@ -97,12 +97,15 @@ def rounded(exact):
 
 def machine_code(index, size_in, size_out, mode):
     """One pixel's weights in exact arithmetic, with one rounding for each instruction that cuobjdump lists."""
-    half, scale = Fraction(1, 2), rounded(Fraction(size_in, size_out))
+    half = Fraction(1, 2)
+    scale = rounded(Fraction(size_in, size_out))
     support = max(scale, 1) * (1 if mode == "bilinear" else 2)
     first = max(int(rounded(rounded((index + half) * scale - support) + half)), 0)
     last = min(int(rounded(rounded((index + half) * scale + support) + half)), size_in)
-    offset, inverse = rounded(first - (index + half) * scale), rounded(Fraction(1) / max(scale, 1))
-    weights, total = {}, 0
+    offset = rounded(first - (index + half) * scale)
+    inverse = rounded(Fraction(1) / max(scale, 1))
+    weights = {}
+    total = 0
     for tap in range(last - first):
         x = abs(rounded(rounded(rounded(offset + tap) + half) * inverse))
         if mode == "bilinear":
@@ -111,7 +114,8 @@ def machine_code(index, size_in, size_out, mode):
             weight = rounded(x * rounded(x * rounded(x * 3 * half - 5 * half)) + 1)
         else:
             weight = -half * rounded(x * rounded(x * rounded(x - 5) + 8) - 4) if x < 2 else 0
-        weights[first + tap], total = weight, rounded(total + weight)
+        weights[first + tap] = weight
+        total = rounded(total + weight)
     return {pixel: float(rounded(weight / total)) for pixel, weight in weights.items()}
 
 
@@ -195,7 +199,8 @@ def test_against_tensorflow():
 
 
 def test_the_two_bicubic_families():
-    image, axes = (np.arange(10, dtype=np.float32) / 9).reshape(2, 5), axes_of((2, 5, 4, 10))
+    image = (np.arange(10, dtype=np.float32) / 9).reshape(2, 5)
+    axes = axes_of((2, 5, 4, 10))
     found = {name: ways[0].apply(image) for name, ways in libraries.libraries(axes, "bicubic").items()}
     plain, antialiased = (libraries.pytorch(axes, "bicubic", antialias).apply(image) for antialias in (False, True))
     assert [plain[0, 0], found["opencv"][0, 0]] == pytest.approx([-0.0703125] * 2, abs=1e-7)

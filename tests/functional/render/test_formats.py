@@ -9,7 +9,9 @@ def test_one_run_writes_several_formats_with_one_exit_code(pt2, cli):
     common = (pt2("thumbnailer"), "--max-torch-segments", 0, "--advice", "none")
     assert {cli(*common, "--format", name).code for name in SUFFIXES} == {1}
     run = cli(*common, "--format", "junit=out/a.xml", "--format", "json", "--output", "b", "--format", "markdown")
-    assert (run.code, run.out[:2], "max-torch-segments under stock" in run.err) == (1, "##", True)
+    assert run.code == 1
+    assert run.out[:2] == "##"
+    assert "max-torch-segments under stock" in run.err
     assert ElementTree.parse("out/a.xml").getroot().get("failures") == "1"
     assert not json.loads(Path("b").read_text())["models"][0]["gate"]["passed"]
 

@@ -37,7 +37,9 @@ def test_the_order_is_stable_and_shards_merge_to_the_whole(fleet, cli):
     assert (merged.code, merged.out) == (whole.code, whole.out)
     assert "<testsuites" in cli("merge", "1.json", "2.json", "--format", "junit").out
     missing = cli("merge", "2.json")
-    assert (missing.code, missing.out, "1/2 is missing" in missing.err) == (3, "", True)
+    assert missing.code == 3
+    assert missing.out == ""
+    assert "1/2 is missing" in missing.err
     assert cli("merge", "1.json", "2.json", "2.json").code == 3
     Path("4.pt2").unlink()
     cli("batch", fleet, "--shard", "2/2", "--output", "2.json")
@@ -58,7 +60,8 @@ def test_shards_that_were_asked_different_things_are_not_merged(shards, cli):
     for options in ("--max-engines 9", "--min-block-size 2", "--policy default", "--waive rank=x"):
         shards(1, *options.split())
         run = cli("merge", "1.json", "2.json")
-        assert (run.code, "different gates or settings" in run.err) == (3, True)
+        assert run.code == 3
+        assert "different gates or settings" in run.err
 
 
 def test_a_report_that_is_not_whole_is_not_merged(shards, cli):
@@ -79,7 +82,9 @@ def test_a_report_that_is_not_whole_is_not_merged(shards, cli):
         assert cli("merge", "1.json", "2.json").code == 3
     Path("1.json").write_text(re.sub(r'"cured_by": \[[^]]*]', '"cured_by": []', whole.replace("uint8-cast", "new-one")))
     run = cli("merge", "1.json", "2.json")
-    assert (run.code, "new-one at" in run.out, "A newer splitcheck" in run.words) == (1, True, True)
+    assert run.code == 1
+    assert "new-one at" in run.out
+    assert "A newer splitcheck" in run.words
 
 
 def test_shards_from_checkouts_in_different_folders_are_merged(fleet, cli, tmp_path):

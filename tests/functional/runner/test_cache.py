@@ -53,4 +53,5 @@ def test_no_cache_neither_reads_nor_writes(cli, monkeypatch, tmp_path):
     assert (cli("model.pt2", "--no-cache").code, list(tmp_path.glob("results/*"))) == (0, [])
     (request,) = make_requests("model.pt2", {})
     cache.entry_for(request.job, Attempt()).write(ModelReport("model.pt2", notes=("kept",)))
-    assert ("kept" in cli("model.pt2").out, "kept" in cli("model.pt2", "--no-cache").out) == (True, False)
+    assert "kept" in cli("model.pt2").out
+    assert "kept" not in cli("model.pt2", "--no-cache").out

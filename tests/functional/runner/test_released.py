@@ -44,7 +44,8 @@ def test_an_update_keeps_the_entries_that_it_did_not_audit(stored, cli):
 def test_a_report_loses_no_value(names, stored, cli):
     run = cli("merge", *names, "--format", "json", "--format", "html=report.html", "--format", "terminal=report.txt")
     old = [model for name in names for model in json.loads(Path(name).read_text())["models"]]
-    assert (run.code, holds(run.json["models"], old)) == (0 if len(names) > 1 else 1, True)
+    assert run.code == (0 if len(names) > 1 else 1)
+    assert holds(run.json["models"], old) is True
     assert not holds(run.json["models"], [old[0] | {"path": "another.pt2"}, *old[1:]])
 
 

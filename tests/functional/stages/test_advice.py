@@ -132,7 +132,9 @@ def test_fix_is_a_way_out_of_a_converters_failure():
 )
 def test_a_node_has_one_remedy(body, inputs, says, never):
     text = " ".join(str(splitcheck.audit(export(body, *inputs), min_block_size=1)).split())
-    assert (says in text, never in text, text.count("test_advice.py:") <= 2) == (True, False, True)
+    assert says in text
+    assert never not in text
+    assert text.count("test_advice.py:") <= 2
 
 
 def test_a_setting_with_which_compile_would_raise_is_no_remedy():

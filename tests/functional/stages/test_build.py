@@ -48,7 +48,10 @@ def test_an_identical_engine_is_built_once(pt2, cli):
 def test_a_node_that_only_rtx_refuses(pt2, cli):
     run = cli("build", pt2("nonzero"), "--policy", "stock", *JSON)
     (build,) = run.model["results"][0]["builds"]
-    assert (run.code, build["ok"], build["rtx_only"], build["node"]) == (1, False, True, "nonzero")
+    assert run.code == 1
+    assert build["ok"] is False
+    assert build["rtx_only"] is True
+    assert build["node"] == "nonzero"
 
 
 def test_the_compute_capability_is_the_users_choice(cli):
@@ -71,7 +74,11 @@ def test_a_failure_costs_one_engine(statement, says, node, pt2, cli, tmp_path):
     (tmp_path / "sabotage.py").write_text(SABOTAGE.format(statement))
     run = cli(pt2("thumbnailer"), "--require-build", "--policy", "stock", "--import", "sabotage.py", *JSON)
     first, second, third = run.model["results"][0]["builds"]
-    assert (run.code, first["ok"], second["ok"], third["ok"], second["node"]) == (1, True, False, True, node)
+    assert run.code == 1
+    assert first["ok"] is True
+    assert second["ok"] is False
+    assert third["ok"] is True
+    assert second["node"] == node
     assert says in second["error"]
     assert "engine 2 does not build" in run.err
     assert node is None or "small.round()" in second["source"]["text"]
@@ -89,13 +96,16 @@ def test_a_failed_build_fails_the_run_under_any_policy_that_was_built(pt2, cli, 
 def test_tensorrts_own_message_is_passed_on(cli):
     torch.export.save(export(lambda x: x @ x, torch.ones(4, 4, dtype=torch.int32)), "integers.pt2")
     (build,) = cli("build", "integers.pt2", "--policy", "stock", *JSON).model["results"][0]["builds"]
-    assert (build["node"], "has type Int32" in build["error"], "driver" in build["error"]) == ("matmul", True, False)
+    assert build["node"] == "matmul"
+    assert "has type Int32" in build["error"]
+    assert "driver" not in build["error"]
 
 
 def test_a_type_that_tensorrt_lacks_fails_the_build_and_the_gate(cli):
     torch.export.save(export(lambda x: x + x, torch.ones(4, dtype=torch.int16)), "short.pt2")
     for run in (cli("build", "short.pt2", *JSON), cli("short.pt2", "--max-engines", 1, *JSON)):
-        assert (run.code, "int16" in run.err) == (1, True)
+        assert run.code == 1
+        assert "int16" in run.err
 
 
 def test_on_a_gpu_another_compute_capability_is_called_unchecked(monkeypatch):

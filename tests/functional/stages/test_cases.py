@@ -73,7 +73,8 @@ def test_no_samples_is_an_error(folder, cli):
 
 
 def test_samples_are_not_kept(masked, monkeypatch):
-    alive, most = weakref.WeakSet(), []
+    alive = weakref.WeakSet()
+    most = []
 
     def read_entries(path, read=samples.read_entries):
         entries = read(path)

@@ -41,7 +41,8 @@ def test_a_converter_that_fails_fails_the_gate_and_its_way_out_builds(op, cli):
     torch.export.save(program(), "cpu.pt2")
     path = labelled_cuda("cpu.pt2", Path("cuda.pt2"))
     run = cli(path, "--min-block-size", 1, "--max-engines", 9, "--format", "json")
-    result, (violation,) = run.model["results"][0], run.model["gate"]["violations"]
+    result = run.model["results"][0]
+    (violation,) = run.model["gate"]["violations"]
     assert (run.code, violation["rule"], violation["source"]) == (1, "compile", result["compile_error_source"])
     assert result["compile_error"].startswith(op) and says in result["compile_error"]
     assert "Error Code" not in result["compile_error"] and violation["source"]["line"]
@@ -75,7 +76,8 @@ def test_a_plugin_is_unchecked_and_what_follows_it_is_not():
 
     inputs = (torch.rand(4), torch.tensor([1, 2]))
     report = splitcheck.audit(export(body, *inputs), min_block_size=1, gate={"max_engines": 1})
-    assert (report.exit_code, "is unchecked: it needs a plugin" in " ".join(str(report).split())) == (0, True)
+    assert report.exit_code == 0
+    assert "is unchecked: it needs a plugin" in " ".join(str(report).split())
     failures = stock(export(lambda x, at: body(x, at).long().sqrt(), *inputs)).conversion.failures
     assert [failure.op for failure in failures] == ["aten.sqrt.default"]
 

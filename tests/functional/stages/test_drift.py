@@ -30,7 +30,8 @@ def test_rows_are_held_against_the_simulated_cuda_kernel(cli):
     assert [name for name, each in against.items() if each["by_construction"]] == ["tensorrt-float32-weights"]
     assert cli("drift", path, "--max-uint8-flips", 0.001).code == 1
     run = cli("drift", path, "--max-uint8-flips", 0, "--policy", "default", "--min-block-size", 1)
-    assert (run.code, "CUDA kernel for float32, simulated" in run.words) == (0, True)
+    assert run.code == 0
+    assert "CUDA kernel for float32, simulated" in run.words
     assert "tensorrt-float32-weights is zero by construction, and not measured" in run.words
     assert "order of summing changes is unchecked" in run.words
     assert "0.00%" not in run.out
@@ -58,7 +59,8 @@ def test_the_outputs_of_chained_resizes(pt2, cli):
 @pytest.mark.parametrize(("policy", "noted"), [("all", True), ("stock,all", False)])
 def test_a_pass_that_rests_on_float32_weights_says_so(policy, noted, pt2, cli):
     run = cli("drift", pt2("six_taps"), "--max-uint8-flips", 1, "--policy", policy, "--min-block-size", 1)
-    assert (run.code, "emulated float32 weights" in run.words) == (0, noted)
+    assert run.code == 0
+    assert ("emulated float32 weights" in run.words) == noted
 
 
 def test_causes_and_matching_calls(pt2, cli):
@@ -99,11 +101,13 @@ def test_a_resize_whose_size_depends_on_the_data_is_skipped_with_a_note(cli):
 
     torch.export.save(export(body, torch.rand(1, 1, 4, 4), torch.tensor(6)), "model.pt2")
     model = cli("drift", "model.pt2", *JSON).model
-    assert (model["resizes"], "depends on the data" in model["notes"][0]) == ([], True)
+    assert model["resizes"] == []
+    assert "depends on the data" in model["notes"][0]
 
 
 def test_the_tensorrt_rows_come_from_the_emitted_layers(pt2, cli, monkeypatch):
     taps = resize_converter.cuda_taps
     monkeypatch.setattr(resize_converter, "cuda_taps", lambda axis, mode: taps(axis, "bicubic"))
     row = cli("drift", pt2("scaled"), *JSON).model["resizes"][0]["against"]["tensorrt-float32-weights"]
-    assert (row["by_construction"], row["max"] > 1) == (False, True)
+    assert row["by_construction"] is False
+    assert row["max"] > 1

@@ -84,7 +84,8 @@ assert traces(new) == traces(old) and "splitcheck" not in sys.modules"""
 
 def test_weights_are_kept_and_fixing_again_changes_nothing(pt2, cli):
     cli("fix", pt2("thumbnailer"), *FIX)
-    old, new = archives.members(pt2("thumbnailer")), archives.members("fixed.pt2")
+    old = archives.members(pt2("thumbnailer"))
+    new = archives.members("fixed.pt2")
     assert all(new[name] == data for name, data in old.items() if name.startswith(("data/weights", "data/sample")))
     assert cli("fix", "fixed.pt2", "--output", "twice.pt2").code == 0
     assert archives.members("twice.pt2")[archives.PROGRAM] == new[archives.PROGRAM]
@@ -148,7 +149,9 @@ def test_the_input_is_never_overwritten(pt2, cli):
 def left_because(run):
     """Why the rules left their nodes, where the output is an unchanged copy."""
     fix = run.model["fix"]
-    assert (run.code, fix["after"], any(rewrite["applied"] for rewrite in fix["rewrites"])) == (0, fix["before"], False)
+    assert run.code == 0
+    assert fix["after"] == fix["before"]
+    assert not (any(rewrite["applied"] for rewrite in fix["rewrites"]))
     return " ".join(rewrite["detail"] for rewrite in fix["rewrites"])
 
 
@@ -177,7 +180,8 @@ def test_the_fixed_file_has_the_cuda_kernels_weights_and_keeps_infinity(cli):
 
     torch.export.save(export(body, torch.rand(1, 1, 12, 512)), "model.pt2")
     assert "CUDA kernel, simulated" in cli("fix", "model.pt2", *FIX[:4]).words
-    fixed, x = torch.export.load("fixed.pt2").module(), torch.zeros(1, 1, 12, 512)
+    fixed = torch.export.load("fixed.pt2").module()
+    x = torch.zeros(1, 1, 12, 512)
     x[..., 246] = 1
     assert fixed(x)[0, 0, 2, 200].item() == pytest.approx(0.657888472, abs=1.5e-7)  # the CPU kernel has 0.6578875
     x[..., 5, 6] = torch.inf
@@ -190,7 +194,9 @@ def test_a_fixed_model_against_eager_on_a_gpu(tmp_path):
     def body(x):
         return F.interpolate(x.float()[0] + 1, (234, 416), mode="bilinear", antialias=True) - 1
 
-    x, model, fixed = pixels(2, 1, 3, 288, 512).cuda(), tmp_path / "model.pt2", tmp_path / "fixed.pt2"
+    x = pixels(2, 1, 3, 288, 512).cuda()
+    model = tmp_path / "model.pt2"
+    fixed = tmp_path / "fixed.pt2"
     torch.export.save(export(body, x), model)
     subprocess.run([sys.executable, "-m", "splitcheck", "fix", model, "--output", fixed], check=True)
     program = torch.export.load(fixed)
@@ -206,7 +212,8 @@ def padded(x):
 def test_dynamic_dimensions_survive_and_are_checked_at_a_second_size(rows, cli):
     torch.export.save(export(padded, torch.rand(4, 8), dynamic=({0: rows},)), "model.pt2")
     fix = cli("fix", "model.pt2", *FIX).model["fix"]
-    assert (fix["after"]["torch_segments"], "Also checked at inputs_0:0=" in fix["notes"][0]) == (0, True)
+    assert fix["after"]["torch_segments"] == 0
+    assert "Also checked at inputs_0:0=" in fix["notes"][0]
     assert torch.equal(torch.export.load("fixed.pt2").module()(x := torch.rand(6, 8)), padded(x))
 
 
@@ -215,7 +222,9 @@ def test_a_frozen_dimension_or_a_size_baked_in_is_never_written(cli, monkeypatch
     with monkeypatch.context() as patch:
         patch.setattr(uint8, "_with_layout", lambda _, cast, twin: int(twin.meta["val"].shape[0]) and twin)
         run = cli("fix", "model.pt2", *FIX)
-        assert (run.code, "inputs_0:0 takes" in run.err, Path("fixed.pt2").exists()) == (3, True, False)
+        assert run.code == 3
+        assert "inputs_0:0 takes" in run.err
+        assert not (Path("fixed.pt2").exists())
     monkeypatch.setattr(
         uint8, "_with_layout", lambda edit, cast, twin: edit.call(cast, torch.ops.aten.slice.Tensor, twin, 0, 0, 4)
     )

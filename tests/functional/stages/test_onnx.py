@@ -142,7 +142,8 @@ def test_onnx_trouble_is_named(pt2, cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "splitcheck.drift.onnx_check", raising=False)
     run = cli("drift", pt2("bicubic"), "--onnx", "a.onnx")
-    assert (run.code, "splitcheck[onnx]" in run.err) == (3, True)
+    assert run.code == 3
+    assert "splitcheck[onnx]" in run.err
 
 
 def constant(name, **value):
@@ -161,7 +162,8 @@ def one_resize(inputs, *before, opset=19, extra_input=None, **attributes):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
 
 
-SCALES, SIZES = ["", "s"], ["", "", "s"]
+SCALES = ["", "s"]
+SIZES = ["", "", "s"]
 FORMS = {
     "scales, width first": lambda: one_resize(SCALES, constant("s", value_floats=[0.33, 0.55]), axes=[3, 2]),
     "scales, from the end": lambda: one_resize(SCALES, constant("s", value_floats=[0.33, 0.55]), axes=[-2, -1]),
@@ -188,9 +190,11 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_each_way_to_write_a_resize_is_read_as_onnx_runtime_runs_it(form):
-    model, image = FORMS[form](), np.random.default_rng(0).random((1, 3, 30, 40), np.float32)
+    model = FORMS[form]()
+    image = np.random.default_rng(0).random((1, 3, 30, 40), np.float32)
     expected = in_onnx_runtime(model, image)
-    (resize,), (height, width) = read_resizes(model), expected.shape[2:]
+    (resize,) = read_resizes(model)
+    (height, width) = expected.shape[2:]
     axes = (Axis(30, height), Axis(40, width))
     assert resize.fits(axes)
     assert not resize.fits((Axis(30, height + 1), Axis(40, width)))
@@ -211,7 +215,9 @@ def test_each_way_to_write_a_resize_is_read_as_onnx_runtime_runs_it(form):
 def test_a_node_that_cannot_be_read_is_unchecked(model, why, cli):
     onnx.save(model(), "model.onnx")
     run = cli("drift", saved((30, 40), (15, 20), "bilinear"), "--onnx", "model.onnx")
-    assert (run.code, why in run.words, "is unchecked" in run.words) == (1, True, True)
+    assert run.code == 1
+    assert why in run.words
+    assert "is unchecked" in run.words
 
 
 def test_opset_10_is_asymmetric_and_cannot_be_corrected(cli):
@@ -219,4 +225,5 @@ def test_opset_10_is_asymmetric_and_cannot_be_corrected(cli):
     command = ("drift", saved((30, 40), (15, 13), "bilinear"), "--onnx", "model.onnx")
     assert "coordinate_transformation_mode=asymmetric and needs half_pixel" in cli(*command).words
     run = cli(*command, "--write-onnx", "good.onnx")
-    assert (run.code, "opset 10" in run.err) == (3, True)
+    assert run.code == 3
+    assert "opset 10" in run.err

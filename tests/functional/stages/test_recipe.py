@@ -24,7 +24,8 @@ class Troubled(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.first, self.second = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3)
+        self.first = nn.Conv2d(3, 8, 3)
+        self.second = nn.Conv2d(8, 8, 3)
 
     def forward(self, image):
         x = self.first(image)
@@ -36,7 +37,8 @@ class Troubled(nn.Module):
 class ConstantQueries(nn.Module):
     def __init__(self):
         super().__init__()
-        self.queries, self.project = nn.Parameter(torch.randn(1, 1, 10, 32)), nn.Linear(32, 32)
+        self.queries = nn.Parameter(torch.randn(1, 1, 10, 32))
+        self.project = nn.Linear(32, 32)
 
     def forward(self, x):
         queries = self.project(self.queries)
@@ -46,7 +48,8 @@ class ConstantQueries(nn.Module):
 @pytest.fixture(scope="module")
 def troubled(tmp_path_factory):
     torch.manual_seed(0)
-    net, image = Troubled().eval(), torch.randn(1, 3, 17, 17) * 600
+    net = Troubled().eval()
+    image = torch.randn(1, 3, 17, 17) * 600
     output = tmp_path_factory.mktemp("recipe") / "fixed.pt2"
     return net, image, splitcheck.fix(net, args=(image,), precision="float16", output=output)
 
@@ -68,7 +71,8 @@ def test_rewrites_and_settings_are_found_together(troubled):
 
 def test_the_printed_call_and_the_python_settings_work_in_the_real_compile(troubled):
     net, image, fixed = troubled
-    pasted, compile_ = {}, upstream().dynamo.compile
+    pasted = {}
+    compile_ = upstream().dynamo.compile
     with quiet(), no_device():
         exec(fixed.report.models[0].fix.compile_call, pasted)
         from_python = compile_(fixed.program, arg_inputs=[image], **fixed.settings)
@@ -98,8 +102,10 @@ def test_what_the_user_set_stays():
         splitcheck.fix(program, min_block_size=1, settings=settings).report.models[0].fix
         for settings in ({}, {"truncate_double": False})
     )
-    assert (free.settings["truncate_double"], free.with_settings) == (True, Counts(1, 0))
-    assert (held.settings["truncate_double"], held.with_settings == Counts(1, 0)) == (False, False)
+    assert free.settings["truncate_double"] is True
+    assert free.with_settings == Counts(1, 0)
+    assert held.settings["truncate_double"] is False
+    assert held.with_settings != Counts(1, 0)
 
 
 def test_a_query_with_every_key_masked_is_named_and_kept_in_float32():
@@ -109,7 +115,8 @@ def test_a_query_with_every_key_masked_is_named_and_kept_in_float32():
     mask = torch.ones(4, 4, dtype=torch.bool).tril(-1)
     program = export(body, torch.rand(1, 2, 4, 16), mask)
     found = splitcheck.verify(program, "stock", precision="float16", min_block_size=1).models[0].results[0].verification
-    assert (found.verdict, "every key is masked" in found.message) == ("differs", True)
+    assert found.verdict == "differs"
+    assert "every key is masked" in found.message
     way = found.ways_out[0]
     assert (way.type_this, way.engines, way.torch_segments) == (
         'autocast_excluded_ops={"torch.ops.aten.scaled_dot_product_attention.default"}',
@@ -121,7 +128,8 @@ def test_a_query_with_every_key_masked_is_named_and_kept_in_float32():
 def test_attention_that_is_refused_in_half_precision_is_spelt_out():
     program = module(ConstantQueries(), torch.randn(1, 10, 32))
     found = splitcheck.fix(program, precision="float16").report.models[0].fix
-    assert (found.settings["decompose_attention"], found.with_settings) == (True, Counts(1, 0))
+    assert found.settings["decompose_attention"] is True
+    assert found.with_settings == Counts(1, 0)
     assert "random" not in str(found.rewrites)
     first = splitcheck.audit(program, "stock", precision="float16").models[0].advice[0]
     assert "decompose_attention=True" in [step.type_this for step in first.steps]
@@ -134,4 +142,5 @@ def test_with_no_recipe_only_precision_changes_the_exit_code():
     halved = export(lambda x: ((x * x).sum(1) * 2).half(), torch.rand(4, 8).half() * 1000)
     plain, strict = (splitcheck.fix(halved, min_block_size=1, precision=kind).report for kind in (None, "float16"))
     assert (plain.exit_code, strict.exit_code) == (0, 1)
-    assert ("it still differs" in str(strict), strict.models[0].fix.tried != ()) == (True, True)
+    assert "it still differs" in str(strict)
+    assert strict.models[0].fix.tried != ()

@@ -22,7 +22,8 @@ def shrink(x, mode="bilinear"):
 
 def filled(x):
     out = torch.empty(x.shape)
-    out[..., ::2], out[..., 1::2] = x[..., 1::2], -x[..., ::2]
+    out[..., ::2] = x[..., 1::2]
+    out[..., 1::2] = -x[..., ::2]
     return out
 
 
@@ -107,7 +108,8 @@ def test_a_rule_gives_one_engine_that_computes_the_same(rule, body, make, tmp_pa
     torch.manual_seed(0)
     torch.export.save(exported(rule, body, make), cpu := tmp_path / "cpu.pt2")
     fix, found = fixed(cpu, allow=[rule] if RULES[rule].needs_allow else [], output=tmp_path / "fixed.pt2")
-    assert (fix.after, rule in [rewrite.rule for rewrite in fix.rewrites]) == (Counts(1, 0), True)
+    assert fix.after == Counts(1, 0)
+    assert rule in [rewrite.rule for rewrite in fix.rewrites]
     assert all(rewrite.applied and rewrite.source for rewrite in fix.rewrites)
     inputs = make()
     torch.testing.assert_close(
@@ -131,7 +133,8 @@ def test_a_rule_that_changes_the_numbers_waits_to_be_allowed(cli):
     assert "Add --allow uint8-resize" in cli(*command).words
     assert "After, under stock: 1 engine." in cli(*command, "--allow", "uint8-resize").out
     run = cli(*command, "--allow", "uint8-resise")
-    assert (run.code, "Did you mean 'uint8-resize'" in run.err) == (2, True)
+    assert run.code == 2
+    assert "Did you mean 'uint8-resize'" in run.err
 
 
 def test_a_rule_that_throws_costs_only_itself(monkeypatch):

@@ -81,7 +81,8 @@ def test_require_full_compilation_breaks_saving_and_a_plain_audit_says_so():
     assert (report.exit_code, verdicts(routes)) == (1, ["fails", "works"])
     assert ways_out(routes["saved"]) == ["require_full_compilation=False"]
     audit = shipped(plain(), [], require_full_compilation=True)[0]
-    assert (audit.exit_code, "save() refuses" in audit.models[0].notes[0]) == (0, True)
+    assert audit.exit_code == 0
+    assert "save() refuses" in audit.models[0].notes[0]
 
 
 def test_a_bare_engine_would_ignore_autocast():
@@ -96,7 +97,8 @@ def test_an_output_that_is_none():
 
 def test_state_is_saved_and_a_bare_engine_loses_it():
     _, routes = shipped(module(Stateful(), torch.rand(4, 4)))
-    assert (verdicts(routes), "writes to state" in routes["engine"].message) == (["works", "works", "fails"], True)
+    assert verdicts(routes) == ["works", "works", "fails"]
+    assert "writes to state" in routes["engine"].message
 
 
 def test_fix_makes_a_cache_ship_as_an_engine_and_its_call_runs(tmp_path):
@@ -105,10 +107,13 @@ def test_fix_makes_a_cache_ship_as_an_engine_and_its_call_runs(tmp_path):
     assert (routes["saved"].verdict, ways_out(routes["engine"])) == ("works", ["lift_mutable_buffers=True"])
     report = splitcheck.fix(program, ship_as="engine", min_block_size=1, output=tmp_path / "cache.pt2").report
     found = report.models[0].fix
-    assert (report.exit_code, found.shipping[0].verdict, found.settings["lift_mutable_buffers"]) == (0, "works", True)
+    assert report.exit_code == 0
+    assert found.shipping[0].verdict == "works"
+    assert found.settings["lift_mutable_buffers"] is True
     with quiet(), hollow_engines() as bindings, device_answered():
         exec(found.compile_call, {})
-    assert (tuple(bindings), (tmp_path / "cache.engine").exists()) == (found.shipping[0].bindings, True)
+    assert tuple(bindings) == found.shipping[0].bindings
+    assert (tmp_path / "cache.engine").exists()
 
 
 def test_the_printed_saving_call_keeps_a_dynamic_batch(tmp_path):
@@ -125,7 +130,8 @@ def test_a_split_cuda_export_from_yaml_and_an_old_release(cli, pt2):
     run = cli("batch", "audits.yaml", "--advice", "none", "--format", "json")
     assert (run.code, [found["verdict"] for found in run.model["results"][0]["shipping"]]) == (1, ["works", "fails"])
     old = cli(pt2("whole"), "--ship-as", "saved", "--release", "2.12")
-    assert (old.code, "C++ runtime" in old.words) == (3, True)
+    assert old.code == 3
+    assert "C++ runtime" in old.words
     assert cli(pt2("whole"), "--ship-as", "onnx").code == 2
 
 
@@ -145,7 +151,8 @@ def test_a_write_to_a_copy_is_no_write_to_the_input(body, writes):
 def test_a_file_that_loses_a_dynamic_size_fails():
     program = export(lambda x: x.var(1), torch.rand(2, 12), dynamic=({1: Dim("length", min=2, max=64)},))
     found = shipped(program, "saved-no-retrace")[1]["saved-no-retrace"]
-    assert (found.verdict, "one size in the file" in found.message) == ("fails", True)
+    assert found.verdict == "fails"
+    assert "one size in the file" in found.message
 
 
 def test_lifting_buffers_does_not_pass_state_that_is_no_cache():
@@ -163,13 +170,15 @@ def test_diff_ships_the_new_side_as_the_old_one_was():
 
 
 def test_a_write_to_another_buffer_does_not_stand_for_a_lost_one():
-    stateful, cache = module(Stateful(), torch.rand(4, 4)), module(Cache(), torch.rand(1, 2, 1, 4))
+    stateful = module(Stateful(), torch.rand(4, 4))
+    cache = module(Cache(), torch.rand(1, 2, 1, 4))
     assert list(losses(stateful, stateful, {"state"}, False)) == []
     assert list(losses(stateful, cache, {"keys"}, False)) == ["the model writes to state, and the file to keys"]
 
 
 def test_a_bare_engine_is_verified_as_it_ships():
-    rows, columns = torch.tensor([0, 2]), torch.tensor([-1, -2])
+    rows = torch.tensor([0, 2])
+    columns = torch.tensor([-1, -2])
     program = export(lambda x, i, j: x[i, j] * 2, torch.arange(12.0).view(3, 4), rows, columns)
     for routes, verdict in ((["saved"], "agrees"), (["engine"], "differs"), (["saved", "engine"], "differs")):
         (result,) = splitcheck.verify(program, "stock", ship_as=routes).models[0].results

@@ -68,7 +68,8 @@ def test_equal_variants_are_seldom_called_different():
 
 
 def test_differences():
-    levels, values = torch.tensor([1, 2, 3, 4], dtype=torch.uint8), torch.tensor([1.0, float("nan")])
+    levels = torch.tensor([1, 2, 3, 4], dtype=torch.uint8)
+    values = torch.tensor([1.0, float("nan")])
     assert difference({"a": levels, "b": values}, [levels.clone(), values.clone()]) == Difference(True, 0, 0)
     assert difference(levels, torch.tensor([1, 2, 3, 0], dtype=torch.uint8)) == Difference(False, 4, 0.25)
     assert difference(torch.tensor(0.0), torch.tensor(-0.0)) == Difference(False, 0)
@@ -83,7 +84,9 @@ def test_inputs_come_from_the_user_the_samples_or_a_seed(pt2, tmp_path):
         first, again, other = (
             model_inputs(model, Options(sizes={"inputs_0:0": 5}, seed=seed))[0] for seed in (1, 1, 2)
         )
-        assert (first.shape, torch.equal(first, again), torch.equal(first, other)) == ((5, 3, 16, 16), True, False)
+        assert first.shape == (5, 3, 16, 16)
+        assert torch.equal(first, again)
+        assert not (torch.equal(first, other))
         np.save(tmp_path / "mine.npy", first.numpy())
         assert torch.equal(model_inputs(model, Options(inputs=tmp_path / "mine.npy"))[0], first)
         torch.save(torch.ones(3), tmp_path / "wrong.pt")
@@ -111,8 +114,10 @@ def test_a_variant_takes_and_gives_flat_tuples_and_checks_no_input(name, pt2):
     with open_model(pt2(name)) as model:
         module = unchecked_module(flattened(placed(model.program, "cpu")))
         found = module(*model_inputs(model, Options()))
-    assert (type(found), difference(original.module()(*args, **kwargs), found).identical) == (tuple, True)
-    assert (len(module._forward_pre_hooks), hasattr(module, "_guards_fn")) == (0, False)
+    assert type(found) is tuple
+    assert difference(original.module()(*args, **kwargs), found).identical is True
+    assert len(module._forward_pre_hooks) == 0
+    assert not (hasattr(module, "_guards_fn"))
 
 
 class CountingBench:
@@ -121,7 +126,8 @@ class CountingBench:
     device = "a test device"
 
     def __init__(self, model):
-        self.prepared, self._charge = [], 0
+        self.prepared = []
+        self._charge = 0
         self._run = lambda: model.program.module()(*model_inputs(model, Options()))
 
     def prepare(self, policy):
@@ -148,11 +154,9 @@ class CountingBench:
 @pytest.fixture(scope="module")
 def timed(pt2):
     with open_model(pt2("thumbnailer")) as model:
-        partitioner, bench, policies = (
-            Partitioner(lower(CompileCall(model.program, Ranges(model.program, {}), {"min_block_size": 1}))),
-            CountingBench(model),
-            tuple(NAMED.values())[1:],
-        )
+        partitioner = Partitioner(lower(CompileCall(model.program, Ranges(model.program, {}), {"min_block_size": 1})))
+        bench = CountingBench(model)
+        policies = tuple(NAMED.values())[1:]
         report = ModelReport("model.pt2", results=tuple(result_of(partitioner, policy) for policy in policies))
         return bench, with_timings(
             report, partitioner, Options(policies=[policy.name for policy in policies], rounds=6), bench, no_progress
@@ -169,7 +173,8 @@ def test_each_distinct_partition_is_compiled_once_and_compared_with_the_split_on
         ("eager", 1.5, "faster"),
     ]
     assert [(speedup.over, speedup.verdict) for speedup in off.speedups] == [("eager", "slower")]
-    assert (off.against_eager.identical, default.against_eager.max_error) == (True, pytest.approx(0.25))
+    assert off.against_eager.identical is True
+    assert default.against_eager.max_error == pytest.approx(0.25)
 
 
 @pytest.mark.parametrize(
@@ -213,10 +218,8 @@ class GraphsBench(CountingBench):
 
 def test_cuda_graphs_change_no_compared_output_and_their_failure_costs_no_timing(pt2):
     with open_model(pt2("thumbnailer")) as model:
-        partitioner, policies = (
-            Partitioner(lower(CompileCall(model.program, Ranges(model.program, {})))),
-            (NAMED["stock"], NAMED["default"]),
-        )
+        partitioner = Partitioner(lower(CompileCall(model.program, Ranges(model.program, {}))))
+        policies = (NAMED["stock"], NAMED["default"])
         report = ModelReport("model.pt2", results=tuple(result_of(partitioner, policy) for policy in policies))
         report = with_timings(
             report,

@@ -21,8 +21,10 @@ from tests.support.models import Function, export, module
 from tests.support.verifying import verified
 
 pytest.importorskip("tensorrt_rtx")
-aten, t = torch.ops.aten, torch.tensor
-TABLE, GROUPS = torch.arange(12.0).view(3, 4), t([0, 0, 1, 2])
+aten = torch.ops.aten
+t = torch.tensor
+TABLE = torch.arange(12.0).view(3, 4)
+GROUPS = t([0, 0, 1, 2])
 
 
 def looked_up(columns):
@@ -156,7 +158,8 @@ def test_a_wrong_value_that_only_a_buffer_gets():
 
 def test_a_write_to_an_input_that_lowering_drops():
     found = verified(export(lambda x, seen: (seen[1:].add_(1), x * 2)[1], torch.rand(3), torch.zeros(3)))
-    assert (found.op, "the write to the input inputs_1 is lost" in found.message) == ("aten.add_.Tensor", True)
+    assert found.op == "aten.add_.Tensor"
+    assert "the write to the input inputs_1 is lost" in found.message
 
 
 def test_what_cannot_be_simulated_never_agrees(monkeypatch):
@@ -166,7 +169,8 @@ def test_what_cannot_be_simulated_never_agrees(monkeypatch):
         ["aten.index_put.default"],
     )
     scaled = verified(export(lambda x: F.interpolate(x, scale_factor=1.5), torch.rand(1, 1, 5, 5)))
-    assert (scaled.verdict, "no whole size" in scaled.message) == ("unchecked", True)
+    assert scaled.verdict == "unchecked"
+    assert "no whole size" in scaled.message
     monkeypatch.setattr(machine, "bindings", lambda name: None)
     assert verified(looked_up([0, 1])).verdict == "unchecked"
 
@@ -215,7 +219,9 @@ class Normed(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.first, self.norm, self.last = nn.Linear(8, 8), Function(self.by_hand), nn.Linear(8, 8)
+        self.first = nn.Linear(8, 8)
+        self.norm = Function(self.by_hand)
+        self.last = nn.Linear(8, 8)
 
     @staticmethod
     def by_hand(x):
@@ -227,7 +233,8 @@ class Normed(nn.Module):
 
 def test_an_overflow_is_named_with_its_module_and_the_outputs_error():
     torch.manual_seed(0)
-    net, loud = Normed(), torch.randn(4, 8) * 900
+    net = Normed()
+    loud = torch.randn(4, 8) * 900
     for found in (verified(module(net, loud), precision="float16"), verified(halved(net, loud))):
         assert (found.verdict, found.stage, found.op, found.module) == (
             "differs",
@@ -236,7 +243,9 @@ def test_an_overflow_is_named_with_its_module_and_the_outputs_error():
             "norm",
         )
         (output,) = found.outputs
-        assert (output.name, output.dtype, output.relative_error > 0.5) == ("scores", "float16", True)
+        assert output.name == "scores"
+        assert output.dtype == "float16"
+        assert output.relative_error > 0.5
         assert "autocast_excluded_ops" in found.ways_out[0].type_this
 
 
@@ -246,7 +255,9 @@ def test_a_sound_model_in_half_precision_agrees_within_the_users_limit(cli):
     half = ("model.pt2", "--policy", "stock", "--precision", "float16")
     run = cli("verify", *half, "--format", "json", "--format", "terminal=report.txt")
     (output,) = run.model["results"][0]["verification"]["outputs"]
-    assert (run.code, output["original_dtype"], 1e-5 < output["relative_error"] < 0.01) == (0, "float32", True)
+    assert run.code == 0
+    assert output["original_dtype"] == "float32"
+    assert 1e-5 < output["relative_error"] < 0.01
     assert "of the limit, 65504" in " ".join(Path("report.txt").read_text().split())
     assert cli(*half, "--max-relative-error", 1e-5).code == 1
     assert "its values were not checked" in cli(*half).words
@@ -261,7 +272,9 @@ def test_a_sound_model_in_half_precision_agrees_within_the_users_limit(cli):
 )
 def test_the_step_that_rounds_is_blamed(body, sample, op, says):
     found = verified(export(body, sample.half()))
-    assert (found.verdict, found.op, says in found.message) == ("differs", op, True)
+    assert found.verdict == "differs"
+    assert found.op == op
+    assert says in found.message
 
 
 def test_operators_that_are_each_close_can_still_miss_the_output():
@@ -330,7 +343,8 @@ IMAGE = torch.rand(1, 1, 8, 8)
 )
 def test_inputs_that_could_hide_a_fault(body, inputs, verdict, says):
     found = verified(export(body, *inputs))
-    assert (found.verdict, says in found.message) == (verdict, True)
+    assert found.verdict == verdict
+    assert says in found.message
 
 
 def test_offsets_stay_valid_at_another_size():
@@ -342,7 +356,8 @@ def test_offsets_stay_valid_at_another_size():
 
 
 def test_partial_sums_that_would_overflow_are_noted():
-    left, right = t([[200.0, 200, -200, -199]]).half(), torch.full((4, 2), 200.0).half() + t([0, 1]).half()
+    left = t([[200.0, 200, -200, -199]]).half()
+    right = torch.full((4, 2), 200.0).half() + t([0, 1]).half()
     assert any("use_fp32_acc" in note for note in verified(export(torch.matmul, left, right)).notes)
 
 
@@ -352,7 +367,8 @@ def test_inputs_are_matched_by_name_and_held_to_the_range(cli):
             return pool(image) * mask.mean()
 
     rows = {0: Dim("rows", max=4)}
-    ones, noise = torch.ones(2, 1, 8, 8), torch.rand(2, 1, 8, 8)
+    ones = torch.ones(2, 1, 8, 8)
+    noise = torch.rand(2, 1, 8, 8)
     torch.export.save(torch.export.export(Masked(), (noise, ones), dynamic_shapes=(rows, rows)), "model.pt2")
 
     def given(tensors):
@@ -361,7 +377,8 @@ def test_inputs_are_matched_by_name_and_held_to_the_range(cli):
 
     assert given({"mask": ones, "image": noise}).code == 1
     unnamed = given({"a": ones, "b": noise})
-    assert (unnamed.code, "taken in order" in unnamed.words) == (0, True)
+    assert unnamed.code == 0
+    assert "taken in order" in unnamed.words
     five = torch.rand(5, 1, 8, 8)
     wrong = [{"image": noise, "masks": ones}, (noise.long(), ones), (five, five), (noise, five[:3])]
     assert [given(tensors).code for tensors in wrong] == [2] * 4
@@ -397,7 +414,8 @@ def test_a_draw_in_place_and_several_index_outputs_are_no_alarm_in_half_precisio
 )
 def test_sparse_values_are_compared(body):
     found = verified(export(body, torch.rand(4, 4)))
-    assert (found.verdict, found.outputs[0].relative_error < 1e-6) == ("agrees", True)
+    assert found.verdict == "agrees"
+    assert found.outputs[0].relative_error < 1e-6
 
 
 def test_a_constant_sample_is_pointed_out_where_seeded_inputs_do_not_run():

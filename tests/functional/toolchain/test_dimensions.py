@@ -25,7 +25,8 @@ STOCK = ("--policy", "stock", "--min-block-size", 1, "--format", "json")
 class UNet(nn.Module):
     def __init__(self):
         super().__init__()
-        self.down, self.up = nn.Conv2d(3, 4, 3, 2, 1), nn.Conv2d(7, 3, 3, padding=1)
+        self.down = nn.Conv2d(3, 4, 3, 2, 1)
+        self.up = nn.Conv2d(7, 3, 3, padding=1)
 
     def forward(self, image):
         low = F.max_pool2d(self.down(image), 2).lgamma()
@@ -132,13 +133,15 @@ def test_a_range_that_compile_would_lose_is_warned_of(cli):
 )
 def test_a_wrong_range(typed, says, pt2, cli):
     run = cli(pt2("dynamic_batch"), "--range", typed)
-    assert (run.code, says in run.err) == (2, True)
+    assert run.code == 2
+    assert says in run.err
 
 
 def test_a_size_from_the_data_is_unknown_and_the_advised_converter_takes_it(cli):
     torch.export.save(export(lambda x: x[x > 0.5].lgamma() + 1, torch.rand(8)), "model.pt2")
     model = cli("model.pt2", *STOCK).model
-    assert (model["results"][0]["crossing_bytes"], "unknown" in cli("model.pt2", *STOCK[:4]).out) == (None, True)
+    assert model["results"][0]["crossing_bytes"] is None
+    assert "unknown" in cli("model.pt2", *STOCK[:4]).out
     (advice,) = model["advice"]
     Path("advised.py").write_text(
         "import torch\nfrom torch_tensorrt.dynamo.conversion import dynamo_tensorrt_converter\n"

@@ -33,7 +33,8 @@ def stock(path, **how):
 @pytest.mark.parametrize("config", ["INT8_DEFAULT_CFG", "FP8_DEFAULT_CFG", "NVFP4_DEFAULT_CFG"])
 def test_modelopt(config, tmp_path):
     quantization = pytest.importorskip("modelopt.torch.quantization")
-    model, x = net(), torch.rand(16, 32)
+    model = net()
+    x = torch.rand(16, 32)
     quantization.quantize(model, getattr(quantization, config), lambda each: each(x))
     with torch.no_grad(), quantization.utils.export_torch_mode():
         torch.export.save(module(model, x), path := tmp_path / "model.pt2")
@@ -83,12 +84,14 @@ def test_modelopts_quantizer_without_the_package(exponent_bits, cli):
 )
 def test_where_the_count_depends_on_a_missing_package_it_is_named(namespace, name, package, cli):
     run = cli(saved_with(namespace, f"{name}(Tensor x) -> Tensor", lambda operator, x: operator(x) + 1))
-    assert (run.code, f"pip install {package}" in run.err) == (3, True)
+    assert run.code == 3
+    assert f"pip install {package}" in run.err
 
 
 def test_pt2e_has_a_remedy_of_its_own(cli):
     importlib.import_module("torch.ao.quantization.fx._decomposed")
-    operators, how = torch.ops.quantized_decomposed, (0.1, 0, 0, 255, torch.uint8)
+    operators = torch.ops.quantized_decomposed
+    how = (0.1, 0, 0, 255, torch.uint8)
 
     def body(x):
         return operators.dequantize_per_tensor(operators.quantize_per_tensor(x + 1, *how), *how) * 2
@@ -111,4 +114,5 @@ def test_collectives_have_converters_and_their_build_is_unchecked(cli):
         dist.destroy_process_group()
     assert stock("model.pt2").counts == Counts(1, 0)
     run = cli("build", "model.pt2", *STOCK)
-    assert (run.code, "unchecked" in run.model["results"][0]["builds"][0]["error"]) == (1, True)
+    assert run.code == 1
+    assert "unchecked" in run.model["results"][0]["builds"][0]["error"]

@@ -136,7 +136,9 @@ def test_figures_of_a_split(audited):
     ]
     assert stock.engine_share == 0.7
     assert stock.crossing_bytes == 3 * 24 * 32 * (1 + 4) + 3 * 20 * 26 * (4 + 4 + 1)
-    assert (stock.emulated, off.emulated, default.emulated) == (False, False, True)
+    assert stock.emulated is False
+    assert off.emulated is False
+    assert default.emulated is True
     assert (default.counts, default.today, default.crossing_bytes) == (Counts(1, 0), Counts(3, 3), 0)
 
 
@@ -156,8 +158,10 @@ def test_a_toolchain_that_has_the_rules_is_not_called_emulated(pt2):
     """Inside a policy, the toolchain has the uint8 rules, whatever its version says."""
     with splitcheck.policy("antialias=all,uint8=on"):
         off, default = splitcheck.audit(pt2("from_int64"), ["off", "default"], min_block_size=1).models[0].results
-    assert (default.counts, default.emulated) == (Counts(1, 0), False)
-    assert (off.counts, off.emulated) == (Counts(2, 1), True)
+    assert default.counts == Counts(1, 0)
+    assert default.emulated is False
+    assert off.counts == Counts(2, 1)
+    assert off.emulated is True
 
 
 def test_an_audit_leaves_nothing_behind():
@@ -187,7 +191,8 @@ def test_policy_blocks_may_overlap_and_the_newest_applies():
     def rules():
         return uint8_rule.toolchain_has_cast(), takes([4, 4]), takes([16, 16])
 
-    first, second = splitcheck.policy("default"), splitcheck.policy("all")
+    first = splitcheck.policy("default")
+    second = splitcheck.policy("all")
     first.__enter__()
     assert rules() == (True, True, False)
     second.__enter__()
@@ -232,7 +237,8 @@ def resnet_behind_resize():
 
 def test_resnet_on_uint8_frames_fuses_under_default():
     with FakeTensorMode(allow_non_fake_inputs=True), torch.device("cuda:0"):
-        net, frames = resnet_behind_resize().requires_grad_(False), torch.empty(1, 3, 480, 640, dtype=torch.uint8)
+        net = resnet_behind_resize().requires_grad_(False)
+        frames = torch.empty(1, 3, 480, 640, dtype=torch.uint8)
     report = api._run(module(net, frames), {"policies": ["stock", "default"], "advice": "none"})
     stock, default = report.models[0].results
     assert stock.counts.cuts > 0

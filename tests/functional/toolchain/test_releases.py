@@ -113,7 +113,8 @@ def test_reason_codes_outlive_an_upgrade(every_release):
 def test_what_did_not_run_or_is_unreliable_never_passes(every_release):
     models = every_release[1]
     weak = models["weak", "2.9.0"]
-    assert (weak["results"][0]["verification"]["verdict"], weak["gate"]["passed"]) == ("unchecked", False)
+    assert weak["results"][0]["verification"]["verdict"] == "unchecked"
+    assert weak["gate"]["passed"] is False
     assert weak["settings"]["enabled_precisions"] == ["float16", "float32"]
     assert [models["attention_float32", each]["gate"]["passed"] for each in ("2.11.0", "2.14.0")] == [False, True]
     assert "unreliable" in {
@@ -137,7 +138,8 @@ def test_no_setting_fails_a_sound_model_for_want_of_a_gpu(every_release):
 @pytest.mark.parametrize("release", ["2.9.0", "2.10.0", "2.11.0", "2.12.1"])
 def test_older_releases_convert_build_and_agree(release, every_release):
     (result,) = every_release[1]["half", release]["results"]
-    assert (result["builds"][0]["ok"], result["verification"]["verdict"]) == (True, "agrees")
+    assert result["builds"][0]["ok"] is True
+    assert result["verification"]["verdict"] == "agrees"
 
 
 @pytest.mark.parametrize("release", ["2.9.0", "2.12.1"])
@@ -212,7 +214,8 @@ def test_an_older_installed_release_answers_and_the_newest_stands_in_for_its_pol
 
 def test_an_older_torch_gets_its_own_release_and_a_way_to_the_policies(monkeypatch):
     monkeypatch.setattr(locate, "torch_version", lambda: "2.11.0+cpu")
-    assert (locate.locate().version, "made for this torch" in locate.locate().why) == ("2.11.0", True)
+    assert locate.locate().version == "2.11.0"
+    assert "made for this torch" in locate.locate().why
     with pytest.raises(splitcheck.SplitcheckError, match="uv tool install"):
         make_requests("model.pt2", {"policies": "default"})
 

@@ -98,7 +98,8 @@ def test_sizes_are_worked_out_at_run_time():
 def evaluated(define, *inputs):
     """`define` adds layers to a network that has these inputs, and returns the last. They are read in reverse."""
     builder = trt.Builder(trt.Logger(trt.Logger.INTERNAL_ERROR))
-    net, reader = builder.create_network(0), LayerReader()
+    net = builder.create_network(0)
+    reader = LayerReader()
     types = {torch.float32: trt.float32, torch.int64: trt.int64}
     given = [net.add_input(f"in{at}", types[each.dtype], each.shape) for at, each in enumerate(inputs)]
     result = reader.wire(define(net, *given).get_output(0))
@@ -107,7 +108,8 @@ def evaluated(define, *inputs):
 
 
 def test_tensorrts_rules_hold_where_pytorch_has_others():
-    a, b = torch.tensor([-7, 7]), torch.tensor([2, 2])
+    a = torch.tensor([-7, 7])
+    b = torch.tensor([2, 2])
     assert evaluated(lambda net, a, b: net.add_elementwise(a, b, trt.ElementWiseOperation.DIV), a, b) == [-3, 3]
     assert evaluated(lambda net, a, at: net.add_gather(a, at, 0), a, torch.tensor([1, 2])) == [7, 0]
     assert evaluated(lambda net, a: net.add_reduce(a, trt.ReduceOperation.AVG, 1, False), torch.tensor([1, 2])) == 1

@@ -15,7 +15,8 @@ lab = torch.ops.lab
 class Stateful(nn.Module):
     def __init__(self, body):
         super().__init__()
-        self.body, self.weight = body, nn.Parameter(torch.rand(4, 4))
+        self.body = body
+        self.weight = nn.Parameter(torch.rand(4, 4))
         self.register_buffer("state", torch.zeros(4, 4))
 
     def forward(self, x):
@@ -79,7 +80,8 @@ WITH_A_REFERENCE = [second_argument, unused_result, through_a_view, into_a_const
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     """Each body's file, and how many engines compile() made of it while the operators were registered."""
-    folder, found = tmp_path_factory.mktemp("lab"), {}
+    folder = tmp_path_factory.mktemp("lab")
+    found = {}
     with torch.library._scoped_library("lab", "FRAGMENT") as library:
         library.define("into(Tensor x, Tensor(a!) out) -> ()")
         library.define("scale_(Tensor(a!) x) -> Tensor")

@@ -104,7 +104,9 @@ def test_a_damaged_copy_is_fetched_again(damage, wheel, tmp_path):
     whole = file.read_bytes()
     damage(file)
     out, err = start(LOCATE, tmp_path, SPLITCHECK_WHEEL=wheel).communicate()
-    assert ("2.15.0" in out, "was damaged" in err, file.read_bytes() == whole) == (True, True, True)
+    assert "2.15.0" in out
+    assert "was damaged" in err
+    assert file.read_bytes() == whole
 
 
 def test_doctor_gives_the_cause_where_the_toolchain_does_not_import(tmp_path):
@@ -114,7 +116,9 @@ def test_doctor_gives_the_cause_where_the_toolchain_does_not_import(tmp_path):
     (package / "_version.py").write_text('__version__ = "2.15.0"')
     run = start("from splitcheck.cli.main import main; main()", tmp_path, "doctor", PYTHONPATH=tmp_path, COLUMNS=110)
     words = " ".join(run.communicate()[0].split())
-    assert (run.returncode, words.count("libnvinfer is missing"), "uv tool install" in words) == (3, 1, True)
+    assert run.returncode == 3
+    assert words.count("libnvinfer is missing") == 1
+    assert "uv tool install" in words
 
 
 def test_a_user_with_no_passwd_entry_and_no_home(wheel, pt2, tmp_path):
@@ -128,7 +132,8 @@ for name in ("HOME", "XDG_CACHE_HOME", "SPLITCHECK_CACHE_DIR", "USER", "LOGNAME"
 import splitcheck
 print(splitcheck.audit(sys.argv[1], "stock").models[0].results[0].engines)"""
     out, err = start(code, tmp_path, pt2("whole"), TMPDIR=tmp_path, SPLITCHECK_WHEEL=wheel).communicate()
-    assert (out, f"into {tmp_path}/splitcheck-{os.getuid()}/" in err) == ("1\n", True)
+    assert out == "1\n"
+    assert f"into {tmp_path}/splitcheck-{os.getuid()}/" in err
 
 
 def test_the_scatter_plugins_count_as_present_beside_real_bindings(tmp_path):

@@ -44,7 +44,8 @@ def script(install, folder, code):
 def test_the_readmes_commands_give_what_they_give_elsewhere(command, cli, tmp_path):
     shutil.copy(EXAMPLE, "model.pt2")
     arguments = [*command.split(), "--format", "json"]
-    beside, elsewhere = python("standard", tmp_path, "-m", "splitcheck", *arguments), cli(*arguments)
+    beside = python("standard", tmp_path, "-m", "splitcheck", *arguments)
+    elsewhere = cli(*arguments)
     found = json.loads(beside.stdout)["models"]
     assert (beside.returncode, elsewhere.code, found[-1]["toolchain"]["origin"]) == (0, 0, "installed")
     assert all(model["results"][0]["conversion"]["checked_by"] for model in found)
@@ -56,7 +57,9 @@ def test_the_readmes_commands_give_what_they_give_elsewhere(command, cli, tmp_pa
 def test_build_and_doctor(tmp_path):
     assert python("standard", tmp_path, "-m", "splitcheck", "build", EXAMPLE, "--policy", "default").returncode == 0
     doctor = python("standard", tmp_path, "-m", "splitcheck", "doctor")
-    assert (doctor.returncode, "yes, with TensorRT-RTX" in doctor.stdout, "11.4" in doctor.stdout) == (0, True, True)
+    assert doctor.returncode == 0
+    assert "yes, with TensorRT-RTX" in doctor.stdout
+    assert "11.4" in doctor.stdout
 
 
 def test_another_release_or_target_on_a_gpu_host_leaves_standard_tensorrt_alone(tmp_path):
@@ -118,14 +121,18 @@ print(json.dumps([
 
 def test_the_api_after_importing_torch_tensorrt(tmp_path):
     *carried, code, why, modules_kept = script("standard", tmp_path, CALLER)
-    assert (carried, code, modules_kept) == ([0, 1, 0, "agrees"], 1, True)
+    assert carried == [0, 1, 0, "agrees"]
+    assert code == 1
+    assert modules_kept is True
     assert "your converter for aten.lgamma.default did not reach" in why
 
 
 def test_an_older_rtx_install_answers_with_its_own_bindings(pt2, tmp_path):
     flags = ["--policy", "stock,default", "--min-block-size", 1, "--require-verify", "--format", "json"]
     own, newest = json.loads(python("rtx", tmp_path, "-m", "splitcheck", pt2("whole"), *flags).stdout)["models"]
-    assert (own["toolchain"]["target"], own["gate"]["passed"], newest["gate"]["passed"]) == ("rtx", True, False)
+    assert own["toolchain"]["target"] == "rtx"
+    assert own["gate"]["passed"] is True
+    assert newest["gate"]["passed"] is False
     assert own["results"][0]["conversion"]["checked_by"].startswith("TensorRT-RTX 1.5")
     assert "needs tensorrt-rtx 1.7" in newest["results"][0]["conversion"]["why_not"]
     assert "[gpu]" not in python("rtx", tmp_path, "-m", "splitcheck", "doctor").stdout

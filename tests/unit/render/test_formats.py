@@ -31,7 +31,8 @@ def gated(report, **limits):
 @pytest.fixture(scope="module")
 def hostile(audited):
     report = audited("thumbnailer")
-    model, source = report.models[0], Source(HOSTILE, 3, HOSTILE)
+    model = report.models[0]
+    source = Source(HOSTILE, 3, HOSTILE)
     stock = dataclasses.replace(
         model.results[0],
         fallbacks=tuple(
@@ -47,7 +48,9 @@ def hostile(audited):
 class Tags(html.parser.HTMLParser):
     def __init__(self, page):
         super().__init__()
-        self.names, self.attributes, self.text = set(), set(), ""
+        self.names = set()
+        self.attributes = set()
+        self.text = ""
         self.feed(page)
 
     def handle_starttag(self, tag, attributes):
@@ -113,7 +116,9 @@ def test_annotations_are_escaped_and_none_is_lost_past_the_tenth(hostile):
         re.fullmatch(r"::(error|warning|notice) title=[^:,]*(,file=[^:,]*,line=\d+)?::.*", line) for line in lines
     )
     errors = [line for line in lines if line.startswith("::error")]
-    assert (len(errors), "6 more" in errors[-1], "100%25%2C" in errors[0]) == (10, True, True)
+    assert len(errors) == 10
+    assert "6 more" in errors[-1]
+    assert "100%25%2C" in errors[0]
 
 
 def test_a_json_report_reads_back_whole(hostile, tmp_path):
@@ -130,7 +135,8 @@ def test_markdown_fits_a_job_summary(audited):
 
 def test_twenty_repeats_are_one_cause_at_80_columns(audited):
     text = terminal.render(audited("many_cuts"))
-    assert (text.count("no-converter at"), "×20" in text) == (1, True)
+    assert text.count("no-converter at") == 1
+    assert "×20" in text
     assert max(map(len, text.splitlines())) <= 80
 
 
@@ -156,10 +162,14 @@ def test_a_page_sets_code_as_code_and_draws_no_bar_where_compile_raises(audited)
     model = dataclasses.replace(model, results=results, notes=("Run `splitcheck <fix>`.",))
     page = html_format.render(dataclasses.replace(report, models=(model,)))
     assert "Run <code>splitcheck &lt;fix&gt;</code>." in page
-    assert ('class="strip"' in page, "100%</td>" in page, ">compile() raises</td>" in page) == (False, False, True)
+    assert 'class="strip"' not in page
+    assert "100%</td>" not in page
+    assert ">compile() raises</td>" in page
 
 
 def test_the_small_print_is_two_lines_until_it_is_asked_for(audited):
     report = audited("thumbnailer")
     brief, verbose = (terminal.render_blocks(footer(report, is_verbose)) for is_verbose in (False, True))
-    assert (len(brief.splitlines()), "CUDA-only" in brief, "CUDA-only" in verbose) == (2, False, True)
+    assert len(brief.splitlines()) == 2
+    assert "CUDA-only" not in brief
+    assert "CUDA-only" in verbose

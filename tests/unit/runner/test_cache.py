@@ -52,7 +52,8 @@ def test_the_content_counts_and_not_the_time_or_the_size(results):
 
 
 def test_every_part_of_a_large_file_counts(results):
-    size, digests = 2**22, set()
+    size = 2**22
+    digests = set()
     for at in (0, size // 2, size - 1):
         Path("model.pt2").write_bytes(bytes(at) + b"1" + bytes(size - at - 1))
         digests.add(cache._content(Path("model.pt2")))

@@ -75,12 +75,10 @@ models:
     gate: {max_engines: 3, max_torch_segments: null, require_build: yes}
 """
     first, second = read(text, "ci/audits.yaml", gate={"deny": ["rank"]})
-    assert (first.job.path, first.job.covered, len(first.job.chosen_policies), first.job.build) == (
-        "ci/exports/a.pt2",
-        ["stock"],
-        4,
-        False,
-    )
+    assert first.job.path == "ci/exports/a.pt2"
+    assert first.job.covered == ["stock"]
+    assert len(first.job.chosen_policies) == 4
+    assert first.job.build is False
     assert (second.job.path, second.job.covered, second.job.imports) == (
         "ci/exports/b.pt2",
         ["antialias=off,uint8=on"],

@@ -71,8 +71,10 @@ def _along(product: Product, parts: Complex, dim: int, length: int, bins: int, s
     if not isinstance(length, int) or length > LONGEST or parts[0].dtype != torch.float32:
         raise Declined(f"only float32 transforms of a fixed length up to {LONGEST} are rewritten")
     turns = (torch.arange(parts[0].shape[dim])[:, None] * torch.arange(bins) % length).float() / length
-    angles, scale = turns * (-2 if forward else 2) * torch.pi, length ** (-scaling / 2)
-    cos, sin = angles.cos() * scale, angles.sin() * scale
+    angles = turns * (-2 if forward else 2) * torch.pi
+    scale = length ** (-scaling / 2)
+    cos = angles.cos() * scale
+    sin = angles.sin() * scale
 
     def times(part: Tensor, basis: Tensor) -> Tensor:
         return product(part.movedim(dim, -1), basis).movedim(-1, dim)
@@ -100,7 +102,8 @@ class Spectrum(Expected):
     """Errors go by the largest value. A signal with a sample that is not finite has no spectrum, on either side."""
 
     def error(self, index: int, actual: Tensor) -> float:
-        expected, is_finite = self.result, self.result.isfinite()
+        expected = self.result
+        is_finite = self.result.isfinite()
         if not is_finite.all():
             expected, actual = (side[is_finite & actual.isfinite()] for side in (expected, actual))
         return error_within(TOLERANCE * largest_finite(expected), expected, actual, "PyTorch's FFT")

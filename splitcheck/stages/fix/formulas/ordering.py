@@ -37,23 +37,28 @@ def _searchsorted(
     """A binary search of all values at once."""
     boundaries = boundaries if sorter is None else boundaries.gather(-1, sorter)
     x = x if isinstance(x, Tensor) else torch.full((), x)
-    values, length = x.reshape(*boundaries.shape[:-1], -1), boundaries.shape[-1]
-    start, stop = torch.zeros_like(values, dtype=torch.int64), torch.full_like(values, length, dtype=torch.int64)
+    values = x.reshape(*boundaries.shape[:-1], -1)
+    length = boundaries.shape[-1]
+    start = torch.zeros_like(values, dtype=torch.int64)
+    stop = torch.full_like(values, length, dtype=torch.int64)
     for _ in range(int(length).bit_length()):
         middle = (start + stop) // 2
         seen = boundaries.gather(-1, middle.clamp(max=length - 1))
         is_before = (seen > values if right or side == "right" else seen >= values) | (start >= stop)
-        start, stop = torch.where(is_before, start, middle + 1), torch.where(is_before, middle, stop)
+        start = torch.where(is_before, start, middle + 1)
+        stop = torch.where(is_before, middle, stop)
     return start.reshape(x.shape).to(torch.int32 if out_int32 else torch.int64)
 
 
 def _scan(parts: Parts, dim: int, combine: Callable[[Parts, Parts], Parts]) -> Parts:
     """In each round, every element takes in the one that lies twice as far back as in the round before."""
-    length, reach = parts[0].shape[dim], 1
+    length = parts[0].shape[dim]
+    reach = 1
     while reach < length:
         earlier, later = (tuple(part.narrow(dim, start, length - reach) for part in parts) for start in (0, reach))
         pairs = zip(parts, combine(earlier, later), strict=True)
-        parts, reach = tuple(torch.cat([old.narrow(dim, 0, reach), new], dim) for old, new in pairs), reach * 2
+        parts = tuple(torch.cat([old.narrow(dim, 0, reach), new], dim) for old, new in pairs)
+        reach = reach * 2
     return parts
 
 

@@ -6,13 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-aten, prims = torch.ops.aten, torch.ops.prims
+aten = torch.ops.aten
+prims = torch.ops.prims
 
 
 def _hypot(x: Tensor, y: Tensor) -> Tensor:
     """Scaled by the larger side, so that no square overflows. An infinite side wins over NaN."""
     x, y = torch.broadcast_tensors(x, y)
-    large, small = torch.maximum(x.abs(), y.abs()), torch.minimum(x.abs(), y.abs())
+    large = torch.maximum(x.abs(), y.abs())
+    small = torch.minimum(x.abs(), y.abs())
     ratio = small / torch.where(large == 0, 1.0, large)
     return torch.where(x.isinf() | y.isinf(), torch.inf, large * (1 + ratio * ratio).sqrt())
 

@@ -23,7 +23,8 @@ _KINDS = {
 
 
 def _offer(node: Node) -> Form | None:
-    kind, dtype = _KINDS.get(nodes.packet(node)), nodes.dtype(node)
+    kind = _KINDS.get(nodes.packet(node))
+    dtype = nodes.dtype(node)
     if kind is None or dtype not in (torch.uint8, torch.int32, torch.int64):
         return None
     x, other = (*node.args, 0)[:2]

@@ -31,7 +31,8 @@ def _offer(node: Node) -> Form | None:
     ]
     if not any(overhangs) and not given.get("divisor_override"):
         return Form(lambda x: pool(x, **given | {"ceil_mode": False}), (image,))
-    pads, window = [side for overhang in reversed(overhangs) for side in (0, overhang)], (kernel, stride, padding)
+    pads = [side for overhang in reversed(overhangs) for side in (0, overhang)]
+    window = (kernel, stride, padding)
     if pool in _MAXIMA:
         return Form(_pooled, (image, pool, (*window, dilation), pads, -torch.inf, None))
     if not all(isinstance(size, int) for size in sizes_in):

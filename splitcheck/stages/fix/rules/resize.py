@@ -19,7 +19,8 @@ REFERENCE = (
 
 
 def _offer(node: Node) -> Form | None:
-    call, dtype = nodes.resize_call(node), nodes.dtype(node)
+    call = nodes.resize_call(node)
+    dtype = nodes.dtype(node)
     if call is None or not call.antialias or dtype == torch.uint8:
         return None
     if not call.static or not call.axes:
@@ -45,12 +46,15 @@ def _resized(image: Tensor, passes: list[tuple[int, Tensor, Tensor, Tensor | Non
 
 class _AsOnCuda(Expected):
     def __init__(self, call: Call) -> None:
-        self._node, self._image, self._on_cpu = call.node, call.args[0], call.run()
+        self._node = call.node
+        self._image = call.args[0]
+        self._on_cpu = call.run()
         self.result = as_on_cuda(call.node, self._on_cpu, self._image)
         self.leaves = [self.result]
 
     def error(self, index: int, actual: Tensor) -> float:
-        tolerance, largest = _TOLERANCE[self.result.dtype], largest_finite(self._image)
+        tolerance = _TOLERANCE[self.result.dtype]
+        largest = largest_finite(self._image)
         error = error_within(tolerance * largest, self.result, actual, "the simulated CUDA kernel")
         call = nodes.resize_call(self._node)
         if call and any(axis.size_in == axis.size_out and axis.step != 1 for axis in call.axes or ()):

@@ -15,7 +15,8 @@ def _offer(node: Node) -> Form | None:
     if node.target is not nodes.aten.stft.default:
         return None
     given = nodes.arguments(node)
-    length, window = given["n_fft"], given["window"]
+    length = given["n_fft"]
+    window = given["window"]
     if {nodes.dtype(source) for source in node.all_input_nodes} != {torch.float32}:
         raise Declined("only a float32 signal and window can be rewritten")
     if length > LONGEST or given.get("align_to_window"):
@@ -25,7 +26,8 @@ def _offer(node: Node) -> Form | None:
     basis = torch.stack([angles.cos(), -angles.sin()], 1).reshape(2 * bins, 1, length)
     basis = (basis / math.sqrt(length) if given["normalized"] else basis).float()
     window = torch.ones(given["win_length"] or length) if window is None else window
-    hop, is_complex = given["hop_length"] or length // 4, nodes.value(node).is_complex()
+    hop = given["hop_length"] or length // 4
+    is_complex = nodes.value(node).is_complex()
     return Form(_by_convolution, (given["self"], window, basis, hop, is_complex))
 
 

@@ -40,7 +40,8 @@ def _offer(node: Node) -> Edit | None:
 
 def _run_of(node: Node) -> set[Node]:
     """The uint8 nodes that are joined to this one."""
-    run, waiting = {node}, [node]
+    run = {node}
+    waiting = [node]
     while waiting:
         member = waiting.pop()
         joined = [user for user in (*member.all_input_nodes, *member.users) if user not in run and _can_rewrite(user)]
@@ -111,7 +112,8 @@ def _twin(editor: Editor, node: Node, twins: dict[Node, Node]) -> Node:
             twins[operand] = editor.call(node, aten._to_copy.default, operand, dtype=torch.int32)
         return twins.get(operand, operand)
 
-    packet, first = nodes.packet(node), node.args[0]
+    packet = nodes.packet(node)
+    first = node.args[0]
     if packet in nodes.CASTS:
         assert isinstance(first, Node)
         if _is_uint8(first):
@@ -121,7 +123,8 @@ def _twin(editor: Editor, node: Node, twins: dict[Node, Node]) -> Node:
         return _with_layout(editor, node, editor.call(node, aten._to_copy.default, first, dtype=torch.int32))
     if packet in _PICKS:
         return editor.call(node, node.target, map_arg(first, wide), *node.args[1:], **node.kwargs)
-    args, kwargs = map_arg(node.args, wide), map_arg(node.kwargs, wide)
+    args = map_arg(node.args, wide)
+    kwargs = map_arg(node.kwargs, wide)
     if packet not in _WRAPPING:
         return editor.call(node, node.target, *args, **kwargs)
     args, kwargs = map_aggregate((args, kwargs), lambda operand: operand % 256 if isinstance(operand, int) else operand)

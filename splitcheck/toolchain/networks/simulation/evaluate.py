@@ -86,7 +86,8 @@ class Evaluator:
         inputs = [known[given] if given else None for given in layer.inputs]
         rule = _MOVING.get(layer.kind)
         if layer.kind in _COMPUTING:
-            rule, inputs = _COMPUTING[layer.kind], list(map(_widened, inputs))
+            rule = _COMPUTING[layer.kind]
+            inputs = list(map(_widened, inputs))
         if rule is None:
             raise NotSimulated("a plugin" if "PLUGIN" in layer.kind else f"a {layer.kind} layer")
         if self._kernels.applies_to(layer):
@@ -95,7 +96,8 @@ class Evaluator:
         return results
 
     def _loop_output(self, output: Layer, known: Values) -> Tensor:
-        members, kind = self._members[output.options.loop], output.options.kind.name
+        members = self._members[output.options.loop]
+        kind = output.options.kind.name
         limits = {member.options.kind.name: member.inputs[0] for member in members if member.kind == "TRIP_LIMIT"}
         recurrences = [member for member in members if member.kind == "RECURRENCE"]
         iterators = [member for member in members if member.kind == "ITERATOR"]

@@ -14,20 +14,24 @@ from splitcheck.toolchain.networks.simulation.layer import (
 
 def _gather(layer: Layer, data: Tensor, indices: Tensor) -> Tensor:
     """An index that is out of bounds reads zero."""
-    mode, axis = layer.options.mode.name, layer.options.axis
+    mode = layer.options.mode.name
+    axis = layer.options.axis
     if layer.options.num_elementwise_dims:
         raise NotSimulated("a gather with elementwise dimensions")
     if mode == "ND":
         index, inside = _bounded(indices, torch.tensor(data.shape[: indices.shape[-1]]))
-        picked, inside = data[index.unbind(-1)], inside.all(-1)
+        picked = data[index.unbind(-1)]
+        inside = inside.all(-1)
         trailing = picked.ndim - inside.ndim
     else:
         index, inside = _bounded(indices, torch.tensor(data.shape[axis]))
         if mode == "ELEMENT":
-            picked, trailing = data.gather(axis, index), 0
+            picked = data.gather(axis, index)
+            trailing = 0
         else:
             shape = (*data.shape[:axis], *index.shape, *data.shape[axis + 1 :])
-            picked, trailing = data.index_select(axis, index.flatten()).reshape(shape), data.ndim - axis - 1
+            picked = data.index_select(axis, index.flatten()).reshape(shape)
+            trailing = data.ndim - axis - 1
     return picked.masked_fill(~inside.reshape(inside.shape + (1,) * trailing), 0)
 
 
@@ -52,7 +56,8 @@ def _bounded(indices: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
 
 def _top_k(layer: Layer, x: Tensor, k: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """TensorRT leaves the order of ties open. Here the first comes first."""
-    (axis,), count = axes_of(layer.options.axes), layer.options.k if k is None else int(k)
+    (axis,) = axes_of(layer.options.axes)
+    count = layer.options.k if k is None else int(k)
     values, indices = x.sort(dim=axis, descending=layer.options.op.name == "MAX", stable=True)
     return values.narrow(axis, 0, count), indices.narrow(axis, 0, count)
 

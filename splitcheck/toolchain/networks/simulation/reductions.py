@@ -9,7 +9,8 @@ from splitcheck.toolchain.networks.simulation.layer import EngineFails, Layer, L
 
 
 def _reduce(layer: Layer, x: Tensor) -> Tensor:
-    axes, operation = axes_of(layer.options.axes), layer.options.op.name
+    axes = axes_of(layer.options.axes)
+    operation = layer.options.op.name
     count = math.prod(x.shape[axis] for axis in axes)
     for axis in axes:
         if operation in ("MAX", "MIN"):
@@ -28,7 +29,8 @@ def _cumulative(layer: Layer, x: Tensor, axis: Tensor) -> Tensor:
 
 
 def _matrix_multiply(layer: Layer, a: Tensor, b: Tensor) -> Tensor:
-    left, right = layer.options.op0.name, layer.options.op1.name
+    left = layer.options.op0.name
+    right = layer.options.op1.name
     a = a.mT if left == "TRANSPOSE" else a.unsqueeze(-2) if left == "VECTOR" else a
     b = b.mT if right == "TRANSPOSE" else b.unsqueeze(-1) if right == "VECTOR" else b
     if a.shape[-1] != b.shape[-2]:
@@ -37,9 +39,12 @@ def _matrix_multiply(layer: Layer, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _normalization(layer: Layer, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    axes, groups, grouped = axes_of(layer.options.axes), layer.options.num_groups, x
+    axes = axes_of(layer.options.axes)
+    groups = layer.options.num_groups
+    grouped = x
     if groups > 1:  # the channels of a group are one more axis to reduce, and may share a scale and a bias
-        grouped, axes = x.unflatten(1, (groups, -1)), [2, *(axis + 1 for axis in axes)]
+        grouped = x.unflatten(1, (groups, -1))
+        axes = [2, *(axis + 1 for axis in axes)]
         scale, bias = (tensor.repeat_interleave(x.shape[1] // tensor.shape[1], 1) for tensor in (scale, bias))
     centred = grouped - grouped.mean(axes, True)
     normal = centred / (centred.square().mean(axes, True) + layer.options.epsilon).sqrt()

@@ -48,11 +48,13 @@ def _positions(options: Any, before: int, after: int) -> Tensor:
 
 
 def _resampled(options: Any, x: Tensor, at: Tensor) -> Tensor:
-    last, mode = x.shape[-1] - 1, options.resize_mode.name
+    last = x.shape[-1] - 1
+    mode = options.resize_mode.name
     if mode == "NEAREST":
         return x[..., _ROUNDINGS[options.nearest_rounding.name](at).long().clamp(0, last)]
     pixels = at.floor()[:, None] + (torch.arange(2) if mode == "LINEAR" else torch.arange(-1, 3))
-    far, a = (pixels - at[:, None]).abs(), options.cubic_coeff
+    far = (pixels - at[:, None]).abs()
+    a = options.cubic_coeff
     if mode == "LINEAR":
         weights = 1 - far
     else:

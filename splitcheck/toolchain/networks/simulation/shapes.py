@@ -45,7 +45,8 @@ def _slice(
 
 
 def _slice_axis(x: Tensor, axis: int, first: int, count: int, step: int, mode: str, fill: Tensor | None) -> Tensor:
-    length, last = x.shape[axis], first + step * (count - 1)
+    length = x.shape[axis]
+    last = first + step * (count - 1)
     if 0 <= first <= last < length and step >= 0:  # a view serves, and a step of 0 repeats
         view = x[(slice(None),) * axis + (slice(first, last + 1, step or 1),)]
         return view.expand(*x.shape[:axis], count, *x.shape[axis + 1 :])

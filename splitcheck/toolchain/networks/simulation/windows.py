@@ -11,10 +11,12 @@ from splitcheck.toolchain.networks.simulation.layer import Layer, LayerFunctions
 
 
 def _convolution(layer: Layer, x: Tensor, kernel: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
-    options, transposed = layer.options, layer.kind == "DECONVOLUTION"
+    options = layer.options
+    transposed = layer.kind == "DECONVOLUTION"
     if options.padding_mode.name != "EXPLICIT_ROUND_DOWN":
         raise NotSimulated(f"a convolution with the padding {options.padding_mode.name}")
-    window, none = tuple(options.kernel_size_nd), [0] * len(options.kernel_size_nd)
+    window = tuple(options.kernel_size_nd)
+    none = [0] * len(options.kernel_size_nd)
     kernel = layer.weights("kernel") if kernel is None else kernel
     kernel = kernel.reshape(x.shape[1] if transposed else options.num_output_maps, -1, *window).to(x.dtype)
     margins = _margins(options.pre_padding, options.post_padding)
@@ -29,10 +31,13 @@ def _convolution(layer: Layer, x: Tensor, kernel: Tensor | None = None, bias: Te
 
 def _pooling(layer: Layer, x: Tensor) -> Tensor:
     options = layer.options
-    window, strides, mode = list(options.window_size_nd), list(options.stride_nd), options.padding_mode.name
+    window = list(options.window_size_nd)
+    strides = list(options.stride_nd)
+    mode = options.padding_mode.name
     if not mode.startswith("EXPLICIT") or options.type.name == "MAX_AVERAGE_BLEND":
         raise NotSimulated(f"{options.type.name} pooling with the padding {mode}")
-    lengths, margins = x.shape[-len(window) :], _margins(options.pre_padding, options.post_padding)
+    lengths = x.shape[-len(window) :]
+    margins = _margins(options.pre_padding, options.post_padding)
     spans = zip(lengths, options.pre_padding, options.post_padding, window, strides, strict=True)
     overhang = [-(length + before + after - size) % stride for length, before, after, size, stride in spans]
     rounded_up = _margins([0] * len(window), overhang) if mode == "EXPLICIT_ROUND_UP" else []
