@@ -214,7 +214,10 @@ def fix(
     asked |= {"releases": release, "targets": target, "ship_as": ship_as, "ranges": ranges}
     asked |= {"inputs": inputs, "save_outputs": save_outputs} | command_options("fix")
     with tempfile.TemporaryDirectory() as scratch:
-        original = Path(source) if isinstance(source, str) else _saved(source, Path(scratch, "model.pt2"))
+        if isinstance(source, str):
+            original = Path(source)
+        else:
+            original = _saved(source, Path(scratch, "model.pt2"))
         written = Path(output or Path(scratch, "fixed.pt2"))
         writes = [(written, PROGRAM)]
         if script:
@@ -311,7 +314,9 @@ def _exported(
             raise UsageError(f"The model must be a path, an exported program or a module, not {type(model).__name__}.")
         if any(argument is not None for argument in (args, kwargs, dynamic_shapes)):
             raise UsageError("args, kwargs and dynamic_shapes go with a module, and this model is already exported.")
-        return model if isinstance(model, torch.export.ExportedProgram) else os.fspath(model)
+        if isinstance(model, torch.export.ExportedProgram):
+            return model
+        return os.fspath(model)
     if not isinstance(args, tuple | list) and not (args is None and kwargs):
         raise UsageError("To export a module, its inputs are needed as a tuple, such as args=(frame,).")
     try:

@@ -51,7 +51,9 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     known = list(known)
     if close := difflib.get_close_matches(typed, known, n=1):
         return f" Did you mean '{close[0]}'?"
-    return f" Choose from: {', '.join(known)}." if len(known) <= 24 else ""
+    if len(known) <= 24:
+        return f" Choose from: {', '.join(known)}."
+    return ""
 
 
 def brief(error: BaseException) -> str:

@@ -36,7 +36,12 @@ def destinations(output: Delivery, reads: Sequence[Path], writes: Sequence[tuple
         name, _, file = typed.partition("=")
         if name.lower() not in SUFFIXES:
             raise UsageError(f"Unknown format '{name}'.{suggestion(name, SUFFIXES)}")
-        path = Path(file) if file else paths.pop(0) if paths else None
+        if file:
+            path = Path(file)
+        elif paths:
+            path = paths.pop(0)
+        else:
+            path = None
         found.append((name.lower(), None if path == Path("-") else path))
     if paths or sum(path is None for _, path in found) > 1:
         raise UsageError(

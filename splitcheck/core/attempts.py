@@ -35,7 +35,9 @@ class Attempt:
 def written_folders(job: "Job", attempt: Attempt) -> list[Path]:
     """Where the job puts files."""
     folders = [attempt.output.resolve().parent] if attempt.output else []
-    return [*folders, Path(job.save_outputs)] if job.save_outputs else folders
+    if job.save_outputs:
+        return [*folders, Path(job.save_outputs)]
+    return folders
 
 
 class Progress(Protocol):

@@ -45,7 +45,10 @@ def _capability(typed: Any) -> str:
 
 
 def _range(typed: Any) -> Range:
-    parts = [str(part).strip() for part in typed] if isinstance(typed, list | tuple) else str(typed).split(",")
+    if isinstance(typed, list | tuple):
+        parts = [str(part).strip() for part in typed]
+    else:
+        parts = str(typed).split(",")
     sizes = [int(part) for part in parts if part.strip().isdecimal()]
     if len(parts) != 3 or len(sizes) != 3 or sizes != sorted(sizes) or sizes[2] >= 2**63:
         raise ValueError(f"'{','.join(parts)}' is not a range. Write MIN,OPT,MAX in rising order, such as 1,8,32.")

@@ -63,7 +63,9 @@ TARGETS = {"standard": (8, 9), "rtx": (8, 9), "rtx-turing": (7, 5)}
 def minor(version: str) -> Minor:
     """The first two numbers of a version, or (0, 0) for text that is no version."""
     found = re.match(r"(\d+)\.(\d+)", version)
-    return (int(found[1]), int(found[2])) if found else (0, 0)
+    if found:
+        return (int(found[1]), int(found[2]))
+    return (0, 0)
 
 
 def parse_releases(typed: Iterable[str]) -> list[str]:

@@ -90,7 +90,9 @@ class Baseline:
 
         def mark(result: Result) -> Result:
             then = self._entry(model, result) if result.policy in covered else None
-            return with_known_causes(then, result) if then else result
+            if then:
+                return with_known_causes(then, result)
+            return result
 
         return replace(model, results=tuple(map(mark, model.results)))
 
@@ -111,7 +113,9 @@ def _entries(model: ModelReport, result: Result) -> list[str]:
     """The name that the result is recorded under, and another that serves where that one is missing."""
     assert model.toolchain
     names = [result.policy, f"{result.policy}@{model.toolchain.name}"]
-    return names[::-1] if model.toolchain.named else names
+    if model.toolchain.named:
+        return names[::-1]
+    return names
 
 
 def record_of(model: ModelReport, result: Result) -> Record:

@@ -50,7 +50,9 @@ def _counterpart(model: ModelReport, olds: list[ModelReport], news: list[ModelRe
 
 
 def _toolchain(model: ModelReport) -> str:
-    return model.toolchain.name if model.toolchain else ""
+    if not model.toolchain:
+        return ""
+    return model.toolchain.name
 
 
 def _compared(old: ModelReport | None, new: ModelReport, policies: list[str], limits: Limits) -> ModelReport:

@@ -34,7 +34,9 @@ def _changed_kind(old: Input, new: Input, side: str) -> str | None:
 
 
 def _place(given: Input) -> str:
-    return "by keyword" if given.position is None else f"at position {given.position}"
+    if given.position is None:
+        return "by keyword"
+    return f"at position {given.position}"
 
 
 def _narrowed_sizes(old: Input, new: Input, side: str, before: dict[str, Input]) -> Iterator[str]:

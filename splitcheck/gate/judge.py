@@ -43,7 +43,9 @@ def judge(
         waivers=tuple(waiver_uses(limits, results)),
         notes=(*notes, *_weights_notes(model, limits, covered)),
     )
-    return with_scope(gate, results) if is_judged else gate
+    if is_judged:
+        return with_scope(gate, results)
+    return gate
 
 
 def violations_of(checks: Iterable[Check], policy: str | None, required: Collection[str] = ()) -> list[Violation]:
@@ -83,7 +85,9 @@ def _past_the_limits(case: Case, limits: Limits) -> Iterator[Violation]:
     if "time" in limits.needs and not (result.timing and result.timing.against_eager):
         yield Violation("time", "there is a limit on timing, and this policy was not timed", result.policy)
     for rule, value in limits.rules:
-        for message, source in rule.check(value, case) if rule.check else ():
+        if rule.check is None:
+            continue
+        for message, source in rule.check(value, case):
             yield Violation(rule.name, message, result.policy, source)
 
 

@@ -55,7 +55,10 @@ def _max_crossing_bytes(most: int, case: Case) -> Iterator[Finding]:
     causes = case.result.causes
     if found is not None and found <= most:
         return
-    what = "a tensor whose size depends on the data" if found is None else f"{found:,} bytes"
+    if found is None:
+        what = "a tensor whose size depends on the data"
+    else:
+        what = f"{found:,} bytes"
     message = f"found {what} crossing the cuts; the limit is {most:,}"
     if not causes:
         yield first_cause(message, case.result)
@@ -110,7 +113,10 @@ def _max_error(most: float, case: Case) -> Iterator[Finding]:
     if (timing := case.result.timing) and timing.against_eager:
         error = timing.against_eager.max_error
         if error is None or error > most:
-            what = "outputs that differ in shape or NaN" if error is None else f"an error of {error:.3g}"
+            if error is None:
+                what = "outputs that differ in shape or NaN"
+            else:
+                what = f"an error of {error:.3g}"
             yield Finding(f"found {what} against eager PyTorch; the limit is {most:g}")
 
 
@@ -130,7 +136,9 @@ def _by_output(typed: Any) -> list[Any]:
     if isinstance(typed, Mapping):
         return list(typed.items())
     if not isinstance(typed, list):
-        return [] if typed in (None, "") else [(EVERY_OUTPUT, typed)]
+        if typed in (None, ""):
+            return []
+        return [(EVERY_OUTPUT, typed)]
     return [limit if isinstance(limit, tuple | list) else _named_limit(str(limit)) for limit in typed]
 
 

@@ -49,9 +49,10 @@ def growth(old: Summary, result: Result) -> Iterator[str]:
 def _what_is_new(pair: Pair, old: Summary, new: Summary, waivers: Sequence[Waiver]) -> str | None:
     op = pair.new.op
     codes = unwaived(pair.fallback, waivers, pair.holder)
-    known, before, after = (
-        (old.inner_causes, old.inner_ops, new.inner_ops) if pair.holder else (old.causes, old.torch_ops, new.torch_ops)
-    )
+    if pair.holder:
+        known, before, after = (old.inner_causes, old.inner_ops, new.inner_ops)
+    else:
+        known, before, after = (old.causes, old.torch_ops, new.torch_ops)
     if before is None or after is None:
         return None
     for reason in pair.fallback.causes:
@@ -65,7 +66,8 @@ def _what_is_new(pair: Pair, old: Summary, new: Summary, waivers: Sequence[Waive
 def _grown(old: Summary, new: Summary, result: Result, waivers: Sequence[Waiver]) -> Iterator[tuple[Fallback, str]]:
     for outer in result.fallbacks:
         for fallback in (outer, *outer.inside):
-            before, after = (old.torch_ops, new.torch_ops) if fallback is outer else (old.inner_ops, new.inner_ops)
+            before = old.torch_ops if fallback is outer else old.inner_ops
+            after = new.torch_ops if fallback is outer else new.inner_ops
             if before is None or not after:
                 continue
             then = before.get(fallback.op, 0)

@@ -68,4 +68,6 @@ def _with_own_containers(value: Any) -> Any:
         for key, item in value.items():
             own[key] = _with_own_containers(item)
         return own
-    return copy.copy(value) if isinstance(value, list | set) else value
+    if isinstance(value, list | set):
+        return copy.copy(value)
+    return value

@@ -66,7 +66,9 @@ def _tensors(node: Node) -> list[torch.Tensor]:
 
 
 def _widened_bytes(tensor: torch.Tensor) -> int:
-    return max(tensor.element_size(), 4) if tensor.is_floating_point() else tensor.element_size()
+    if tensor.is_floating_point():
+        return max(tensor.element_size(), 4)
+    return tensor.element_size()
 
 
 def _summed_sizes(node: Node) -> list[Any]:

@@ -11,7 +11,10 @@ def mend_derived_sizes(program):  # type: ignore[no-untyped-def]
             shapes = size.node.shape_env
             (symbol,) = product.free_symbols
             if product.coeff(symbol).is_Integer and product.coeff(symbol) > 0:
-                values = shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
+                if hasattr(shapes, "backed_var_to_val"):
+                    values = shapes.backed_var_to_val
+                else:
+                    values = shapes.var_to_val
                 values.setdefault(symbol, (size.node.hint - product.coeff(symbol, 0)) // product.coeff(symbol))
             for key in [key for key in shapes.var_to_range if not key.is_Symbol]:
                 del shapes.var_to_range[key]

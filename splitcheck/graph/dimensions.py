@@ -38,8 +38,13 @@ class Dimension:
         return lowest <= size <= (self.highest or size) and (size - self.offset) % self.step == 0
 
     def __str__(self) -> str:
-        span = f"{self.lowest} to {self.highest}" if self.highest else f"{self.lowest} and up"
-        return span if self.step == 1 else f"{span} in steps of {self.step}"
+        if self.highest:
+            span = f"{self.lowest} to {self.highest}"
+        else:
+            span = f"{self.lowest} and up"
+        if self.step == 1:
+            return span
+        return f"{span} in steps of {self.step}"
 
 
 def dynamic_dimensions(program: ExportedProgram) -> dict[str, Dimension]:

@@ -60,7 +60,9 @@ def dynamic_shapes(program: ExportedProgram, dim: Callable[[Dimension], Any]) ->
         for node in nodes.user_inputs(program)
     ]
     args, kwargs = nodes.as_call(program, flat)
-    return (*args, *kwargs.values()) if dimensions else None
+    if not dimensions:
+        return None
+    return (*args, *kwargs.values())
 
 
 def losses(
@@ -118,7 +120,10 @@ def output_names(spec: Any, path: str = "output") -> Iterator[str]:
     if spec.is_leaf():
         yield path
     for key, child in _children(spec).items():
-        name = f"{path}.{key}".removeprefix("output.") if isinstance(key, str) else f"{path}[{key}]"
+        if isinstance(key, str):
+            name = f"{path}.{key}".removeprefix("output.")
+        else:
+            name = f"{path}[{key}]"
         yield from output_names(child, name)
 
 

@@ -40,7 +40,9 @@ def move_to_gpu(program: ExportedProgram) -> None:
 
 
 def _without_gradient(weight: Any) -> Any:
-    return torch.nn.Parameter(weight.detach(), False) if isinstance(weight, torch.nn.Parameter) else weight
+    if isinstance(weight, torch.nn.Parameter):
+        return torch.nn.Parameter(weight.detach(), False)
+    return weight
 
 
 def autograd_needs_a_gpu() -> bool:

@@ -59,7 +59,10 @@ def producer(node: Node) -> Node:
 
 
 def op_name(node: Node) -> str:
-    name = node.target if isinstance(node.target, str) else _get_qualified_name(node.target)
+    if isinstance(node.target, str):
+        name = node.target
+    else:
+        name = _get_qualified_name(node.target)
     return name.removeprefix("torch.ops.")
 
 
@@ -100,7 +103,9 @@ def filled(node: Node, values: Mapping[Node, Any], device: torch.device = HOST) 
     def fill(argument: Any) -> Any:
         if isinstance(argument, Node):
             return values[argument]
-        return device if isinstance(argument, torch.device) else argument
+        if isinstance(argument, torch.device):
+            return device
+        return argument
 
     return map_aggregate((node.args, node.kwargs), fill)
 
@@ -131,7 +136,9 @@ def packet(node: Node) -> Any:
 
 def value(node: Any) -> Any:
     """The fake value that export recorded for a node. Any other argument is its own value."""
-    return node.meta.get("val") if isinstance(node, Node) else node
+    if isinstance(node, Node):
+        return node.meta.get("val")
+    return node
 
 
 def dtype(node: Any) -> torch.dtype | None:
@@ -169,7 +176,10 @@ def tensors(*nodes: Node) -> tuple[Tensor, ...]:
 
 def _describe(name: str, tensor: torch.Tensor) -> Tensor:
     sizes = [size for size in map(exported_size, tensor.shape) if size is not None]
-    nbytes = math.prod(sizes) * tensor.element_size() if len(sizes) == tensor.ndim else None
+    if len(sizes) == tensor.ndim:
+        nbytes = math.prod(sizes) * tensor.element_size()
+    else:
+        nbytes = None
     return Tensor(name, dtype_name(tensor.dtype), tuple(map(size_name, tensor.shape)), nbytes)
 
 

@@ -25,7 +25,9 @@ def module_of(op: str) -> str | None:
     namespace = op.partition(".")[0]
     if namespace == "tensorrt":
         return "modelopt.torch.quantization"
-    return "torchao" if namespace in ("torchao", "torchao_trt") else _REGISTERED_BY.get(namespace)
+    if namespace in ("torchao", "torchao_trt"):
+        return "torchao"
+    return _REGISTERED_BY.get(namespace)
 
 
 def register(namespace: str) -> None:
@@ -45,4 +47,6 @@ def refuse_stand_in(op: str) -> None:
 
 def source_of(op: str) -> str:
     """How to get the real operator."""
-    return "Run `pip install nvidia-modelopt`." if op == MODELOPT_QUANTIZER else "Load it with --import MODULE."
+    if op == MODELOPT_QUANTIZER:
+        return "Run `pip install nvidia-modelopt`."
+    return "Load it with --import MODULE."

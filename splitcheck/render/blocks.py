@@ -84,7 +84,9 @@ class Strip:
             joins = segment.runs_in == "tensorrt" and index > 0 and shown[index - 1].runs_in == "tensorrt"
             mark = "░" if segment.runs_in == "pytorch" else "█"
             cells.append((segment.runs_in, ("▐" if joins else mark) + mark * extra))
-        return [*cells, ("", "…")] if len(shown) < len(self.segments) else cells
+        if len(shown) < len(self.segments):
+            return [*cells, ("", "…")]
+        return cells
 
 
 @dataclass(frozen=True)
@@ -134,4 +136,6 @@ def located(title: str, tone: Tone, source: Source | None, *details: Line) -> It
 
 
 def quoted(source: Source | None) -> list[Line]:
-    return [Line(source.text[:300], code=True)] if source and source.text else []
+    if source and source.text:
+        return [Line(source.text[:300], code=True)]
+    return []

@@ -49,7 +49,9 @@ class Cause:
     @property
     def crossing_bytes(self) -> int | None:
         sizes = [cut.crossing_bytes for cut in self.cuts]
-        return None if None in sizes else sum(filter(None, sizes))
+        if None in sizes:
+            return None
+        return sum(filter(None, sizes))
 
     @property
     def known(self) -> bool | None:
@@ -57,7 +59,10 @@ class Cause:
 
     @property
     def remedy(self) -> str:
-        usual = CATALOGUE[self.code].remedy if self.code in CATALOGUE else "A newer splitcheck explains this reason."
+        if self.code in CATALOGUE:
+            usual = CATALOGUE[self.code].remedy
+        else:
+            usual = "A newer splitcheck explains this reason."
         return self.reasons[0].remedy or usual
 
 

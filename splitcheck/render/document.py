@@ -95,7 +95,10 @@ def _partitions(model: ModelReport) -> str:
 def footer(report: Report, verbose: bool = False) -> Iterator[Block]:
     yield from (Line(text, "warn") for text in gate_blocks.unused_waivers(report))
     yield from (Footer(text, "quiet") for text in general_notes(report, verbose))
-    shard = f"; shard {report.shard.index} of {report.shard.count}" if report.shard else ""
+    if report.shard:
+        shard = f"; shard {report.shard.index} of {report.shard.count}"
+    else:
+        shard = ""
     names = dict.fromkeys(model.toolchain.name for model in report.models if model.toolchain and model.toolchain.named)
     several = f"torch {report.toolchain.torch}, Torch-TensorRT {', '.join(names)}"
     one = str(report.toolchain) if verbose else report.toolchain.in_brief
@@ -111,7 +114,10 @@ def general_notes(report: Report, verbose: bool = False) -> Iterator[str]:
     if moved := [model for model in on_cpu if model.device == "cuda"]:
         yield f"{_subject(moved, report)} is a CPU export, and the answer is for the program once moved to the GPU."
     if unmoved := [model for model in on_cpu if model.device != "cuda"]:
-        why = ", in which .cpu() steps and CUDA-only lowering cannot be seen" if verbose else ""
+        if verbose:
+            why = ", in which .cpu() steps and CUDA-only lowering cannot be seen"
+        else:
+            why = ""
         advice = "If you move it to the GPU before compile(), add --device cuda."
         if all(model.fix for model in unmoved):
             advice = "The call leaves it there, as you asked or as a step with no CUDA kernel requires."
@@ -123,7 +129,9 @@ def _subject(models: list[ModelReport], report: Report) -> str:
     audited = {model.path for model in report.models if model.error is None}
     if len(audited) == 1:
         return "This"
-    return f"Each of {', '.join(paths)}" if len(paths) < len(audited) else "Each model"
+    if len(paths) < len(audited):
+        return f"Each of {', '.join(paths)}"
+    return "Each model"
 
 
 def model_blocks(model: ModelReport, with_key: bool = True) -> Iterator[Block]:
@@ -150,7 +158,7 @@ def model_blocks(model: ModelReport, with_key: bool = True) -> Iterator[Block]:
 
 def _fixed(model: ModelReport, fix: Fix) -> Iterator[Block]:
     yield from fix_blocks.result(fix)
-    yield from fix_blocks.changes(model, fix)
+    yield from fix_blocks.changes(fix)
     yield from fix_blocks.checks(fix)
     yield from (Line(note, "quiet") for note in partition_blocks.notes(model))
     yield from gate_blocks.blocks(model)

@@ -18,7 +18,8 @@ def render(report: Report) -> str:
     ending = list(footer(report))
     for model in report.models:
         seen[name := printable(title(model))] += 1
-        name = name if seen[name] == 1 else f"{name} ({seen[name]})"
+        if seen[name] != 1:
+            name = f"{name} ({seen[name]})"
         suite = SubElement(root, "testsuite", name=name)
         _cases(suite, name, model)
         SubElement(suite, "system-out").text = render_blocks([*model_blocks(model), *ending], width=120)

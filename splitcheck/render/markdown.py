@@ -16,7 +16,9 @@ def render(report: Report) -> str:
     text = render_blocks(document(report))
     if len(text.encode()) > MAX_BYTES:
         text = render_blocks(itertools.chain([_CUT], footer(report), summary(report)))
-    return text if len(text.encode()) <= MAX_BYTES else text.encode()[:MAX_BYTES].rpartition(b"\n")[0].decode() + "\n"
+    if len(text.encode()) <= MAX_BYTES:
+        return text
+    return text.encode()[:MAX_BYTES].rpartition(b"\n")[0].decode() + "\n"
 
 
 def render_blocks(blocks: Iterable[Block]) -> str:
@@ -42,7 +44,9 @@ def _draw(block: Block) -> str:
             headers = [_text(header.lstrip(">")) for header in block.headers]
             rows = [headers, rule, *(map(_cell, row) for row in block.rows)]
             table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-            return f"{table}\n\n{STRIP_KEY}" if block.has_strips else table
+            if block.has_strips:
+                return f"{table}\n\n{STRIP_KEY}"
+            return table
     return ""
 
 

@@ -72,7 +72,9 @@ def _draw(block: Block, width: int) -> list[RenderableType]:
                 for index, line in enumerate((item.title, *item.details))
             ]
         case Table():
-            return [_table(block, width), Text(STRIP_KEY, "dim")] if block.has_strips else [_table(block, width)]
+            if block.has_strips:
+                return [_table(block, width), Text(STRIP_KEY, "dim")]
+            return [_table(block, width)]
     return []
 
 
@@ -84,7 +86,9 @@ def _indented(line: Line, indent: int) -> RenderableType:
 
 def _line(line: Line) -> Text:
     text = printable(line.text)
-    return Text(f"│ {text}", "cyan") if line.code else Text(text, _STYLES.get(line.tone, ""))
+    if line.code:
+        return Text(f"│ {text}", "cyan")
+    return Text(text, _STYLES.get(line.tone, ""))
 
 
 def _table(table: Table, width: int) -> rich.table.Table:

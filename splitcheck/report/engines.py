@@ -105,5 +105,8 @@ class Shipping:
     def check(self) -> Check:
         name = f"{SHIPPING} as {self.route}"
         status = {"works": Status.PASSED, "unchecked": Status.UNCHECKED, "fails": Status.FAILED}[self.verdict]
-        message = f"{name} fails: {self.message}" if status == Status.FAILED else self.message
+        if status == Status.FAILED:
+            message = f"{name} fails: {self.message}"
+        else:
+            message = self.message
         return Check(name, "ship", status, message, was_asked_for=True)

@@ -111,7 +111,10 @@ class Toolchain:
         return str(replace(self, why="") if is_usual else self)
 
     def __str__(self) -> str:
-        origin = " (a fetched copy, not an installed one)" if self.origin == "fetched" else ""
+        if self.origin == "fetched":
+            origin = " (a fetched copy, not an installed one)"
+        else:
+            origin = ""
         why = f", because {self.why}" if self.why else ""
         untested = ". This release is untested with splitcheck" if self.untested else ""
         return f"torch {self.torch}, Torch-TensorRT {self.name}{origin}{why}{untested}"
@@ -187,7 +190,11 @@ class Report:
     @property
     def exit_code(self) -> int:
         if unaudited := [model for model in self.models if model.error is not None]:
-            return 2 if all(model.wrong_usage for model in unaudited) else 3
+            if all(model.wrong_usage for model in unaudited):
+                return 2
+            return 3
         if all(model.gate.passed for model in self.models):
             return 0
-        return 3 if all(model.gate.passed or model.gate.is_unanswered for model in self.models) else 1
+        if all(model.gate.passed or model.gate.is_unanswered for model in self.models):
+            return 3
+        return 1

@@ -54,6 +54,8 @@ class Fix:
     """Where the recipe does not agree: the settings that did not help."""
     shipping: tuple[Shipping, ...] = ()
     """Each route that was asked for, with the file under `settings`. `compile_call` then ships the model too."""
+    device: str | None = None
+    """It is "cuda" where the call moves a CPU export to the GPU."""
     gave_up: str | None = None
     """What the recipe traded for right values, and why."""
     gate_command: str | None = None

@@ -27,7 +27,9 @@ def count(number: int, noun: str) -> str:
 
 def partition(counts: Counts) -> str:
     engines = count(counts.engines, "engine") if counts.engines else "no engine"
-    return f"{engines} and {count(counts.torch_segments, 'PyTorch segment')}" if counts.torch_segments else engines
+    if counts.torch_segments:
+        return f"{engines} and {count(counts.torch_segments, 'PyTorch segment')}"
+    return engines
 
 
 def in_module(op: str, module: str) -> str:
@@ -36,7 +38,9 @@ def in_module(op: str, module: str) -> str:
 
 def starred(result: Result) -> str:
     """The policy's name, with a star where the result is emulated."""
-    return f"{result.policy}*" if result.rests_on_emulation else result.policy
+    if result.rests_on_emulation:
+        return f"{result.policy}*"
+    return result.policy
 
 
 def policies(results: Iterable[Result]) -> str:
@@ -46,7 +50,9 @@ def policies(results: Iterable[Result]) -> str:
 def named_policies(names: Iterable[str]) -> str:
     """Such as "the policies off and all"."""
     *others, last = names
-    return f"the policies {', '.join(others)} and {last}" if others else f"the policy {last}"
+    if others:
+        return f"the policies {', '.join(others)} and {last}"
+    return f"the policy {last}"
 
 
 def policies_among(results: Sequence[Result], model: ModelReport) -> str:
@@ -57,7 +63,9 @@ def policies_among(results: Sequence[Result], model: ModelReport) -> str:
 
 def labelled(result: Result) -> str:
     """The policy's name, with the word "emulated" where it is. For places that have no footnote for a star."""
-    return f"{result.policy} (emulated)" if result.rests_on_emulation else result.policy
+    if result.rests_on_emulation:
+        return f"{result.policy} (emulated)"
+    return result.policy
 
 
 def size(nbytes: int | None) -> str:
@@ -82,7 +90,9 @@ def checks(checked: Sequence[str], unchecked: Mapping[str, str]) -> str:
 def title(model: ModelReport) -> str:
     """The path, and the toolchain where the user named it or one model has several."""
     is_told_apart = model.toolchain and (model.toolchain.named or model.upgrade_from)
-    return f"{model.path} ({model.toolchain.name})" if model.toolchain and is_told_apart else model.path
+    if model.toolchain and is_told_apart:
+        return f"{model.path} ({model.toolchain.name})"
+    return model.path
 
 
 def upgrade_needed(model: ModelReport) -> str:

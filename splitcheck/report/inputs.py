@@ -26,7 +26,9 @@ class SizeRange:
         if self.min == self.max:
             return f"only {self.min}"
         span = f"{self.min} and up" if self.max is None else f"{self.min} to {self.max}"
-        return span if self.step == 1 else f"{span} in steps of {self.step}"
+        if self.step == 1:
+            return span
+        return f"{span} in steps of {self.step}"
 
 
 @dataclass(frozen=True)

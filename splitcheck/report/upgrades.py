@@ -46,7 +46,10 @@ def _first_that_passes(newer: list[ModelReport], policy: str) -> WayOut | None:
         for result in model.results:
             if result.policy == policy and _passes_every_check(model, result):
                 release = model.toolchain.torch_tensorrt
-                package = "torch-tensorrt" if model.toolchain.target == "standard" else "torch-tensorrt-rtx"
+                if model.toolchain.target == "standard":
+                    package = "torch-tensorrt"
+                else:
+                    package = "torch-tensorrt-rtx"
                 command = f"pip install {package}=={release}"
                 return WayOut(command, "none", result.engines, result.torch_segments, release)
     return None

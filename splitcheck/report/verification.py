@@ -73,7 +73,9 @@ class Verification:
         if self.verdict == "agrees":
             return "the simulation agrees with the original"
         if self.verdict == "unchecked":
-            return f"{self.op}: {self.message}" if self.op else self.message
+            if self.op:
+                return f"{self.op}: {self.message}"
+            return self.message
         if self.stage == "outputs":
             place = f"{self.op} in {self.module}" if self.module else self.op
             return f"the outputs differ because of {place}: {self.message}"

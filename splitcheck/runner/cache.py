@@ -89,7 +89,9 @@ def entry_for(job: Job, attempt: Attempt) -> CachedResult | None:
     if job.time or job.build or job.imports or job.allow_pickle or writes_a_file or attempt.source or attempt.verbose:
         return None
     with contextlib.suppress(OSError):  # the audit then says what is wrong with the file
-        return CachedResult(job) if all(Path(path).is_file() for path in (job.path, *job.paths)) else None
+        if not all(Path(path).is_file() for path in (job.path, *job.paths)):
+            return None
+        return CachedResult(job)
     return None
 
 

@@ -44,8 +44,8 @@ def run_in_workers(
     watch(0, "importing torch")
     if _can_share_imports(jobs):
         # The Python API's caller goes on, and may want another toolchain next.
-        shared = None if options.in_this_process or len({job.toolchain for job in jobs}) > 1 else jobs[0].toolchain
-        preload(shared, options.verbose)
+        is_shared = not options.in_this_process and len({job.toolchain for job in jobs}) == 1
+        preload(jobs[0].toolchain if is_shared else None, options.verbose)
         threads = 1
     numbered = [(index, job, attempt) for index, (job, attempt) in enumerate(tasks)]
     waiting = deque(sorted(numbered, key=lambda task: repr(task[1].toolchain)))  # so that a worker serves many
@@ -80,7 +80,10 @@ def run_in_workers(
 def _most_workers(jobs: list[Job], options: RunOptions) -> int:
     if any(job.time or (job.build and machine.has_driver()) for job in jobs):
         return 1  # they would share the GPU. A builder times its kernels too, and takes all the memory that it finds
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
     return options.jobs or min(cores, 4)  # each can take a gigabyte
 
 

@@ -75,7 +75,9 @@ class _Adviser:
     def proven(self, remedies: Remedies) -> Remedies:
         """The remedies, with the settings that the model already needed to compile. Empty if they do harm."""
         if _effort(remedies) == Effort.CONVERTER:  # one that is yet to be written cannot be run
-            return () if self._base.conversion.failures else remedies
+            if self._base.conversion.failures:
+                return ()
+            return remedies
         trial = self._trial(remedies)
         if trial.compile_error and self._base.compile_error:
             trial = compiling(trial)
@@ -148,7 +150,10 @@ def _policy(name: str, cost: str) -> Remedy:
 def _converter(calls: list[Node]) -> Remedy:
     target = calls[0].target
     op = nodes.op_name(calls[0])
-    arguments = f"torch.ops.{op}" if isinstance(target, torch._ops.OperatorBase) else op.removeprefix("_")
+    if isinstance(target, torch._ops.OperatorBase):
+        arguments = f"torch.ops.{op}"
+    else:
+        arguments = op.removeprefix("_")
     if any(map(has_dynamic_shapes, calls)):
         arguments += ", supports_dynamic_shapes=True"
     step = Step(f"write a converter for {op}", f"@dynamo_tensorrt_converter({arguments})", "depends on the converter")

@@ -22,7 +22,7 @@ def checked(results: Sequence[Result], search: Search, attempt: Attempt, progres
         key = search.original.partitioner.engines_key(policy)
         if key not in trials:
             trials[key] = search.apply((), policy)
-            found[key] = _conversion(trials[key], search, attempt, progress)
+            found[key] = _conversion(trials[key], attempt, progress)
             if job.verify:
                 progress(f"verifying under {policy.name}")
                 found[key]["verification"] = _verification(trials[key], progress)
@@ -35,7 +35,7 @@ def checked(results: Sequence[Result], search: Search, attempt: Attempt, progres
         yield result
 
 
-def _conversion(trial: Trial, search: Search, attempt: Attempt, progress: Progress) -> dict[str, Any]:
+def _conversion(trial: Trial, attempt: Attempt, progress: Progress) -> dict[str, Any]:
     """The fields of the result that conversion decides."""
     if not trial.plan.counts.engines or trial.plan.compile_error:
         return {}
@@ -43,9 +43,11 @@ def _conversion(trial: Trial, search: Search, attempt: Attempt, progress: Progre
     progress("trying remedies")
     if not found.failures:
         return {"conversion": found.report()}
-    ways_out = () if found.other_failures or search.job.fix else conversion_way_out(trial)
+    conversion = found.report()
+    if not found.other_failures and not trial.search.job.fix:
+        conversion = replace(conversion, ways_out=conversion_way_out(trial))
     return {
-        "conversion": replace(found.report(), ways_out=ways_out),
+        "conversion": conversion,
         "compile_error": found.compile_error,
         "compile_error_source": found.failures[0].source,
     }

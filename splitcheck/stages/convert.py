@@ -42,7 +42,9 @@ class ConversionFindings:
         error = f"{first.op} does not convert: {first.message}"
         if len(others) > 1:
             return f"{error}; nor do {len(others)} more"
-        return f"{error}; nor does {others[0].op}" if others else error
+        if others:
+            return f"{error}; nor does {others[0].op}"
+        return error
 
 
 def convert(
@@ -74,5 +76,8 @@ def convert(
 
 def _complaint(node: Node, message: str) -> Complaint:
     """An input or an output is named by the operator next to it."""
-    named = node if nodes.is_operator(node) else next(iter(node.all_input_nodes or node.users), node)
+    if nodes.is_operator(node):
+        named = node
+    else:
+        named = next(iter(node.all_input_nodes or node.users), node)
     return nodes.complaint(named, message)

@@ -33,7 +33,8 @@ from splitcheck.stages.diagnose.idle_settings import idle_settings, unchecked_pr
 from splitcheck.stages.diagnose.inputs import described_inputs
 from splitcheck.stages.diagnose.results import result_of
 from splitcheck.stages.drift.resizes import with_drift
-from splitcheck.stages.fix.fixing import fix, with_device_for_fix
+from splitcheck.stages.fix.devices import device_to_rewrite_for
+from splitcheck.stages.fix.fixing import fix
 from splitcheck.stages.fix.offers import fix_offers, with_offers
 from splitcheck.stages.remedies.moving import with_the_move_as_a_way_out, with_way_out
 from splitcheck.stages.remedies.search import Search
@@ -86,7 +87,8 @@ def _message(error: BaseException) -> str:
 
 
 def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, progress: Progress) -> ModelReport:
-    job = _with_device(job, model)
+    is_device_named = job.device is not None
+    job = job.model_copy(update={"device": _device(job, model)})
     ranges = Ranges(model.program, job.ranges)
     report = _with_the_file_described(report, model, job, ranges)
     bench = GpuBench(model, job, ranges) if job.time else None  # before the work, as it fails where there is no GPU
@@ -95,7 +97,7 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
     report = replace(report, device="cuda" if search.original.call.moves_the_program else None)
     if search.original.refusal:
         if job.fix and attempt.output:  # a rewrite or a setting may yet make it lower
-            return replace(report, fix=fix(search, attempt.output))
+            return _with_fix(report, search, attempt.output, is_device_named)
         raise with_way_out(search.original)
     report = _partitioned(report, search, attempt)
     partitioner = search.original.partitioner
@@ -107,16 +109,23 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         progress("comparing resizes")
         report = with_drift(report, model, job, attempt.output)
     if job.fix and attempt.output:
-        report = replace(report, fix=fix(search, attempt.output))
+        report = _with_fix(report, search, attempt.output, is_device_named)
     if job.advice != "none":
         report = _with_advice(report, search, attempt, progress)
     return report
 
 
-def _with_device(job: Job, model: Model) -> Job:
+def _device(job: Job, model: Model) -> str | None:
     if job.time:  # only a program on the GPU can be timed, and the report is of what was
-        return job.model_copy(update={"device": "cuda"})
-    return with_device_for_fix(job, model) if job.fix else job
+        return "cuda"
+    if job.fix and job.device is None:
+        return device_to_rewrite_for(job, model)
+    return job.device
+
+
+def _with_fix(report: ModelReport, search: Search, output: Path, is_device_named: bool) -> ModelReport:
+    found = fix(search, output, may_stay_on_the_cpu=not is_device_named)
+    return replace(report, fix=found, device=found.device)
 
 
 def _partitioned(report: ModelReport, search: Search, attempt: Attempt) -> ModelReport:
@@ -196,7 +205,10 @@ def _check_operator_names(model: Model, job: Job) -> list[str]:
 
 def _import(name: str) -> None:
     """`name` is a module, looked for in the working folder too, or the path of a .py file."""
-    folder, module = (Path(name).parent, Path(name).stem) if name.endswith(".py") else (Path(), name)
+    if name.endswith(".py"):
+        folder, module = (Path(name).parent, Path(name).stem)
+    else:
+        folder, module = (Path(), name)
     sys.path.insert(0, str(folder.absolute()))
     try:
         importlib.invalidate_caches()

@@ -85,7 +85,10 @@ def _as_file(shipper: Shipper, trial: Trial, route: Route) -> Shipping:
     with shipper.saved(retrace=route == "saved") as loaded:
         state = {*interface.written(loaded), *written_by_engines(loaded)}
         lost = "; ".join(interface.losses(program, loaded, state, bool(trial.lowering.job.ranges)))
-        note = ". Its one output comes in a tuple" if interface.is_wrapped(program, loaded) else ""
+        if interface.is_wrapped(program, loaded):
+            note = ". Its one output comes in a tuple"
+        else:
+            note = ""
     if lost:
         return Shipping(route, "fails", f"the file loads, but {lost}")
     return Shipping(route, "works", f"the file loads, with the model's inputs, outputs, dynamic sizes and state{note}")
@@ -110,7 +113,10 @@ def _as_engine(shipper: Shipper, trial: Trial) -> Shipping:
 
 def _failure(error: Exception, trial: Trial, route: Route) -> Shipping:
     require_upstreams(error, or_torchs=True)
-    cause = error.__cause__ if route == "engine" and isinstance(error.__cause__, Exception) else error
+    if route == "engine" and isinstance(error.__cause__, Exception):
+        cause = error.__cause__
+    else:
+        cause = error
     if re.search(NEEDS_A_GPU, str(cause)):
         return Shipping(route, "unchecked", f"it needs a GPU ({brief(cause)})")
     if route == "engine" and (left := trial.plan.ops(engine=False)):

@@ -74,7 +74,9 @@ def _stage(frames: list[FrameType]) -> str:
 
 def _place(frames: list[FrameType]) -> str:
     node = node_at_work(frames)
-    return f", at node {node.name} ({source})" if node and (source := nodes.source(node)) else ""
+    if node and (source := nodes.source(node)):
+        return f", at node {node.name} ({source})"
+    return ""
 
 
 def node_at_work(frames: list[FrameType]) -> Node | None:

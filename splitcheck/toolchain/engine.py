@@ -42,4 +42,6 @@ class Engine(torch.nn.Module):
         if node.op != "get_attr":
             return node.target
         held = nodes.attribute(self.source, node)
-        return (held.data_ptr(), held.stride()) if isinstance(held, torch.Tensor) else id(held)
+        if isinstance(held, torch.Tensor):
+            return (held.data_ptr(), held.stride())
+        return id(held)

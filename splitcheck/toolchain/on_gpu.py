@@ -91,8 +91,14 @@ def require_gpu(toolchain: Location) -> None:
     if not missing and not toolchain.is_rtx and (tensorrt := machine.bindings("tensorrt")):
         missing = machine.why_unsupported(tensorrt.__version__, toolchain)
     if not missing and toolchain.is_rtx and toolchain.named:
-        own = "rtx-turing" if torch.cuda.get_device_capability() == TARGETS["rtx-turing"] else "rtx"
-        missing = None if own == toolchain.target else f"this GPU partitions as --target {own} does"
+        if torch.cuda.get_device_capability() == TARGETS["rtx-turing"]:
+            own = "rtx-turing"
+        else:
+            own = "rtx"
+        if own == toolchain.target:
+            missing = None
+        else:
+            missing = f"this GPU partitions as --target {own} does"
     if missing:
         raise SplitcheckError(f"Cannot time engines: {missing}. `splitcheck build` works with no GPU.")
 
@@ -107,8 +113,13 @@ def placed(original: ExportedProgram, device: str) -> ExportedProgram:
         held: Any = program.state_dict if spec.target in program.state_dict else program.constants
         if isinstance(weight := held.get(spec.target), torch.Tensor):
             moved = _on_device_of(node, weight.detach())
-            held[spec.target] = torch.nn.Parameter(moved, False) if isinstance(weight, torch.nn.Parameter) else moved
-    return program if nodes.cuda_device(program.graph_module) else move_to_device_pass(program, device)
+            if isinstance(weight, torch.nn.Parameter):
+                held[spec.target] = torch.nn.Parameter(moved, False)
+            else:
+                held[spec.target] = moved
+    if nodes.cuda_device(program.graph_module):
+        return program
+    return move_to_device_pass(program, device)
 
 
 def flattened(program: ExportedProgram) -> ExportedProgram:
@@ -141,13 +152,17 @@ def _with_cuda_graphs(module: torch.nn.Module, inputs: list[Any]) -> Iterator[Ca
 
 
 def _on_device_of(node: torch.fx.Node, value: Any) -> Any:
-    return value.to(nodes.value(node).device, copy=True) if isinstance(value, torch.Tensor) else value
+    if isinstance(value, torch.Tensor):
+        return value.to(nodes.value(node).device, copy=True)
+    return value
 
 
 def _runtime(module: torch.nn.Module) -> Literal["C++", "Python"]:
     """Up to 2.12, `use_python_runtime` picks the Python runtime even where the other is installed."""
     is_chosen = any(type(inner).__name__ == "PythonTorchTensorRTModule" for inner in module.modules())
-    return "C++" if upstream().ENABLED_FEATURES.torch_tensorrt_runtime and not is_chosen else "Python"
+    if upstream().ENABLED_FEATURES.torch_tensorrt_runtime and not is_chosen:
+        return "C++"
+    return "Python"
 
 
 def _activation_bytes(module: torch.nn.Module) -> int:

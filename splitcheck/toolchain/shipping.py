@@ -75,7 +75,9 @@ class Shipper:
 def written_by_engines(saved: ExportedProgram) -> Iterator[str]:
     """The buffers that an engine updates in place, such as a KV cache. A retraced file does not declare them."""
     held = {spec.arg.name: spec.target or "" for spec in saved.graph_signature.input_specs}
-    for call in saved.graph.nodes if has(Hook.LIFTED_BUFFERS) else ():
+    if not has(Hook.LIFTED_BUFFERS):
+        return
+    for call in saved.graph.nodes:
         if call.target is torch.ops.tensorrt.execute_engine.default:
             tensors = call.args[0]
             engine = saved.constants[held[call.args[1].name]]

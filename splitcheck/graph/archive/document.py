@@ -93,7 +93,10 @@ def _check_version(data: Any) -> None:
 def _version_error(data: Any, newer: bool) -> SplitcheckError:
     theirs = data["schema_version"]
     ours = ".".join(map(str, schema.SCHEMA_VERSION))
-    way_out = "Install the torch that saved it, or a newer one." if newer else "Export it again with a newer torch."
+    if newer:
+        way_out = "Install the torch that saved it, or a newer one."
+    else:
+        way_out = "Export it again with a newer torch."
     return SplitcheckError(
         f"The file has {'a newer' if newer else 'an older'} schema ({theirs['major']}.{theirs['minor']}, from torch "
         f"{str(data.get('torch_version'))[:30]}) than torch {torch.__version__} reads ({ours}). {way_out}"
@@ -148,6 +151,8 @@ def _read_object(cls: Any, data: Any, depth: int) -> Any:
     if "metadata" in fields:
         fields["metadata"] = {key: text for key, text in fields["metadata"].items() if key in _KEPT_METADATA}
     try:
-        return cls.create(**fields) if issubclass(cls, _Union) else cls(**fields)
+        if issubclass(cls, _Union):
+            return cls.create(**fields)
+        return cls(**fields)
     except (TypeError, AssertionError):
         raise _Mismatch(f"a whole {cls.__name__}", data) from None

@@ -78,7 +78,9 @@ def open_model(path: Path, allow_pickle: bool = False) -> Iterator[Model]:
 
 def samples_member(container: Container) -> str | None:
     name = f"data/sample_inputs/{container.model}.pt"
-    return name if name in container.members and container.members[name].file_size else None
+    if name in container.members and container.members[name].file_size:
+        return name
+    return None
 
 
 def _read(container: Container, allow_pickle: bool, stack: ExitStack) -> Model:

@@ -21,7 +21,9 @@ def overloads(name: str) -> list[str]:
     """The name of each overload of an operator. Torch-TensorRT ignores one that is named without."""
     found = _registered(name.removeprefix("torch.ops."))
     is_packet = isinstance(found, torch._ops.OpOverloadPacket)
-    return [f"{name}.{overload}" for overload in found.overloads()] if is_packet else [name]
+    if is_packet:
+        return [f"{name}.{overload}" for overload in found.overloads()]
+    return [name]
 
 
 def check_names(names: Iterable[str], option: str, module: GraphModule) -> list[str]:
@@ -33,7 +35,10 @@ def check_names(names: Iterable[str], option: str, module: GraphModule) -> list[
         in_model = {".".join(nodes.op_name(node).split(".")[:2]) for node in nodes.walk(module) if nodes.packet(node)}
         meant = _meant(name, in_model)
         if meant or not _could_be_custom(name):
-            hint = f"Did you mean '{meant}'?" if meant else "Spell it like aten.add or aten.add.Tensor."
+            if meant:
+                hint = f"Did you mean '{meant}'?"
+            else:
+                hint = "Spell it like aten.add or aten.add.Tensor."
             raise UsageError(
                 f"{option} names {name}, which does not exist. {hint} An operator of your own is known after --import."
             )
@@ -51,7 +56,9 @@ def _registered(name: str) -> Any:
         found = resolve(f"torch.ops.{name}")
     except (AttributeError, RuntimeError):
         return None
-    return found if isinstance(found, torch._ops.OperatorBase | torch._ops.OpOverloadPacket) else None
+    if not isinstance(found, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
+        return None
+    return found
 
 
 def _meant(name: str, in_model: set[str]) -> str | None:

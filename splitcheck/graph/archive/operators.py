@@ -63,7 +63,9 @@ def _check_argument(target: str, argument: schema.Argument, program: schema.Expo
         raise SplitcheckError(
             f"{argument.as_operator} is not registered here. Load the module that defines it with --import."
         )
-    for inner in argument.as_string_to_argument.values() if kind == "as_string_to_argument" else ():
+    if kind != "as_string_to_argument":
+        return
+    for inner in argument.as_string_to_argument.values():
         if inner.type in ("as_graph", "as_operator", "as_string_to_argument"):
             raise bounds.unsafe("a nested argument of", target)
 

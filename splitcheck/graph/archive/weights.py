@@ -37,7 +37,10 @@ def read_payloads(container: Container, kind: str, allow_pickle: bool) -> dict[s
         dtype = deserialize_scalar_type(meta.dtype)
         sizes, strides = ([size.as_int for size in sizes] for sizes in (meta.sizes, meta.strides))
         reach = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-        needed = (meta.storage_offset.as_int + reach + 1) * dtype.itemsize if math.prod(sizes) else 0
+        if math.prod(sizes):
+            needed = (meta.storage_offset.as_int + reach + 1) * dtype.itemsize
+        else:
+            needed = 0
         if member not in storages:
             # A model exported with fake or meta weights has empty members. Untouched zero pages cost no memory.
             data = container.map(member) or mmap.mmap(-1, max(needed, 1), access=mmap.ACCESS_COPY)
@@ -45,7 +48,10 @@ def read_payloads(container: Container, kind: str, allow_pickle: bool) -> dict[s
         if needed > storages[member].nbytes():
             raise bounds.damaged(f"the data of {name[:80]!r} is cut short")
         tensor = torch.empty(0, dtype=dtype).set_(storages[member], meta.storage_offset.as_int, sizes, strides)
-        payloads[name] = torch.nn.Parameter(tensor, meta.requires_grad) if payload.is_param else tensor
+        if payload.is_param:
+            payloads[name] = torch.nn.Parameter(tensor, meta.requires_grad)
+        else:
+            payloads[name] = tensor
     return payloads
 
 
@@ -64,7 +70,9 @@ def _unpickle(container: Container, member: str) -> Any:
     try:
         if "/opaque_obj_" in member:
             return pickle.loads(data)
-        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=False) if data else {}
+        if not data:
+            return {}
+        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=False)
     except ModuleNotFoundError as error:
         raise SplitcheckError(
             f"The weights hold objects from the package '{error.name}', which is not installed. Install it."

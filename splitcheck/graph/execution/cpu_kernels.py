@@ -55,10 +55,14 @@ class Call:
             # Bits, and the numbers that are drawn, depend on the type.
             args = tuple(map(_as_recorded, self.node.args, self.args))
             result = widened(replace(self, args=args, wide=None).run(), wide)
-            return self.args[0].copy_(result) if nodes.packet(self.node).__name__.endswith("_") else result
+            if nodes.packet(self.node).__name__.endswith("_"):
+                return self.args[0].copy_(result)
+            return result
         result = self._kernel(*widened(self.args, wide), **widened(self.kwargs, wide))
         is_cast = nodes.packet(self.node) in nodes.CASTS and nodes.dtype(self.node) != nodes.dtype(self.node.args[0])
-        return result.clone() if is_cast and result is self.args[0] else widened(result, wide)
+        if is_cast and result is self.args[0]:
+            return result.clone()
+        return widened(result, wide)
 
     def _is_widened_by_autocast(self) -> bool:
         reads_half = bool(self.args) and getattr(self.args[0], "dtype", None) in HALVES
@@ -73,10 +77,14 @@ class Call:
         def as_float32(tensor: Tensor) -> Tensor:
             if narrow in HALVES and tensor.dtype == torch.float32:
                 tensor = tensor.to(narrow)
-            return tensor.float() if tensor.dtype in HALVES else tensor
+            if tensor.dtype in HALVES:
+                return tensor.float()
+            return tensor
 
         def narrowed(tensor: Tensor) -> Tensor:
-            return tensor.to(narrow) if narrow in HALVES and tensor.is_floating_point() else tensor
+            if narrow in HALVES and tensor.is_floating_point():
+                return tensor.to(narrow)
+            return tensor
 
         args, kwargs = tree_map_only(Tensor, as_float32, (self.args, self.kwargs))
         return tree_map_only(Tensor, narrowed, self._kernel(*args, **kwargs))
@@ -97,23 +105,31 @@ class Call:
         if nodes.op_name(self.node) in _POOLS_OF_REGIONS:
             _check_regions(*args[:2])
         result = self.target(*args, **kwargs)
-        return result.zero_() if is_uninitialised(self.node) else result
+        if is_uninitialised(self.node):
+            return result.zero_()
+        return result
 
 
 def widened(values: Any, wide: torch.dtype | None) -> Any:
     """The values, with `wide` in place of each narrower floating-point type. None leaves them as they are."""
-    narrow = () if wide is None else HALVES if wide == torch.float32 else (*HALVES, torch.float32)
+    if wide is None:
+        return values
+    narrow = HALVES if wide == torch.float32 else (*HALVES, torch.float32)
 
     def widen(value: Any) -> Any:
         if isinstance(value, torch.dtype):
             return wide if value in narrow else value
-        return value.to(wide) if isinstance(value, Tensor) and value.dtype in narrow else value
+        if isinstance(value, Tensor) and value.dtype in narrow:
+            return value.to(wide)
+        return value
 
     return tree_map(widen, values)
 
 
 def _as_recorded(node: Any, value: Any) -> Any:
-    return value.to(nodes.dtype(node)) if isinstance(value, Tensor) and nodes.dtype(node) else value
+    if isinstance(value, Tensor) and nodes.dtype(node):
+        return value.to(nodes.dtype(node))
+    return value
 
 
 def is_seeded(node: Node) -> bool:

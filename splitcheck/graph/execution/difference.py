@@ -20,7 +20,10 @@ def difference(expected: Any, actual: Any) -> Difference:
     pairs = list(zip(ours, theirs, strict=True))
     error = max((largest_error(a, b) for a, b in pairs), default=0.0)
     levels = [(a, b) for a, b in pairs if a.dtype == torch.uint8 and a.numel()]
-    flips = sum(int((a != b).sum()) for a, b in levels) / sum(a.numel() for a, _ in levels) if levels else None
+    if levels:
+        flips = sum(int((a != b).sum()) for a, b in levels) / sum(a.numel() for a, _ in levels)
+    else:
+        flips = None
     identical = all(a.dtype == b.dtype and torch.equal(_bits(a), _bits(b)) for a, b in pairs)
     return Difference(identical, error if math.isfinite(error) else None, flips)
 
@@ -36,7 +39,9 @@ def is_inexact(value: Any) -> bool:
 
 
 def largest_finite(tensor: torch.Tensor) -> float:
-    return float(tensor.abs().nan_to_num(0, 0).max()) if tensor.numel() else 0.0
+    if tensor.numel():
+        return float(tensor.abs().nan_to_num(0, 0).max())
+    return 0.0
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
@@ -70,4 +75,6 @@ def _largest_error(a: torch.Tensor, b: torch.Tensor) -> float:
     a = a.to(wide)
     b = b.to(wide)
     differing = (a - b).abs()[(a != b) & ~(a.isnan() & b.isnan())].double().abs()
-    return float(differing.nan_to_num(math.inf, math.inf).max()) if differing.numel() else 0.0
+    if differing.numel():
+        return float(differing.nan_to_num(math.inf, math.inf).max())
+    return 0.0

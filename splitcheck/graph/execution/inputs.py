@@ -104,7 +104,9 @@ def _with_valid_offsets(program: ExportedProgram, inputs: list[Any]) -> list[Any
 
 
 def _behind_casts(node: Node) -> Node:
-    return _behind_casts(node.all_input_nodes[0]) if nodes.packet(node) in nodes.CASTS else node
+    if nodes.packet(node) in nodes.CASTS:
+        return _behind_casts(node.all_input_nodes[0])
+    return node
 
 
 def stretched(program: ExportedProgram, inputs: list[Any], sizes: Symbols) -> list[Any]:
@@ -151,7 +153,9 @@ def exported_sample(model: Model, options: Options) -> list[Any] | None:
     if model.container is None:
         leaves = tree_leaves(model.program.example_inputs)
         is_real = model.program.example_inputs and not any(map(is_fake, leaves))
-        return [own_copy(leaf) for leaf in leaves] if is_real else None
+        if not is_real:
+            return None
+        return [own_copy(leaf) for leaf in leaves]
     if (member := samples_member(model.container)) is None:
         return None
     saved = io.BytesIO(model.container.read(member))
@@ -159,4 +163,6 @@ def exported_sample(model: Model, options: Options) -> list[Any] | None:
         leaves = tree_leaves(torch.load(saved, map_location="cpu", weights_only=True))
     except (pickle.UnpicklingError, RuntimeError):  # they hold the user's own classes
         return None
-    return leaves if len(leaves) == len(nodes.user_inputs(model.program)) else None
+    if len(leaves) != len(nodes.user_inputs(model.program)):
+        return None
+    return leaves

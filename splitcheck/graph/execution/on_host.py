@@ -44,7 +44,9 @@ def run_on_host(
     """Runs a program, with a hook after some of its nodes, and gives the flat outputs."""
 
     def visit(call: Call) -> Any:
-        return hooks[call.node](call.run(), call.args[0]) if hooks and call.node in hooks else call.run()
+        if hooks and call.node in hooks:
+            return hooks[call.node](call.run(), call.args[0])
+        return call.run()
 
     return run_program(program, inputs, visit).outputs
 
@@ -62,9 +64,15 @@ def run_program(
     signature = program.graph_signature
     values = {}
     for spec in signature.input_specs:
-        value = next(given) if spec.kind == InputKind.USER_INPUT else held[spec.target or ""]
+        if spec.kind == InputKind.USER_INPUT:
+            value = next(given)
+        else:
+            value = held[spec.target or ""]
         is_weight = spec.kind == InputKind.PARAMETER  # nothing writes to one, and each call widens it for itself
-        values[spec.arg.name] = own_copy(value, needed=False) if is_weight else widened(own_copy(value), wide)
+        if is_weight:
+            values[spec.arg.name] = own_copy(value, needed=False)
+        else:
+            values[spec.arg.name] = widened(own_copy(value), wide)
     results = run_graph(program.graph_module, values.values(), lambda call: visit(replace(call, wide=wide)))
     after = {spec.target or spec.arg.name: values[spec.arg.name] for spec in signature.input_specs}
     outputs = []
@@ -78,7 +86,9 @@ def run_program(
 
 
 def own_copy(value: Any, needed: bool = True) -> Any:
-    return value.detach().to("cpu", copy=needed) if isinstance(value, torch.Tensor) else value
+    if isinstance(value, torch.Tensor):
+        return value.detach().to("cpu", copy=needed)
+    return value
 
 
 def run_graph(module: GraphModule, inputs: Iterable[Any], visit: Visit = Call.run, state: State = NO_STATE) -> Any:

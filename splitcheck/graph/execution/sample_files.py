@@ -117,7 +117,9 @@ def _plain(leaf: Any) -> Any:
         return leaf.item()
     if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
         return torch.from_numpy(leaf.astype(leaf.dtype.newbyteorder("="), order="C"))
-    return leaf.detach() if isinstance(leaf, torch.Tensor) else leaf
+    if isinstance(leaf, torch.Tensor):
+        return leaf.detach()
+    return leaf
 
 
 def _keys(path: tuple[Any, ...]) -> tuple[str, ...]:

@@ -66,7 +66,10 @@ def _matched(entries: list[Entry], program: ExportedProgram, notes: list[str]) -
         notes.append(f"also has {_listed(unused)}, which the model does not take")
     values |= _by_position(in_order, [node for node in inputs if node not in values])
     if missing := [node.name for node in inputs if node not in values and _is_tensor(node)]:
-        instead = f"; it has {_listed(unused)}, which the model does not take" if unused else ""
+        if unused:
+            instead = f"; it has {_listed(unused)}, which the model does not take"
+        else:
+            instead = ""
         raise _Misfit(f"lacks the input {missing[0]}{instead}")
     flat = []
     for node in inputs:

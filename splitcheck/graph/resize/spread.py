@@ -25,7 +25,9 @@ def compare(expected: Array, actual: Array, *conventions: Convention) -> Compari
 
     def spread(where: Array) -> Spread | None:
         part = error[..., where]
-        return Spread(float(part.max()), float(part.mean()), float(flips[..., where].mean())) if part.size else None
+        if not part.size:
+            return None
+        return Spread(float(part.max()), float(part.mean()), float(flips[..., where].mean()))
 
     return Comparison(
         float(error.max()), float(error.mean()), float(flips.mean()), spread(~edge), spread(edge), heat=_heat(error)

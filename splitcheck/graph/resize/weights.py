@@ -29,8 +29,12 @@ class Axis:
     def step(self) -> float:
         """Input pixels per output pixel."""
         if self.align_corners:
-            return (self.size_in - 1) / (self.size_out - 1) if self.size_out > 1 else 0.0
-        return 1 / self.scale if self.scale else self.size_in / self.size_out
+            if self.size_out > 1:
+                return (self.size_in - 1) / (self.size_out - 1)
+            return 0.0
+        if self.scale:
+            return 1 / self.scale
+        return self.size_in / self.size_out
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,9 @@ def pytorch_sampling(axis: Axis, antialias: bool) -> Sampling:
 
 
 def pytorch_filter(mode: Mode, antialias: bool) -> Filter:
-    return Filter(mode) if antialias else Filter(mode, -0.75, "repeat")
+    if antialias:
+        return Filter(mode)
+    return Filter(mode, -0.75, "repeat")
 
 
 def tap_count(axis: Axis, mode: Mode, antialias: bool = True) -> int:

@@ -25,7 +25,10 @@ def cost(cause: Cause) -> str:
         return ""
     edges = {cut.at_edge for cut in cause.cuts}
     where = "at the model's edge" if edges == {True} else "in the middle of the model"
-    what = "A size that depends on the data" if cause.crossing_bytes is None else human_text.size(cause.crossing_bytes)
+    if cause.crossing_bytes is None:
+        what = "A size that depends on the data"
+    else:
+        what = human_text.size(cause.crossing_bytes)
     return f"{what} crosses {where}{', for it and another cause' if cause.shared else ''}."
 
 
@@ -55,7 +58,10 @@ def _cause(cause: Cause, model: ModelReport) -> Item:
 def _operator(cause: Cause) -> str:
     first = cause.first
     ops = dict.fromkeys(inner.op for outer in cause.every for inner in (outer, *outer.inside) if inner.causes)
-    module = f"{first.module_class} ({first.module})" if first.module_class and first.module else ""
+    if first.module_class and first.module:
+        module = f"{first.module_class} ({first.module})"
+    else:
+        module = ""
     module = module or first.module_class or first.module
     shapes = " → ".join(", ".join(map(str, tensors[:3])) for tensors in (first.inputs, first.outputs) if tensors)
     return human_text.in_module(", ".join(ops), module) + (f": {shapes}" if shapes else "")
@@ -63,7 +69,10 @@ def _operator(cause: Cause) -> str:
 
 def _remedy(cause: Cause) -> Line:
     policies = [name for name in cause.first.cured_by if all(name in fallback.cured_by for fallback in cause.every)]
-    by_policy = f"the policy {' or '.join(f'`{name}`' for name in policies)}" if policies else ""
+    if policies:
+        by_policy = f"the policy {' or '.join(f'`{name}`' for name in policies)}"
+    else:
+        by_policy = ""
     if cause.first.fixed_by:
         return Line(f"`{cause.first.fixed_by}` cures it{f', and so does {by_policy}' if policies else ''}.", "good")
     if policies:

@@ -31,5 +31,8 @@ def unchecked(model: ModelReport) -> list[str]:
 def way_out(way: WayOut, verb: str) -> Item:
     partition = human_text.partition(Counts(way.engines, way.torch_segments))
     details = (*map(Snippet, way.type_this.split("\n")), Line(f"Numerical cost: {way.cost}.", "quiet"))
-    how = f"after an upgrade to {way.release}" if way.release else "with this change"
+    if way.release:
+        how = f"after an upgrade to {way.release}"
+    else:
+        how = "with this change"
     return Item(Line(f"It {verb} {how}, giving {partition}", "good"), details)

@@ -36,7 +36,10 @@ def blocks(model: ModelReport) -> Iterator[Block]:
 def described(change: Change) -> str:
     old, new = map(human_text.size, (change.old_crossing_bytes, change.crossing_bytes))
     if change.kind == "moved":
-        was = f"It was at {change.old_source}. " if change.old_source not in (None, change.source) else ""
+        if change.old_source not in (None, change.source):
+            was = f"It was at {change.old_source}. "
+        else:
+            was = ""
         return f"{was}Crossing: {_from_to(old, new)}."
     return f"Crossing: {new if change.kind == 'added' else old}."
 

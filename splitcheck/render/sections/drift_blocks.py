@@ -81,5 +81,8 @@ def _explained(name: str, comparison: Comparison) -> Item:
     details = [Line(f"To match, {call}") for call in comparison.match]
     if comparison.model_outputs:
         details.append(Line(f"The model's outputs are {difference(comparison.model_outputs)}."))
-    title = Line(f"{name} differs in {', '.join(comparison.causes)}", "warn") if comparison.causes else Line(name)
+    if comparison.causes:
+        title = Line(f"{name} differs in {', '.join(comparison.causes)}", "warn")
+    else:
+        title = Line(name)
     return Item(title, tuple(details))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Listing, Tone, quoted, titled
 from splitcheck.render.sections import ship_blocks, verify_blocks
 from splitcheck.render.sections.engine_blocks import difference
-from splitcheck.report import SIMULATION, Fix, ModelReport, Rewrite, human_text
+from splitcheck.report import SIMULATION, Fix, Rewrite, human_text
 
 _OUTCOMES: dict[str | None, tuple[str, Tone]] = {
     "agrees": ("it agrees with the original", "good"),
@@ -24,7 +24,10 @@ def result(fix: Fix) -> Iterator[Block]:
         yield Line(f"Only {_half_share(fix)}, so expect little gain from it.", "warn")
     if fix.compile_call:
         outcome, tone = _OUTCOMES[fix.verification.verdict if fix.verification else None]
-        partition = f"{human_text.partition(fix.with_settings)}, and " if fix.with_settings else ""
+        if fix.with_settings:
+            partition = f"{human_text.partition(fix.with_settings)}, and "
+        else:
+            partition = ""
         yield Line(f"Result: {partition}{outcome}.", tone)
     else:  # a report of 0.1, which found no recipe
         yield Line(f"Result: {human_text.partition(fix.after)}.")
@@ -44,18 +47,18 @@ def _half_share(fix: Fix) -> str:
     return f"{math.floor((fix.half_share or 0) * 1000) / 10:g}% of the arithmetic stays in half precision"
 
 
-def changes(model: ModelReport, fix: Fix) -> Iterator[Block]:
+def changes(fix: Fix) -> Iterator[Block]:
     yield Heading("What was changed")
     applied = [_rewrite(rewrite) for rewrite in fix.rewrites if rewrite.applied]
     if not applied:
         yield Line(f"No rewrite helps, so {fix.output} has the original's graph.")
-    if items := (*dict.fromkeys(applied), *_changes_to_the_call(model, fix)):
+    if items := (*dict.fromkeys(applied), *_changes_to_the_call(fix)):
         yield Items(items, shown=20)
     yield from _what_remains(fix)
 
 
-def _changes_to_the_call(model: ModelReport, fix: Fix) -> Iterator[Item]:
-    if model.device == "cuda":
+def _changes_to_the_call(fix: Fix) -> Iterator[Item]:
+    if fix.device == "cuda":
         yield Item(Line("The call moves this CPU export to the GPU before it compiles."))
     for action, cost in dict.fromkeys((step.action, step.cost) for step in fix.added):
         yield Item(Line(f"The call has settings that {action}. Numerical cost: {cost}."))
@@ -103,11 +106,17 @@ def gate_command(fix: Fix) -> Iterator[Block]:
 
 
 def _rewrite(rewrite: Rewrite) -> Item:
-    error = f" Largest difference: {rewrite.max_error:.2g}." if rewrite.max_error else ""
+    if rewrite.max_error:
+        error = f" Largest difference: {rewrite.max_error:.2g}."
+    else:
+        error = ""
     details = [*quoted(rewrite.source), Line(f"{human_text.sentence(rewrite.detail)}{error}")]
     if rewrite.trouble:
         details.insert(-1, Line(rewrite.trouble, "quiet"))
     if checks := human_text.checks(rewrite.checked, rewrite.unchecked):
         details.append(Line(checks, "quiet"))
-    rule = f", by the rule {rewrite.rule}" if rewrite.applied and rewrite.rule else ""
+    if rewrite.applied and rewrite.rule:
+        rule = f", by the rule {rewrite.rule}"
+    else:
+        rule = ""
     return Item(Line(titled(rewrite.op, rewrite.source) + rule, "good" if rewrite.applied else "warn"), tuple(details))

@@ -60,10 +60,14 @@ def status(model: ModelReport) -> str:
     if model.error is not None:
         return "ERROR"
     if not model.gate.passed:
-        return "UNCHECKED" if model.gate.is_unanswered else "FAILED"
+        if model.gate.is_unanswered:
+            return "UNCHECKED"
+        return "FAILED"
     if model.gate.emulated:
         return "passed, emulated"
-    return "passed" if was_judged(model.gate) else "no gate"
+    if was_judged(model.gate):
+        return "passed"
+    return "no gate"
 
 
 def status_and_rules(model: ModelReport) -> str:
@@ -75,7 +79,9 @@ def status_and_rules(model: ModelReport) -> str:
 
 
 def rule_of(violation: Violation) -> str:
-    return f"{violation.rule} under {violation.policy}" if violation.policy else violation.rule
+    if violation.policy:
+        return f"{violation.rule} under {violation.policy}"
+    return violation.rule
 
 
 def emulated_pass(model: ModelReport) -> str:

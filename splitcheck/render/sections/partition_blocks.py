@@ -19,7 +19,10 @@ def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
     yield from conversion_blocks.blocks(model)
     if model.advice:
         start = next(result for result in model.results if result.policy == model.advice[0].policy)
-        origin = "" if start.policy == STOCK.name else f", from the policy {human_text.labelled(start)}"
+        if start.policy == STOCK.name:
+            origin = ""
+        else:
+            origin = f", from the policy {human_text.labelled(start)}"
         yield Heading(f"What to change{origin}")
         yield Items(tuple(_advice(number, advice) for number, advice in enumerate(model.advice, 1)))
     yield from cause_blocks.blocks(model)
@@ -104,7 +107,10 @@ def emulation(result: Result) -> str:
 
 
 def _emulation(result: Result) -> str:
-    today = f" Today you get {human_text.partition(result.today)}." if result.today else ""
+    if result.today:
+        today = f" Today you get {human_text.partition(result.today)}."
+    else:
+        today = ""
     return f"Emulated: this Torch-TensorRT lacks the rules behind that result.{today}"
 
 
@@ -117,13 +123,18 @@ def _row(group: list[Result]) -> tuple[str | Strip, ...]:
     share = f"{int(result.engine_share * 100 + 1e-9)}%"  # rounded down, so that 100% means all
     start = human_text.policies(group), str(result.engines), str(result.torch_segments)
     crossing = human_text.size(result.crossing_bytes)
-    return (*start, "", crossing, RAISES) if result.compile_error else (*start, share, crossing, Strip(result.segments))
+    if result.compile_error:
+        return (*start, "", crossing, RAISES)
+    return (*start, share, crossing, Strip(result.segments))
 
 
 def _advice(number: int, advice: Advice) -> Item:
     gain = f"moves {human_text.count(advice.ops_gained, 'operator')} into engines"
     if advice.cuts_removed:
-        saved = f" and {human_text.size(advice.bytes_saved)} of crossing" if (advice.bytes_saved or 0) > 0 else ""
+        if (advice.bytes_saved or 0) > 0:
+            saved = f" and {human_text.size(advice.bytes_saved)} of crossing"
+        else:
+            saved = ""
         gain = f"removes {human_text.count(advice.cuts_removed, 'cut')}{saved}"
     actions = ", and ".join(step.action for step in advice.steps)
     result = human_text.partition(Counts(advice.engines, advice.torch_segments))

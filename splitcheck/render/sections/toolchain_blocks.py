@@ -27,11 +27,14 @@ def blocks(models: list[ModelReport]) -> Iterator[Block]:
         if items := tuple(_changes(previous, model)):
             yield Heading(f"From {_name(previous)} to {_name(model)}" if previous else _name(model))
             yield Items(items, shown=12)
-        previous = model if model.results else previous
+        if model.results:
+            previous = model
 
 
 def _name(model: ModelReport) -> str:
-    return model.toolchain.name if model.toolchain else ""
+    if not model.toolchain:
+        return ""
+    return model.toolchain.name
 
 
 def _rows(model: ModelReport) -> Iterator[tuple[str, ...]]:
@@ -48,7 +51,9 @@ def _outcome(model: ModelReport, result: Result) -> str:
         return "unreliable"
     found = statuses(result.checks)
     if found[COMPILE] == Status.FAILED:
-        return _OUTCOMES[CONVERSION][Status.FAILED] if result.conversion else "compile() raises"
+        if result.conversion:
+            return _OUTCOMES[CONVERSION][Status.FAILED]
+        return "compile() raises"
     words = [_OUTCOMES[name][status] for name, status in found.items() if name in _OUTCOMES]
     return ", ".join(words if result.engines else ["no engine", *words[1:]])
 

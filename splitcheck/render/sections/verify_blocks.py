@@ -57,7 +57,10 @@ def _figure(error: float | None) -> str:
 def _cases(found: Verification) -> Iterator[str]:
     for verdict, start in _CASE_LISTS.items():
         if names := [case.name for case in found.cases if case.verdict == verdict]:
-            more = f"; and {len(names) - _MOST_CASES:,} more" if len(names) > _MOST_CASES else ""
+            if len(names) > _MOST_CASES:
+                more = f"; and {len(names) - _MOST_CASES:,} more"
+            else:
+                more = ""
             yield f"{start} {'; '.join(names[:_MOST_CASES])}{more}."
 
 
@@ -73,7 +76,9 @@ def in_words(row: Output) -> str:
     if row.relative_error is None:
         return f"{row.name} has another shape than the original's, or lacks one of its NaN or infinite values"
     error = f"{row.name} has a relative error of {row.relative_error:.2g}"
-    return error if row.error_without_ties is None else f"{error}, or {row.error_without_ties:.2g} without near ties"
+    if row.error_without_ties is None:
+        return error
+    return f"{error}, or {row.error_without_ties:.2g} without near ties"
 
 
 def _agrees(found: Verification) -> Iterator[Block]:

@@ -86,7 +86,8 @@ def _validated(path: Path, overrides: dict[str, Any]) -> Config:
 
 def _sections(data: Any) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
     """Whatever can be made out of the defaults and the entries, valid or not."""
-    data = data if isinstance(data, dict) else {}
+    if not isinstance(data, dict):
+        data = {}
     models = data.get("models")
     entries: list[tuple[KeyPath, Any]] = [(("models",), models)]
     if isinstance(models, list):
@@ -99,7 +100,9 @@ def _sections(data: Any) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
 
 
 def _check_settings(document: Document, at: KeyPath, settings: Any) -> None:
-    for name, value in settings.items() if isinstance(settings, dict) else ():
+    if not isinstance(settings, dict):
+        return
+    for name, value in settings.items():
         try:
             check_setting(name, value, locate())
         except UsageError as error:
@@ -110,7 +113,9 @@ def _anchored(path: str, folder: Path) -> str:
     """A config's path as seen from here. `..` is cancelled only where that names the same file, as links may not."""
     joined = folder / _as_path(path)
     plain = os.path.normpath(joined)
-    return plain if os.path.realpath(plain) == os.path.realpath(joined) else str(joined)
+    if os.path.realpath(plain) == os.path.realpath(joined):
+        return plain
+    return str(joined)
 
 
 def _as_path(typed: str) -> Path:
@@ -144,5 +149,8 @@ def _merged(*layers: dict[str, Any]) -> dict[str, Any]:
         for key, value in layer.items():
             if isinstance(value, dict):
                 value = merged.get(key, {}) | value
-            merged[key] = list(dict.fromkeys(merged.get(key, []) + value)) if key == "imports" else value
+            if key == "imports":
+                merged[key] = list(dict.fromkeys(merged.get(key, []) + value))
+            else:
+                merged[key] = value
     return merged

@@ -102,14 +102,17 @@ class _Flattener:
         if isinstance(node, yaml.SequenceNode):
             self._document.lines |= {(*at, index): item.start_mark.line + 1 for index, item in enumerate(node.value)}
             return [self.value(item, (*at, index), depth + 1) for index, item in enumerate(node.value)]
-        return None if node.tag.endswith(":null") and node.value else node.value
+        if node.tag.endswith(":null") and node.value:
+            return None
+        return node.value
 
     def _mapping(self, node: yaml.MappingNode, at: KeyPath, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key, item in sorted(node.value, key=lambda pair: not pair[0].tag.endswith(":merge")):
             if key.tag.endswith(":merge"):
-                for source in item.value if isinstance(item, yaml.SequenceNode) else [item]:
+                sources = item.value if isinstance(item, yaml.SequenceNode) else [item]
+                for source in sources:
                     if not isinstance(source, yaml.MappingNode):
                         raise _refusal(source, "only a mapping can be merged with <<")
                     merged = self.value(source, at, depth) | merged

@@ -77,4 +77,6 @@ def _joined(ops: tuple[Node, ...]) -> list[list[Node]]:
 
 def _bytes(crossing: Iterable[Node]) -> int | None:
     sizes = [tensor.bytes for tensor in nodes.tensors(*set(crossing))]
-    return None if None in sizes else sum(filter(None, sizes))
+    if None in sizes:
+        return None
+    return sum(filter(None, sizes))

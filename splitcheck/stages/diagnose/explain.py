@@ -37,7 +37,10 @@ def fallback(node: Node, reasons: tuple[Reason, ...]) -> Fallback:
 class Explainer:
     def __init__(self, checks: Checks, policy: Policy) -> None:
         self._checks = checks
-        self._antialias = ANTIALIAS_SETTING[policy.antialias] if policy.antialias else checks.antialias_setting
+        if policy.antialias:
+            self._antialias = ANTIALIAS_SETTING[policy.antialias]
+        else:
+            self._antialias = checks.antialias_setting
 
     def reasons(self, node: Node) -> tuple[Reason, ...]:
         unknown = Reason("unknown", "none of the partitioner's known checks refuses this node")
@@ -69,7 +72,10 @@ class Explainer:
         if node.target in policy_rules.RESIZES and not has_converter(node.target):
             return [*found, *unconverted_resize_reasons(node)]
         if not has_converter(node.target):
-            hint = ", a kernel that only a CPU export gets; export on the GPU" if "_for_cpu" in op else ""
+            if "_for_cpu" in op:
+                hint = ", a kernel that only a CPU export gets; export on the GPU"
+            else:
+                hint = ""
             return [*found, Reason("no-converter", f"no converter is registered for {op}{hint}")]
         if not (converters := self._checks.converters(node)):
             message = "its converter runs PyTorch in a plugin, and fallback_pytorch_plugin_ops is on"

@@ -28,7 +28,9 @@ def own_remedy(node: Node) -> str | None:
             "follows it in PyTorch. How many results there are depends on the data, which suits no engine."
         )
     is_last = bool(node.users) and all(user.op == "output" for user in node.users)
-    return _AT_THE_EDGE if is_last and policy_rules.is_cast(node) else None
+    if is_last and policy_rules.is_cast(node):
+        return _AT_THE_EDGE
+    return None
 
 
 def _starts_a_tail(node: Node) -> bool:

@@ -44,4 +44,6 @@ def _described(node: Node, dynamic: dict[str, SizeRange]) -> Input:
 
 
 def _range_of(size: int | torch.SymInt) -> SizeRange:
-    return SizeRange(size, size) if isinstance(size, int) else SizeRange(*bounds_of(size))
+    if isinstance(size, int):
+        return SizeRange(size, size)
+    return SizeRange(*bounds_of(size))

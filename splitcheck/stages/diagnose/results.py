@@ -71,5 +71,8 @@ def _as_pytorch_runs_it(node: Node) -> dict[str, str]:
 
 def _segments(plan: Plan) -> Iterator[Segment]:
     for part, crossing in zip(plan.parts, received(plan), strict=True):
-        ops = len(part.ops) if part.engine else sum(len(_as_pytorch_runs_it(node)) for node in part.ops)
+        if part.engine:
+            ops = len(part.ops)
+        else:
+            ops = sum(len(_as_pytorch_runs_it(node)) for node in part.ops)
         yield Segment("tensorrt" if part.engine else "pytorch", ops, nodes.tensors(*crossing))

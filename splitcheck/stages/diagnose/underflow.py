@@ -62,7 +62,9 @@ def _tiny_constant(node: Node, constants: dict[str, Any]) -> float | None:
 def _number(argument: Any, constants: dict[str, Any]) -> float | None:
     """A Python number, or the one value of a constant tensor."""
     if not isinstance(argument, Node):
-        return argument if isinstance(argument, float) else None
+        if not isinstance(argument, float):
+            return None
+        return argument
     if nodes.packet(argument) in _FILLS:
         return next((given for given in argument.args if isinstance(given, float)), None)
     if is_cast(argument) or is_move(argument) or nodes.packet(argument) in _COPIES:
@@ -70,7 +72,9 @@ def _number(argument: Any, constants: dict[str, Any]) -> float | None:
     held = constants.get(argument.name) if argument.op == "placeholder" else None
     if not isinstance(held, torch.Tensor) or held.is_meta or is_fake(held):
         return None
-    return float(held) if held.numel() == 1 and held.is_floating_point() else None
+    if held.numel() == 1 and held.is_floating_point():
+        return float(held)
+    return None
 
 
 def _way_to_a_singularity(floor: Node) -> list[Node]:

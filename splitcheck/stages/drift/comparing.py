@@ -30,10 +30,14 @@ class ResizeSample:
         self.against: dict[str, Comparison] = {}
         on_cuda = functools.partial(cuda_resize, axes=axes, mode=call.mode)
         self._pictures = spread.levels(pictures) if on_bytes else pictures
-        self._reference = on_cuda(self._pictures) if call.antialias else self._on_cpu(self._pictures)
+        if call.antialias:
+            self._reference = on_cuda(self._pictures)
+        else:
+            self._reference = self._on_cpu(self._pictures)
 
         self._add(FLOAT64_WEIGHTS, self._emitted(STOCK) or self.convention.apply)
-        stated = on_cuda if call.antialias else replace(self.convention, precision=np.float32).apply
+        in_float32 = replace(self.convention, precision=np.float32)
+        stated = on_cuda if call.antialias else in_float32.apply
         self._add(FLOAT32_WEIGHTS, self._emitted(NAMED["all"]) or stated, has_kernels_weights=call.antialias)
         for name, ways in libraries.libraries(axes, call.mode).items():
             self._add_library(name, ways)

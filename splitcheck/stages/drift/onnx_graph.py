@@ -56,7 +56,9 @@ class Scope:
             if is_the_callers or any(given is None for given in inputs.values()):
                 return None
             (value,) = map(np.asarray, ReferenceEvaluator(source, opsets={"": self._version}).run(None, inputs))
-        return value if value is not None and value.size <= _LARGEST_CONSTANT else None
+        if value is not None and value.size <= _LARGEST_CONSTANT:
+            return value
+        return None
 
 
 def resizes_in_scope(model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, Scope]]:

@@ -47,7 +47,9 @@ class OnnxResize:
         scales = self.scales or tuple(axis.size_out / axis.size_in for axis in axes)
         rows, columns = (_sampling(axis, scale, given) for axis, scale in zip(axes, scales, strict=True))
         kernel = Filter(MODES[given["mode"]], given["cubic_coeff_a"], "cut" if given["exclude_outside"] else "repeat")
-        return Convention(self.name, kernel, rows, columns, np.float32) if rows and columns else None
+        if rows and columns:
+            return Convention(self.name, kernel, rows, columns, np.float32)
+        return None
 
 
 def _sampling(axis: Axis, scale: float, given: dict[str, Any]) -> Sampling | None:
@@ -83,10 +85,16 @@ def read_resizes(model: onnx.ModelProto) -> list[OnnxResize]:
         for given in node.attribute:
             attributes[given.name] = given.s.decode() if given.s else onnx.helper.get_attribute_value(given)
         if attributes.get("mode") in MODES:
-            _, _, scales, target = [node.input[0], "", node.input[1], ""] if is_old else [*node.input, "", "", ""][:4]
+            if is_old:
+                _, _, scales, target = [node.input[0], "", node.input[1], ""]
+            else:
+                _, _, scales, target = [*node.input, "", "", ""][:4]
             resize = OnnxResize(number, name, attributes, sizes)
             has_sizes = target and getattr(scope.constant(target), "size", None) != 0  # an empty tensor stands for none
-            resize = _with_sizes(resize, scope, target, shape) if has_sizes else _with_scales(resize, scope, scales)
+            if has_sizes:
+                resize = _with_sizes(resize, scope, target, shape)
+            else:
+                resize = _with_scales(resize, scope, scales)
             found.append(resize)
     return found
 

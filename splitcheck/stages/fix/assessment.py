@@ -116,7 +116,9 @@ class Assessment:
 
     def islands(self) -> Iterator[Node]:
         """The nodes of each engine that has only rewritten ones, beside PyTorch. It may add more cuts than it saves."""
-        for part in self._plan.parts if self._plan.counts.torch_segments else ():
+        if not self._plan.counts.torch_segments:
+            return
+        for part in self._plan.parts:
             if part.engine and all(self.own(node) in self.draft.made_by for node in part.ops):
                 yield from map(self.own, part.ops)
 

@@ -99,9 +99,9 @@ class _Checker:
             wanted = expect(replace(call, args=tree_map_only(Tensor, torch.clone, call.args)))
             for result in results:
                 expected[result].append(wanted)
-            return (
-                call.run() if nodes.is_view_or_write(call.node) else tree_map_only(Tensor, torch.clone, wanted.result)
-            )
+            if nodes.is_view_or_write(call.node):
+                return call.run()
+            return tree_map_only(Tensor, torch.clone, wanted.result)
 
         return _OriginalRun(case, run_program(self._program, case.inputs, record), visited, expected)
 

@@ -53,8 +53,12 @@ def _each(flag: str, values: Iterable[str | None]) -> list[str]:
 
 
 def _as_argument(path: str) -> str:
-    return f"./{path}" if path.startswith("-") else path
+    if path.startswith("-"):
+        return f"./{path}"
+    return path
 
 
 def _as_typed(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return str(value)

@@ -46,7 +46,9 @@ class _Decomposing(TorchDispatchMode):
         self._open = list[OpOverload]()
 
     def __torch_dispatch__(self, operator: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return operator(*args, **kwargs or {}) if _is_final(operator) else self.spell_out(operator, args, kwargs or {})
+        if _is_final(operator):
+            return operator(*args, **kwargs or {})
+        return self.spell_out(operator, args, kwargs or {})
 
     def spell_out(self, operator: OpOverload, args: Any, kwargs: Any) -> Any:
         parts = _one_level_down(operator, self._formulas)

@@ -59,7 +59,9 @@ class Editor:
 
     def node_at(self, place: Place) -> Node | None:
         node = self._at.get(place)
-        return None if node is None or node._erased else node
+        if node is None or node._erased:
+            return None
+        return node
 
     def begin(self, step: RuleAt) -> None:
         """The edits that follow belong to this step."""
@@ -86,7 +88,9 @@ class Editor:
         held = self._program.state_dict | self._program.constants
         spec = next(spec for spec in self._program.graph_signature.input_specs if spec.arg.name == node.name)
         weight = held.get(spec.target or "")
-        return weight.detach().cpu() if isinstance(weight, torch.Tensor) else None
+        if not isinstance(weight, torch.Tensor):
+            return None
+        return weight.detach().cpu()
 
     def call(self, before: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
         """A new node just before `before`, with its source location."""

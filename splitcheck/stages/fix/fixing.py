@@ -5,23 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from splitcheck.core import files
-from splitcheck.core.jobs import Job
 from splitcheck.core.stored_recipe import StoredRecipe
 from splitcheck.errors import SplitcheckError
-from splitcheck.graph import nodes
 from splitcheck.graph.archive.load import Model, open_model
 from splitcheck.graph.archive.save import save_with_graph
 from splitcheck.graph.dimensions import dynamic_dimensions
-from splitcheck.graph.moving import lacks_cuda_kernel
 from splitcheck.report import Fix, human_text
 from splitcheck.stages.fix import listing
 from splitcheck.stages.fix.assessment import Assessment
 from splitcheck.stages.fix.check import Checked, check
 from splitcheck.stages.fix.commands import gate_command
+from splitcheck.stages.fix.devices import on_a_device_that_runs_it
 from splitcheck.stages.fix.recipe import best_recipe
 from splitcheck.stages.fix.rewriter import Rewriter
 from splitcheck.stages.fix.rule import Declined
-from splitcheck.stages.fix.rules import FOR_AUTOCAST, RULES, parse_rule, real_arithmetic, resize, uint8_resize
+from splitcheck.stages.fix.rules import FOR_AUTOCAST, RULES, parse_rule, real_arithmetic, resize
 from splitcheck.stages.remedies.precision.share import half_share
 from splitcheck.stages.remedies.remedy import NO_AUTOCAST
 from splitcheck.stages.remedies.score import Values, score
@@ -31,24 +29,14 @@ from splitcheck.toolchain.call.keywords import spelt_out
 from splitcheck.toolchain.call.text import call_text
 
 
-def with_device_for_fix(job: Job, model: Model) -> Job:
-    """A CPU export is compiled on a GPU, so it is moved there, unless a step would stay that has no CUDA kernel."""
-    if job.device or nodes.cuda_device(model.program.graph_module):
-        return job
-    rewrites_resizes = uint8_resize.RULE.name in map(parse_rule, job.allow)
-    for node in filter(lacks_cuda_kernel, nodes.walk(model.program.graph_module)):
-        if not (rewrites_resizes and nodes.resize_call(node)):
-            return job.model_copy(update={"device": "cpu"})
-    return job.model_copy(update={"device": "cuda"})
-
-
-def fix(search: Search, output: Path) -> Fix:
+def fix(search: Search, output: Path, may_stay_on_the_cpu: bool) -> Fix:
     model = search.model
     job = search.job
-    rewriter, checked, recipe = _rewrites_and_recipe(search)
+    rewriter, checked, recipe = _rewrites_and_recipe(search, may_stay_on_the_cpu)
     settings = _settings(recipe)
+    device = "cuda" if recipe.call.moves_the_program else None
     search.progress("writing")
-    stored = StoredRecipe.of(settings, "cuda" if recipe.call.moves_the_program else None, job.ranges)
+    stored = StoredRecipe.of(settings, device, job.ranges)
     with files.replacing(output) as scratch:
         save_with_graph(model, rewriter.best.draft.program if checked else None, stored, scratch)
         if checked:
@@ -59,7 +47,8 @@ def fix(search: Search, output: Path) -> Fix:
         after=rewriter.best.as_set.plan.counts,
         rewrites=tuple(listing.left(rewriter)),
         settings=settings,
-        gave_up=_what_was_given_up(recipe, search.apply([rewriter.best.remedy])),
+        device=device,
+        gave_up=_what_was_given_up(recipe, search.apply(recipe.remedies[:1])),
     )
     if checked:
         applied = tuple(listing.applied(rewriter, checked, model.lacks_weights))
@@ -70,44 +59,55 @@ def fix(search: Search, output: Path) -> Fix:
     return _with_recipe(found, recipe)
 
 
-def _rewrites_and_recipe(search: Search) -> tuple[Rewriter, Checked | None, Trial]:
+def _rewrites_and_recipe(search: Search, may_stay_on_the_cpu: bool) -> tuple[Rewriter, Checked | None, Trial]:
+    def recipe_for(rewritten: Assessment) -> Trial:
+        search.progress("looking for settings")
+        remedy = on_a_device_that_runs_it(rewritten) if may_stay_on_the_cpu else rewritten.remedy
+        needed = (RULES[step.rule].needs for step in rewritten.draft.steps)
+        return best_recipe(search, remedy, dict.fromkeys(filter(None, needed)))
+
     search.progress("trying rewrites")
     rewriter = Rewriter(search, list(map(parse_rule, search.job.allow)), _finishing_rules(search.original))
     rewriter.run()
     checked = _checked(rewriter, search)
-    recipe = _recipe(search, rewriter.best)
-    if _is_worse_than_without_rewrites(recipe, rewriter):
-        rewriter.drop(rewriter.chosen_steps, "the model's recipe is better without the rewrites")
-        checked = _checked(rewriter, search, adds_steps=False)
-        recipe = _recipe(search, rewriter.best)
+    recipe = recipe_for(rewriter.best)
+    if _may_be_worse_for_its_rewrites(recipe, rewriter):
+        without = recipe_for(rewriter.base)
+        if (score(without).values, without.cuts) < (score(recipe).values, recipe.cuts):
+            rewriter.drop(rewriter.chosen_steps, f"with the rewrites, {_shortcoming(recipe)}")
+            checked = _checked(rewriter, search, adds_steps=False)
+            recipe = without
     if recipe.uses_autocast and not search.original.uses_autocast:  # it widens some steps of a half-precision model
         rewriter.finish_with(FOR_AUTOCAST)
         checked = _checked(rewriter, search, adds_steps=False)
-        recipe = search.apply([rewriter.best.remedy, *recipe.remedies[1:]])
+        finished = replace(rewriter.best.remedy, device=recipe.remedies[0].device)
+        recipe = search.apply([finished, *recipe.remedies[1:]])
     return rewriter, checked, recipe
 
 
 def _finishing_rules(original: Trial) -> list[str]:
     if original.uses_autocast:
         return FOR_AUTOCAST
-    return [real_arithmetic.RULE.name] if original.refusal else []
+    if not original.refusal:
+        return []
+    return [real_arithmetic.RULE.name]
 
 
-def _recipe(search: Search, rewritten: Assessment) -> Trial:
-    search.progress("looking for settings")
-    needed = (RULES[step.rule].needs for step in rewritten.draft.steps)
-    return best_recipe(search, rewritten.remedy, dict.fromkeys(filter(None, needed)))
-
-
-def _is_worse_than_without_rewrites(recipe: Trial, rewriter: Rewriter) -> bool:
+def _may_be_worse_for_its_rewrites(recipe: Trial, rewriter: Rewriter) -> bool:
     """With --allow, the user has taken on a rule's cost, unless --precision asks for a recipe that agrees."""
     steps = rewriter.chosen_steps
     is_taken_on = any(RULES[step.rule].needs_allow for step in steps) and not recipe.search.job.precision
-    found = score(recipe)
-    if not steps or is_taken_on or (found.values <= Values.UNCHECKED and found.cuts <= rewriter.base.as_set.cuts):
+    if not steps or is_taken_on:
         return False
-    without = score(_recipe(recipe.search, rewriter.base))
-    return (without.values, without.cuts) < (found.values, found.cuts)
+    return score(recipe).values > Values.UNCHECKED or recipe.cuts > rewriter.base.as_set.cuts
+
+
+def _shortcoming(trial: Trial) -> str:
+    if trial.compile_error:
+        return f"compile() raises: {trial.compile_error.rstrip('.')}"
+    if score(trial).values != Values.AGREE:
+        return trial.verdict.report.check.message.rstrip(".")
+    return f"the model is {human_text.partition(trial.plan.counts)}"
 
 
 def _checked(rewriter: Rewriter, search: Search, adds_steps: bool = True) -> Checked | None:
@@ -149,7 +149,7 @@ def _what_was_given_up(recipe: Trial, as_set: Trial) -> str | None:
     has_more_cuts = recipe.cuts > as_set.cuts
     if NO_AUTOCAST not in recipe.remedies and not has_more_cuts:
         return None
-    why = (as_set.compile_error or as_set.verdict.report.check.message).rstrip(".")
+    why = _shortcoming(as_set)
     if NO_AUTOCAST in recipe.remedies:
         return f"The recipe gives up half precision. With autocast, {why}, and no exclusion cured that."
     return f"The recipe gives up {human_text.partition(as_set.plan.counts)}, with which {why}."
@@ -178,7 +178,10 @@ def _with_recipe(found: Fix, recipe: Trial) -> Fix:
         found = replace(found, half_share=half_share(lowered))
     if recipe.compile_error:
         return found
-    verdict = recipe.verified_in_full(search.progress) if job.save_outputs else recipe.verdict
+    if job.save_outputs:
+        verdict = recipe.verified_in_full(search.progress)
+    else:
+        verdict = recipe.verdict
     return replace(found, verification=verdict.report, gate_command=gate_command(job, found.output, recipe.plan.counts))
 
 

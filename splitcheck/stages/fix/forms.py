@@ -64,7 +64,10 @@ class Traced:
             if inner.op == "call_function":
                 made[inner] = editor.call(node, _ANY_LAYOUT.get(inner.target, inner.target), *args, **kwargs)
             elif inner.op != "output":
-                held = next(given) if inner.op == "placeholder" else nodes.attribute(self.module, inner)
+                if inner.op == "placeholder":
+                    held = next(given)
+                else:
+                    held = nodes.attribute(self.module, inner)
                 made[inner] = editor.constant(node, held, device) if isinstance(held, Tensor) else held
         results = args[0]
         if isinstance(nodes.value(node), Tensor):
@@ -81,7 +84,9 @@ def _on_host(value: Any) -> Any:
     """Tracing on a CUDA device would need a GPU."""
     if isinstance(value, Tensor):
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype)
-    return nodes.HOST if isinstance(value, torch.device) else value
+    if isinstance(value, torch.device):
+        return nodes.HOST
+    return value
 
 
 def _laid_out(new: Tensor, old: Tensor, node: Node, inputs: tuple[Any, ...]) -> Tensor:
@@ -95,7 +100,9 @@ def _laid_out(new: Tensor, old: Tensor, node: Node, inputs: tuple[Any, ...]) -> 
             raise Declined("it is a view, in a model that changes tensors in place")
     elif _shares_memory(new, inputs):
         new = new.clone()
-    return nodes.aten.alias(new) if any(new is given for given in inputs) and not nodes.writes_in_place(node) else new
+    if any(new is given for given in inputs) and not nodes.writes_in_place(node):
+        new = nodes.aten.alias(new)
+    return new
 
 
 def _in_exported_layout(editor: Editor, node: Node, new: Node, old: Node) -> Node:

@@ -96,7 +96,9 @@ def _made_up(source: Node, kind: str, sizes: Sizes, reader: Node) -> Any:
         values = _integers(shape, recorded.dtype, kind, is_pointwise, _is_index(source, reader))
     if kind == "transposed" and values.ndim > 1:
         return values.mT.contiguous().mT
-    return values.movedim(1, -1).contiguous().movedim(-1, 1) if kind == "channels last" and values.ndim > 2 else values
+    if kind == "channels last" and values.ndim > 2:
+        return values.movedim(1, -1).contiguous().movedim(-1, 1)
+    return values
 
 
 def _is_index(source: Node, reader: Node) -> bool:

@@ -67,7 +67,9 @@ def _with_fewest_changes(best: Trial, needed: Remedies) -> Trial:
         return score(best.search.apply([*needed, *rest])) < score(best)
 
     kept = fewest(added, serves)
-    return best if kept == added else best.search.apply([*needed, *kept])
+    if kept == added:
+        return best
+    return best.search.apply([*needed, *kept])
 
 
 def _shipping(best: Trial) -> Trial:

@@ -166,7 +166,10 @@ class Rewriter:
     def checks_of(self, step: RuleAt) -> dict[str, str | None]:
         """For an applied step: None for each check that it passed, and for any other the reason that it did not run."""
         took = self._took_hard_inputs.get(self._keys.get(step))
-        why = "the rule has no one result to compare" if took is None else "the operator refuses made-up inputs"
+        if took is None:
+            why = "the rule has no one result to compare"
+        else:
+            why = "the operator refuses made-up inputs"
         return {"hard inputs": None if took else why, "the whole model": None, **self.best.checks_of(step)}
 
     def _add(self, steps: list[RuleAt]) -> None:

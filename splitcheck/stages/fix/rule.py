@@ -44,7 +44,10 @@ class Expected:
     def error(self, index: int, actual: Tensor) -> float:
         """The error against the result's leaf with this index. Raises `Declined` where it is too large."""
         if found := self._reference.mismatch(index, actual):
-            values = f", such as {found.actual[0]} in place of {found.expected[0]}" if found.actual else ""
+            if found.actual:
+                values = f", such as {found.actual[0]} in place of {found.expected[0]}"
+            else:
+                values = ""
             raise Declined(f"its rewrite is not the same: {found.message}{values}")
         return largest_error(torch.as_tensor(self.leaves[index]), actual)
 

@@ -64,7 +64,9 @@ def _operator_trouble(trial: Trial) -> Trouble | None:
         return trouble
     # An operator that is wrong in one module will be in the next.
     culprits: frozenset[Hashable] = frozenset(map(nodes.op_name, of_first_failure(trial).differing))
-    return Trouble(OPERATORS, culprits) if culprits else None
+    if not culprits:
+        return None
+    return Trouble(OPERATORS, culprits)
 
 
 def conversion_way_out(trial: Trial) -> tuple[WayOut, ...]:
@@ -78,7 +80,9 @@ def conversion_way_out(trial: Trial) -> tuple[WayOut, ...]:
 def values_way_out(trial: Trial) -> tuple[WayOut, ...]:
     """Settings with which the model was lowered, converted and verified again, and agreed."""
     cured = agreeing(trial)
-    return (way_out(cured),) if score(cured).values == Values.AGREE else ()
+    if score(cured).values != Values.AGREE:
+        return ()
+    return (way_out(cured),)
 
 
 def way_out(trial: Trial) -> WayOut:

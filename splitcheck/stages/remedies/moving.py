@@ -16,7 +16,9 @@ def with_the_move_as_a_way_out(report: ModelReport, original: Trial) -> ModelRep
     if not report.narrowed and LEFT_ON_THE_CPU not in cautions:
         return report
     moved = _moved(original)
-    return replace(report, ways_out=(way_out(moved),)) if moved else report
+    if moved:
+        return replace(report, ways_out=(way_out(moved),))
+    return report
 
 
 def with_way_out(original: Trial) -> SplitcheckError:

@@ -90,7 +90,10 @@ def _prepared(bench: Bench, policy: Policy | None) -> tuple[Variant, Any]:
     except SplitcheckError:
         raise
     except Exception as error:
-        where = f"compile and run under {policy.name}" if policy else "run in eager PyTorch"
+        if policy:
+            where = f"compile and run under {policy.name}"
+        else:
+            where = "run in eager PyTorch"
         raise SplitcheckError(
             f"The model does not {where}: {brief(error)}. `splitcheck build` names an engine that fails."
         ) from error

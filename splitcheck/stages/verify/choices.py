@@ -181,7 +181,9 @@ class Choice:
         same_kind = [result for result in self.results if result.is_floating_point() == actual.is_floating_point()]
         alike = [result for result in same_kind if result.numel() == actual.numel()]
         if not alike:
-            return same_kind[0] if same_kind and nodes.op_name(self.node) == NMS else None
+            if same_kind and nodes.op_name(self.node) == NMS:
+                return same_kind[0]
+            return None
         return min(alike, key=lambda result: int((result.flatten() != actual.flatten()).sum()))
 
     def _flipped(self, expected: Tensor, actual: Tensor, tolerance: float) -> Tensor:
@@ -208,4 +210,6 @@ class Choice:
 
 
 def _rarity_objection(count: int, total: int) -> str | None:
-    return None if count <= max(RARE * total, 1) else f"that is {count / total:.1%}, too many for near ties"
+    if count <= max(RARE * total, 1):
+        return None
+    return f"that is {count / total:.1%}, too many for near ties"

@@ -43,7 +43,9 @@ class Reference:
         if not found or not is_comparable:
             return found
         if not is_inexact(expected):
-            return None if orders_equal_values(self.call, expected, actual) else found
+            if orders_equal_values(self.call, expected, actual):
+                return None
+            return found
         slack = self._resize_slack() + 2 * like(self._sensitivity[index], actual).abs()
         return mismatch(expected, actual, self.tolerance, slack)
 
@@ -107,7 +109,9 @@ def like(expected: Any, actual: Tensor) -> Tensor:
         return torch.view_as_real(tensor.resolve_conj())
     if tensor.is_floating_point() and tensor.element_size() == 1:  # torch has no arithmetic for 8-bit floats
         tensor = tensor.float()
-    return tensor if isinstance(expected, Tensor) or actual.numel() != 1 else tensor.reshape(actual.shape)
+    if isinstance(expected, Tensor) or actual.numel() != 1:
+        return tensor
+    return tensor.reshape(actual.shape)
 
 
 def mismatch(expected: Tensor, actual: Tensor, tolerance: float, slack: Tensor | float = 0.0) -> Mismatch | None:
@@ -142,7 +146,9 @@ def _least_scale(tensor: Tensor) -> float:
 
 
 def _as_text(number: complex) -> str:
-    return str(number) if isinstance(number, int) else f"{number:.7g}"
+    if isinstance(number, int):
+        return str(number)
+    return f"{number:.7g}"
 
 
 def _unused_generator() -> Tensor:

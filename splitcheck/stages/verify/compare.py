@@ -73,8 +73,14 @@ def _pair(watched: Watched, wanted: Any, value: Any, original: OriginalRun) -> _
         wanted if isinstance(wanted, Tensor) else _as_tensor(wanted).reshape(_shape_for_one(actual)), actual
     )
     declared = nodes.dtype(watched.node)
-    changed = nodes.dtype_name(declared) if declared not in (None, given.dtype) else None
-    dtype = nodes.dtype_name(given.dtype) if isinstance(wanted, Tensor) else type(wanted).__name__
+    if declared not in (None, given.dtype):
+        changed = nodes.dtype_name(declared)
+    else:
+        changed = None
+    if isinstance(wanted, Tensor):
+        dtype = nodes.dtype_name(given.dtype)
+    else:
+        dtype = type(wanted).__name__
     output = Output(watched.name, dtype, None, 0, changed, original.case.name)
     if expected.shape != actual.shape:
         return _Pair(watched, expected, actual, output, None, [])
@@ -84,11 +90,15 @@ def _pair(watched: Watched, wanted: Any, value: Any, original: OriginalRun) -> _
 
 
 def _as_tensor(value: Any) -> Tensor:
-    return torch.tensor(value, dtype=torch.float64) if isinstance(value, float) else torch.as_tensor(value)
+    if isinstance(value, float):
+        return torch.tensor(value, dtype=torch.float64)
+    return torch.as_tensor(value)
 
 
 def _shape_for_one(tensor: Tensor) -> tuple[int, ...]:
-    return tuple(tensor.shape) if tensor.numel() == 1 else ()
+    if tensor.numel() != 1:
+        return ()
+    return tuple(tensor.shape)
 
 
 def _judged(pair: _Pair, inputs: list[Node], negligible: float, overflowed: Collection[Node]) -> Comparison:
@@ -154,7 +164,9 @@ def _largest_error(pieces: list[Piece]) -> tuple[float, Piece | None]:
     norm = math.hypot(*(piece.norm for piece in pieces))
     largest: tuple[float, Piece | None] = (error / norm if norm else float(error > 0), None)
     least_norm = min(_typical(pieces), 1)
-    for piece in pieces if len(pieces) > 1 else ():
+    if len(pieces) <= 1:
+        return largest
+    for piece in pieces:
         if piece.norm and (own := piece.error / max(piece.norm, least_norm)) > largest[0]:
             largest = own, piece
     return largest
@@ -168,7 +180,9 @@ def _typical(pieces: list[Piece]) -> float:
 def _piece_name(piece: Piece, sources: list[Node | None]) -> str:
     source = sources[piece.label]
     if len(sources) == 1 or source is None:
-        return "its largest values" if piece.is_large else "the values beside its largest"
+        if piece.is_large:
+            return "its largest values"
+        return "the values beside its largest"
     return f"the values from {nodes.op_name(nodes.producer(source))}"
 
 
@@ -185,4 +199,6 @@ def _with_overflow_judged(found: Comparison, pair: _Pair, pieces: list[Piece], o
 def _why_no_proof(expected: Tensor) -> str | None:
     if not expected.numel():
         return "is empty"
-    return "is all NaN in the original too" if expected.isnan().all() else None
+    if not expected.isnan().all():
+        return None
+    return "is all NaN in the original too"

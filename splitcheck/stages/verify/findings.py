@@ -29,7 +29,9 @@ class Findings:
     def status(self) -> Status:
         if self.differing:
             return Status.FAILED
-        return Status.UNCHECKED if self.unchecked else Status.PASSED
+        if self.unchecked:
+            return Status.UNCHECKED
+        return Status.PASSED
 
     def add(self, other: "Findings") -> None:
         self.differing |= other.differing

@@ -92,7 +92,9 @@ def undefined_results(model: CompiledModel, outputs: Outputs, original: Original
 
 def _depends_on(meeting: list[Node], model: CompiledModel, outputs: Outputs, original: OriginalRun) -> bool:
     def visit(call: Call) -> Any:
-        return undefined_behaviour.run_otherwise(call) if call.node in meeting else call.run()
+        if call.node in meeting:
+            return undefined_behaviour.run_otherwise(call)
+        return call.run()
 
     other = _rerun(model, original, visit, model.subject.wide)
     if other is None:  # a check that could not run has shown nothing

@@ -49,7 +49,9 @@ class Errors:
         self.in_order = list(original.excerpts)
 
     def of(self, node: Node) -> float:
-        return math.inf if node in self.overflowed else self._errors.get(node, 0)
+        if node in self.overflowed:
+            return math.inf
+        return self._errors.get(node, 0)
 
 
 def first_loss(output: Node, errors: Errors, limit: float, half_steps: HalfSteps) -> Loss:

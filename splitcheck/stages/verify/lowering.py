@@ -123,7 +123,10 @@ class _SideBySide:
         return self._matched(node, result, self._originals[position], reference)
 
     def _as_in_the_original(self, argument: Any, value: Any) -> Any:
-        position = nodes.origin(argument) if isinstance(argument, Node) and argument.op == "get_attr" else None
+        if isinstance(argument, Node) and argument.op == "get_attr":
+            position = nodes.origin(argument)
+        else:
+            position = None
         if position is None or position not in self._folded or is_uninitialised(self._originals[position]):
             return value
         return self._matched(argument, value, self._originals[position], self._folded[position])

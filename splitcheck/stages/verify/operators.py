@@ -138,8 +138,9 @@ class _OneEngine:
             actual = actual.reshape(wanted.shape)
         if actual is not None and _is_right_once_cast(wanted, actual):
             return expected  # whether the type matters shows in what reads it
-        if actual is not None and self._judge(reference, index, actual, result) and isinstance(expected, Tensor):
-            expected = expected if torch.equal(expected, actual) else torch.empty_like(expected).copy_(actual)
+        is_right = actual is not None and self._judge(reference, index, actual, result)
+        if actual is not None and is_right and isinstance(expected, Tensor) and not torch.equal(expected, actual):
+            expected = torch.empty_like(expected).copy_(actual)
         if actual is None or (actual.shape != wanted.shape and isinstance(result, Wire)):
             self._wires.known.pop(result, None)
         made_here = [wire for layer in self._converted[node].layers for wire in layer.outputs]
@@ -186,7 +187,10 @@ class _OneEngine:
     def _output(self, end: Node, node: Any, inside: Any, wire: Wire) -> Any:
         """What leaves the engine, which the last layers may have cast or reshaped."""
         maker = nodes.producer(node) if isinstance(node, Node) else end
-        actual = None if maker in self._found.unchecked or is_uninitialised(maker) else self._wires.evaluate(end, wire)
+        if maker in self._found.unchecked or is_uninitialised(maker):
+            actual = None
+        else:
+            actual = self._wires.evaluate(end, wire)
         if actual is None:
             return inside
         if isinstance(inside, Tensor) and inside.numel() == actual.numel() == 1 and inside.ndim != actual.ndim:
@@ -194,7 +198,9 @@ class _OneEngine:
             inside = inside.reshape(actual.shape)
         if found := mismatch(like(inside, actual), actual, tolerance_of([inside, actual])):
             self._found.differing.setdefault(maker, found)
-        return actual if isinstance(inside, Tensor) and inside.shape == actual.shape else inside
+        if isinstance(inside, Tensor) and inside.shape == actual.shape:
+            return actual
+        return inside
 
 
 def _is_right_once_cast(expected: Tensor, actual: Tensor) -> bool:
@@ -204,8 +210,12 @@ def _is_right_once_cast(expected: Tensor, actual: Tensor) -> bool:
 
 def _as_recorded(node: Node, value: Any) -> Any:
     """`truncate_double` hands an engine float32 where its graph has float64."""
-    return value.double() if nodes.dtype(node) == torch.float64 else value
+    if nodes.dtype(node) == torch.float64:
+        return value.double()
+    return value
 
 
 def _truncated(tensor: Tensor) -> Tensor:
-    return tensor.float().double() if tensor.dtype == torch.float64 else tensor
+    if tensor.dtype == torch.float64:
+        return tensor.float().double()
+    return tensor

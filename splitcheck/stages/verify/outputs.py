@@ -44,7 +44,9 @@ class Watched:
 
     @property
     def limit(self) -> float:
-        return LIMITS[self.half] if self.own_limit is None else self.own_limit
+        if self.own_limit is None:
+            return LIMITS[self.half]
+        return self.own_limit
 
 
 class Outputs:
@@ -85,7 +87,10 @@ class Outputs:
         return {name: value for name, value in outcome.buffers.items() if _has_changed(self._initial(name), value)}
 
     def _initial(self, buffer: str) -> Any:
-        held = self._program.state_dict if buffer in self._program.state_dict else self._program.constants
+        if buffer in self._program.state_dict:
+            held = self._program.state_dict
+        else:
+            held = self._program.constants
         return held[buffer]
 
     def _writer(self, written: Node, name: str) -> Node:
@@ -144,7 +149,9 @@ def _origins(node: Node, through_arithmetic: bool) -> list[Node]:
             return []
         if is_move(producer) or is_cast(producer) or nodes.packet(producer) is nodes.aten.item:
             return [source for source in tree_leaves(producer.args[0]) if isinstance(source, Node)]
-        return producer.all_input_nodes if through_arithmetic and is_pointwise(producer) else []
+        if through_arithmetic and is_pointwise(producer):
+            return producer.all_input_nodes
+        return []
 
     return [found for found in reachable([node], sources) if not sources(found)]
 

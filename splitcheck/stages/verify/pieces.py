@@ -84,7 +84,9 @@ class Pieces:
         if not isinstance(value, Tensor):
             return None if value is None else 0
         labels = self.labels_of(value)
-        return self._filled(source, value.shape) if labels is None else labels
+        if labels is None:
+            return self._filled(source, value.shape)
+        return labels
 
     def _filled(self, source: Any, shape: Any) -> Tensor:
         if len(self.sources) < _MOST_SOURCES:

@@ -58,7 +58,9 @@ class DefinedEngine:
             return
         results = result if isinstance(result, tuple | list) else [result]
         picked: list[Any] = [user.args[1] for user in node.users if user.target is operator.getitem]
-        for index in picked if len(picked) == len(node.users) else range(len(results)):
+        if len(picked) < len(node.users):  # something reads them all
+            picked = list(range(len(results)))
+        for index in picked:
             yield index, results[index]
 
 
@@ -79,7 +81,10 @@ class WireValues:
 
     def evaluate(self, node: Node, result: Any) -> Tensor | None:
         """One of a node's results. None where there is no value, with the reason put on record."""
-        named = node if nodes.is_operator(node) else next(iter(node.all_input_nodes), node)
+        if nodes.is_operator(node):
+            named = node
+        else:
+            named = next(iter(node.all_input_nodes), node)
         if node in self._defined.unconverted:
             self._found.unchecked[named] = self._defined.unconverted[node]
             return None
@@ -87,7 +92,9 @@ class WireValues:
             for layer in self._defined.converted[node].layers:
                 if layer.kind == "ASSERTION":
                     self._evaluator.value(layer.outputs[0], self.known)
-            return self._evaluator.value(result, self.known) if isinstance(result, Wire) else torch.as_tensor(result)
+            if isinstance(result, Wire):
+                return self._evaluator.value(result, self.known)
+            return torch.as_tensor(result)
         except NotSimulated as error:
             self._found.unchecked[named] = f"there is no simulation of {error}"
         except EngineFails as error:
@@ -189,7 +196,9 @@ class _Runner:
 
     def run_operator(self, call: Call) -> Any:
         result = call.run()
-        return self._observed(call.node, result) if isinstance(result, Tensor) else result
+        if isinstance(result, Tensor):
+            return self._observed(call.node, result)
+        return result
 
     def run_engine(self, defined: DefinedEngine, inputs: list[Any]) -> Any:
         wires = WireValues(defined, self.run.found, self._options.kernels)
@@ -262,11 +271,18 @@ def _as_in_pytorch(node: Any, defined: DefinedEngine, wires: WireValues) -> Any:
         return node
     if node.op == "get_attr":
         held = nodes.attribute(defined.engine.source, node)
-        return own_copy(held) if isinstance(held, Tensor) else lambda *operands: run_graph(held, operands)
+        if isinstance(held, Tensor):
+            return own_copy(held)
+        return lambda *operands: run_graph(held, operands)
     recorded = nodes.value(node)
     result = defined.converted[node].result
-    value = wires.known[result] if isinstance(result, Wire) else torch.as_tensor(result)
+    if isinstance(result, Wire):
+        value = wires.known[result]
+    else:
+        value = torch.as_tensor(result)
     if not isinstance(recorded, Tensor):
         return value.item()
     value = value.to(recorded.dtype)
-    return value.reshape([1] * recorded.ndim) if value.numel() == 1 else value
+    if value.numel() == 1:
+        return value.reshape([1] * recorded.ndim)
+    return value

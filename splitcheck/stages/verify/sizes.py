@@ -67,7 +67,9 @@ class SizePlan:
 
     def covered(self, run: list[Symbols]) -> Iterator[str]:
         """For each dimension, in words: how much of its range these sizes span."""
-        for name, dimension in self._dimensions.items() if run else ():
+        if not run:
+            return
+        for name, dimension in self._dimensions.items():
             values = [sizes[dimension.symbol] for sizes in run]
             least, most = (dimension.size_for(extreme(values)) for extreme in (min, max))
             lowest, highest = self._ranges.built_for(name)
@@ -97,7 +99,9 @@ class SizePlan:
 
 
 def _axes(node: Any) -> Mapping[int, Any]:
-    return nodes.dynamic_sizes(node) if nodes.tensors(node) else {}
+    if not nodes.tensors(node):
+        return {}
+    return nodes.dynamic_sizes(node)
 
 
 def _between(start: Symbols, goal: Symbols, share: float) -> Symbols:
@@ -115,4 +119,6 @@ def _multiple_towards(size: int, sample: int) -> int:
 
 
 def _halfway_back(size: int, sample: int) -> int:
-    return _multiple_towards(max(size // 2, sample), sample) if size >= sample else min(size * 2, sample)
+    if size >= sample:
+        return _multiple_towards(max(size // 2, sample), sample)
+    return min(size * 2, sample)

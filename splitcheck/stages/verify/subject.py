@@ -37,7 +37,9 @@ class Subject:
 
     def original_of(self, lowered: Node) -> Node | None:
         node = self.lowered.original_of(lowered)
-        return None if node is None else self.origins.get(node, node)
+        if node is None:
+            return None
+        return self.origins.get(node, node)
 
     def is_result(self, lowered: Node) -> bool:
         """Whether a lowered node gives its original's result, and not a step on the way to that."""

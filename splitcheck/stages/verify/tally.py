@@ -158,7 +158,9 @@ class Tally:
         for name, comparison in self._outputs.items():
             if name not in self._proven and not (self._proven and comparison.watched.is_always_empty):
                 return f"{name} {comparison.why_no_proof}, in every case. Give other inputs, with --inputs"
-        return None if self._outputs else "the model has no output that could be compared"
+        if self._outputs:
+            return None
+        return "the model has no output that could be compared"
 
     def _agreeing(self, verdict: Verdict) -> Verdict:
         notes = list(self.notes)

@@ -31,7 +31,10 @@ def run_with_original_choices(model: CompiledModel, original: OriginalRun, optio
     def restore(node: Node, value: Tensor) -> Tensor:
         if node not in choices:
             return value
-        tolerance = TOLERANCE[subject.lowered.half] if subject.lowered.half else FULL_PRECISION
+        if subject.lowered.half:
+            tolerance = TOLERANCE[subject.lowered.half]
+        else:
+            tolerance = FULL_PRECISION
         restored, flips = choices[node].restored(value, tolerance)
         if flips and (flips.objection or node not in found):
             found[node] = flips

@@ -27,7 +27,10 @@ class Excerpt:
     @classmethod
     def of(cls, tensor: Tensor) -> "Excerpt":
         count = tensor.numel()
-        places = torch.arange(count) if count <= _SAMPLED else torch.arange(_SAMPLED) * _STRIDE % count
+        if count <= _SAMPLED:
+            places = torch.arange(count)
+        else:
+            places = torch.arange(_SAMPLED) * _STRIDE % count
         is_eight_bit_float = tensor.element_size() == 1 and tensor.is_floating_point()
         return cls(count, (tensor.float() if is_eight_bit_float else tensor).take(places).double())
 
@@ -49,4 +52,6 @@ def peak(tensor: Tensor) -> float:
         return 0.0
     low, high = map(float, tensor.aminmax())
     is_masked = (low <= _MASKED_BELOW and high <= LARGEST_HALF) or max(-low, high) >= _MASKED_ABOVE
-    return math.inf if is_masked or math.isnan(low) else max(-low, high)
+    if is_masked or math.isnan(low):
+        return math.inf
+    return max(-low, high)

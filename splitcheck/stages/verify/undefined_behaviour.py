@@ -24,9 +24,13 @@ def relied_on(call: Call) -> str | None:
     """The undefined behaviour that this call meets, if any."""
     if nodes.packet(call.node) in _EXTREMES:
         floats = [value for value in call.args if isinstance(value, Tensor) and value.is_floating_point()]
-        return NAN if any(value.numel() and value.max().isnan() for value in floats) else None
+        if not any(value.numel() and value.max().isnan() for value in floats):
+            return None
+        return NAN
     writes = _writes(call)
-    return REPEATS if writes and len(writes[0].unique()) < len(writes[0]) else None
+    if writes and len(writes[0].unique()) < len(writes[0]):
+        return REPEATS
+    return None
 
 
 def run_otherwise(call: Call) -> Any:
@@ -69,7 +73,8 @@ def partial_sums_overflow(call: Call, result: Any) -> bool:
     if first is None or result.dtype != torch.float16 or not result.numel() or not result.isfinite().all():
         return False
     left, right = (factor.float() for factor in call.args[first : first + 2])
-    right = right.T if nodes.packet(call.node) is aten.linear else right
+    if nodes.packet(call.node) is aten.linear:
+        right = right.T
     if not left.numel() or left.abs().sum(-1).max() * right.abs().max() <= LARGEST_HALF:
         return False
     return bool(((left.abs() @ right.abs() + (left @ right).abs()) / 2).max() > LARGEST_HALF)

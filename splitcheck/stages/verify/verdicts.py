@@ -62,7 +62,10 @@ class Verifier:
         obstacle = why_no_networks() if has_engines else None
         if compile_error:
             obstacle = "compile() raises, so there is no compiled model"
-        model = None if obstacle else SimulatedModel(self.subject, self.partitioner, scenario)
+        if obstacle:
+            model = None
+        else:
+            model = SimulatedModel(self.subject, self.partitioner, scenario)
         tally = _Session(self, model, depth).run()
         tally.obstacle = obstacle
         if has_engines and self.subject.lowered.picks_precision and not tally.has_failed:

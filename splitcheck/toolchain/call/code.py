@@ -79,7 +79,11 @@ def _arguments(call: Invocation) -> list[str]:
 def _collection(items: list[Any] | tuple[Any, ...] | set[Any]) -> str:
     texts = list(map(as_text, items))
     if isinstance(items, set):
-        return "{" + ", ".join(sorted(texts)) + "}" if items else "set()"
+        if items:
+            return "{" + ", ".join(sorted(texts)) + "}"
+        return "set()"
     if isinstance(items, list):
         return f"[{', '.join(texts)}]"
-    return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"
+    if len(texts) == 1:
+        return f"({texts[0]},)"
+    return f"({', '.join(texts)})"

@@ -36,7 +36,9 @@ class CompileCall:
     @property
     def gpu(self) -> torch.device:
         exported_on = nodes.cuda_device(self.program.graph_module)
-        return torch.device("cuda", exported_on.index or 0) if exported_on else FIRST_GPU
+        if exported_on:
+            return torch.device("cuda", exported_on.index or 0)
+        return FIRST_GPU
 
     def own_program(self) -> ExportedProgram:
         """A copy, as the call is given it."""
@@ -79,7 +81,9 @@ class CompileCall:
         """A description, and no sample: some releases refuse a sample whose strides are unusual."""
         value = nodes.value(node)
         if not isinstance(value, torch.Tensor):
-            return None if isinstance(value, str) else size_at(value, {})
+            if isinstance(value, str):
+                return None
+            return size_at(value, {})
         dtype = value.dtype.to_real() if value.is_complex() else value.dtype
         if upstream().dtype.try_from(dtype) is None:  # only PyTorch can read it, and that needs no description
             return None

@@ -35,13 +35,16 @@ def _as_code(name: str, value: Any) -> Any:
         return {_as_code(name, item) for item in value}
     if name == "engine_capability":
         return Name(f"torch_tensorrt.EngineCapability.{value}")
-    return Name(f"torch.{value}") if name in _DTYPE_SETTINGS and value else value
+    if name in _DTYPE_SETTINGS and value:
+        return Name(f"torch.{value}")
+    return value
 
 
 def with_real_operators(settings: Mapping[str, Any], release: str) -> dict[str, Any]:
     """For the Python API. Before 2.15, autocast silently ignores an operator that is not given by its name."""
     keywords: dict[str, Any] = evaluate(as_code(settings), {})
-    for name in OPERATOR_LISTS if Hook.AUTOCAST_TAKES_OPERATORS.is_in(release) else ("torch_executed_ops",):
+    names = OPERATOR_LISTS if Hook.AUTOCAST_TAKES_OPERATORS.is_in(release) else ("torch_executed_ops",)
+    for name in names:
         if keywords.get(name):
             keywords[name] = set(map(_operator, keywords[name]))
     return keywords

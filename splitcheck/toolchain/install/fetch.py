@@ -108,7 +108,9 @@ def _supplied(version: str) -> Path | None:
         return next(path.glob(f"torch_tensorrt-{version}-*.whl"), None)
     if not path.is_file():
         raise SplitcheckError(f"SPLITCHECK_WHEEL names {path}, which is not a file or a folder. {_offline(version)}")
-    return path if next((wheel for wheel in WHEELS if f"-{wheel}-" in path.name), NEWEST) == version else None
+    if next((wheel for wheel in WHEELS if f"-{wheel}-" in path.name), NEWEST) != version:
+        return None
+    return path
 
 
 def _pip_download(version: str) -> str:

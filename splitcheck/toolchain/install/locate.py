@@ -48,7 +48,10 @@ def locate(release: str | None = None) -> Location:
         return replace(_fetched_for_this_torch(release), target=own.target if own else "standard")
     if own and minor(own.version) >= minor(OLDEST):
         return replace(own, why="it is installed")
-    lack = f"the installed {own.version or 'one'} is too old for splitcheck" if own else "none is installed"
+    if own:
+        lack = f"the installed {own.version or 'one'} is too old for splitcheck"
+    else:
+        lack = "none is installed"
     if torch >= EVERY_RELEASE_RUNS_ON:
         return replace(fetched(NEWEST), why=f"{lack}, and it is the newest")
     return replace(fetched(LAST_PATCH["{}.{}".format(*torch)]), why=f"{lack}, and it is made for this torch")

@@ -41,7 +41,9 @@ def bindings(name: str) -> ModuleType | None:
         module = importlib.import_module(name)
     except Exception:  # missing libraries raise all kinds
         return None
-    return None if getattr(module, "splitcheck_alias", False) is True or not hasattr(module, "Builder") else module
+    if getattr(module, "splitcheck_alias", False) is True or not hasattr(module, "Builder"):
+        return None
+    return module
 
 
 def missing_to_run_engines(location: Location) -> str | None:
@@ -55,7 +57,9 @@ def missing_to_run_engines(location: Location) -> str | None:
         return f"this release needs the TensorRT that it was made for (pip install {package}=={location.version})"
     if location.is_rtx:
         return missing_rtx(location)
-    return None if bindings("tensorrt") else "TensorRT is not installed (pip install tensorrt)"
+    if bindings("tensorrt"):
+        return None
+    return "TensorRT is not installed (pip install tensorrt)"
 
 
 def why_unsupported(tensorrt_version: str, location: Location) -> str | None:
@@ -80,7 +84,9 @@ def bindings_for(location: Location) -> ModuleType | None:
     """The bindings that define and build this toolchain's networks here."""
     if uses_standard_tensorrt(location):
         return bindings("tensorrt")
-    return None if missing_rtx(location) else bindings("tensorrt_rtx")
+    if missing_rtx(location):
+        return None
+    return bindings("tensorrt_rtx")
 
 
 def missing_rtx(location: Location) -> str | None:

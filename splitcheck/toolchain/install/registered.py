@@ -56,7 +56,10 @@ def _written_arguments(definition: Any) -> list[str]:
 
 
 def _converters() -> Iterator[tuple[str, bytes]]:
-    table = sys.modules[_REGISTRY].DYNAMO_ATEN_CONVERTERS if _REGISTRY in sys.modules else {}
+    if _REGISTRY in sys.modules:
+        table = sys.modules[_REGISTRY].DYNAMO_ATEN_CONVERTERS
+    else:
+        table = {}
     for target, entries in table.items():
         for position, entry in enumerate(entries):
             if _is_the_callers(entry.converter_implementation):

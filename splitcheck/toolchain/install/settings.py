@@ -135,7 +135,9 @@ def qualified(op: str) -> str:
     op = op.replace("::", ".")
     if op.startswith(("torch.", "_operator.", "math.")):
         return op
-    return f"torch.ops.{op}" if "." in op else f"torch.ops.aten.{op}"
+    if "." in op:
+        return f"torch.ops.{op}"
+    return f"torch.ops.aten.{op}"
 
 
 def _expected(name: str, annotation: ast.expr) -> str:
@@ -146,8 +148,15 @@ def _expected(name: str, annotation: ast.expr) -> str:
     if _type(annotation) is type(None):
         return "an object that a report cannot record, so here it takes only None"
     written = ast.unparse(annotation)
-    example = "True" if "bool" in written else "1" if re.search(r"\bint\b", written) else None
-    return f"{written} (for example, {name}={example})" if example else written
+    if "bool" in written:
+        example = "True"
+    elif re.search(r"\bint\b", written):
+        example = "1"
+    else:
+        example = None
+    if example:
+        return f"{written} (for example, {name}={example})"
+    return written
 
 
 def signature(toolchain: Location) -> dict[str, ast.expr]:

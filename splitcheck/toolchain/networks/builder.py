@@ -145,6 +145,10 @@ def is_collective(node: Node) -> bool:
 
 def _named_in(message: str, engine: Engine) -> Node | None:
     """TensorRT's messages name layers, and each layer's name starts with its node's."""
-    named = {converter_utils().get_node_name(node): node for node in engine.nodes if nodes.is_operator(node)}
+    named: dict[str, Node] = {
+        converter_utils().get_node_name(node): node for node in engine.nodes if nodes.is_operator(node)
+    }
     found = [name for name in named if f"[{name}" in message]
-    return named[max(found, key=len)] if found else None
+    if not found:
+        return None
+    return named[max(found, key=len)]

@@ -68,7 +68,10 @@ class _Weights(ctypes.Structure):
 def _bytes_of(weights: Any) -> torch.Tensor:
     """The bindings have no way to read a type that NumPy lacks, so this reads the C++ object behind them."""
     _check_layout()
-    size = (weights.size + 1) // 2 if weights.dtype.name in ("INT4", "FP4") else weights.nbytes
+    if weights.dtype.name in ("INT4", "FP4"):
+        size = (weights.size + 1) // 2
+    else:
+        size = weights.nbytes
     return torch.frombuffer((ctypes.c_uint8 * size).from_address(_behind(weights).values), dtype=torch.uint8)
 
 

@@ -30,12 +30,17 @@ _UNKNOWN = object()
 
 def bindings_name() -> str:
     """What defines networks here, unless `why_no_networks` has an answer."""
-    title = "TensorRT" if machine.uses_standard_tensorrt(location()) else "TensorRT-RTX"
+    if machine.uses_standard_tensorrt(location()):
+        title = "TensorRT"
+    else:
+        title = "TensorRT-RTX"
     return f"{title} {getattr(machine.bindings_for(location()), '__version__', '')}"
 
 
 def why_no_networks() -> str | None:
-    return None if machine.bindings_for(location()) else machine.missing_rtx(location())
+    if machine.bindings_for(location()):
+        return None
+    return machine.missing_rtx(location())
 
 
 @dataclass(frozen=True)
@@ -116,7 +121,9 @@ class Network:
             return "TensorRT-RTX, which stands in for standard TensorRT here, lacks it"
         if self.is_weakly_typed and complaints.is_about_two_float_types(message):
             return f"it mixes floating-point types; {complaints.WEAK_TYPING}"
-        return "its converter needs a GPU" if re.search("NVIDIA driver|CUDA GPU|with CUDA", message) else ""
+        if not re.search("NVIDIA driver|CUDA GPU|with CUDA", message):
+            return ""
+        return "its converter needs a GPU"
 
     def _stand_in(self, node: Node) -> Any:
         def new_input(value: torch.Tensor) -> Any:
@@ -128,7 +135,9 @@ class Network:
             return network.add_identity(network.add_input(name, kind, shape)).get_output(0)  # no input may be an output
 
         recorded = nodes.value(node)
-        return tree_map(new_input, recorded) if all(map(_can_be_an_input, tree_leaves(recorded))) else _UNKNOWN
+        if all(map(_can_be_an_input, tree_leaves(recorded))):
+            return tree_map(new_input, recorded)
+        return _UNKNOWN
 
 
 def _can_be_an_input(value: Any) -> bool:

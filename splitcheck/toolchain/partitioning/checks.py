@@ -73,9 +73,9 @@ class Checks:
         self.settings: Settings = settings
         self._target_device = upstream("dynamo.utils").to_torch_device(settings.device)
         self._off_target: dict[Node, bool] = {}
-        # In order: asked about a late node first, the check recurses too deep.
-        for node in nodes.walk(module) if has(Hook.DEVICE_CHECK) else ():
-            _ask("_is_explicit_non_target_region", node, self._target_device, self._off_target)
+        if has(Hook.DEVICE_CHECK):
+            for node in nodes.walk(module):  # in order: asked about a late node first, the check recurses too deep
+                _ask("_is_explicit_non_target_region", node, self._target_device, self._off_target)
 
     @property
     def antialias_setting(self) -> bool | None:
@@ -83,7 +83,9 @@ class Checks:
         if not has(Hook.ANTIALIAS):
             return False
         value = self._all_settings.convert_antialiased_resize
-        return None if value is None and resize_rule.toolchain_has_default_rule() else bool(value)
+        if value is None and resize_rule.toolchain_has_default_rule():
+            return None
+        return bool(value)
 
     def objections(self, node: Node) -> Iterator[Reason]:
         """What the partitioner holds against a node before it looks for a converter."""

@@ -64,7 +64,9 @@ def _condition(frame: FrameType, called: dict[str, str]) -> str:
     who = frame.f_code.co_name.replace("<lambda>", "its validator")
     sentence = f"{who} {'refuses where' if is_guarded else 'needs'} `{ast.unparse(test)}`"
     values = _values_in(test, frame.f_locals)
-    return f"{sentence}, and here {values}" if values else sentence
+    if values:
+        return f"{sentence}, and here {values}"
+    return sentence
 
 
 def _refusing_helper(test: ast.expr, is_guarded: bool) -> str:
@@ -120,4 +122,6 @@ def _guard(statement: ast.AST, parent: ast.AST) -> ast.expr | None:
     """What holds when the statement runs, where it is a branch of an `if`."""
     if not isinstance(parent, ast.If):
         return None
-    return parent.test if statement in parent.body else ast.UnaryOp(ast.Not(), parent.test)
+    if statement in parent.body:
+        return parent.test
+    return ast.UnaryOp(ast.Not(), parent.test)

@@ -27,11 +27,14 @@ def late_failure(lowered: Lowered, in_engines: list[Node], in_pytorch: list[Node
 
 
 def _cpu_only_steps(lowered: Lowered, in_pytorch: list[Node]) -> Iterator[str]:
-    for node in in_pytorch if lowered.call.moves_the_program else ():
+    if not lowered.call.moves_the_program:
+        return
+    for node in in_pytorch:
         if lacks_cuda_kernel(node):
-            cure = (
-                "add --allow uint8-resize to `splitcheck fix`" if nodes.resize_call(node) else "do it outside the model"
-            )
+            if nodes.resize_call(node):
+                cure = "add --allow uint8-resize to `splitcheck fix`"
+            else:
+                cure = "do it outside the model"
             yield (
                 f"once the program is on the GPU, its first call does, since {nodes.op_name(node)} has no CUDA kernel "
                 f"for {nodes.dtype_name(nodes.dtype(node))}; {cure}"

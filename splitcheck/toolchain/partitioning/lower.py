@@ -67,7 +67,9 @@ class Lowered:
     def original_of(self, node: Node) -> Node | None:
         """The program's node that a lowered one comes from. None for one that a pass has added."""
         position = nodes.origin(nodes.producer(node))
-        return None if position is None else self.originals[position]
+        if position is None:
+            return None
+        return self.originals[position]
 
     def cache_written_by(self, node: Node) -> str | None:
         """The buffer that an engine updates in place with this node's result, if any."""
@@ -182,7 +184,9 @@ def _half_type(node: Node, original: Node) -> torch.dtype | None:
         is_narrowing = is_cast(original) and nodes.dtype(original) == made != nodes.dtype(node.args[0])
         return made if is_narrowing else None  # one that autocast has added counts for the step that reads it
     if is_move(node):
-        return made if made not in map(nodes.dtype, tree_leaves(nodes.value(original))) else None
+        if made in map(nodes.dtype, tree_leaves(nodes.value(original))):
+            return None
+        return made
     if not nodes.tensors(node):
         return None
     return made or coarsest_half(map(nodes.dtype, node.all_input_nodes))

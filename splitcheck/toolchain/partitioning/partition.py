@@ -108,7 +108,10 @@ class Partitioner:
         if key not in self._verdicts:
             # Under another policy, only the nodes that a policy is about need to be judged again.
             known = next((found for other, found in self._verdicts.items() if other[1:] == key[1:]), None)
-            open_nodes = self._nodes if known is None else list(filter(_is_up_to_the_policy, self._nodes))
+            if known is None:
+                open_nodes = self._nodes
+            else:
+                open_nodes = list(filter(_is_up_to_the_policy, self._nodes))
             with self.judging(scenario) as settings:
                 self._verdicts[key] = self._supported(settings, open_nodes).union((known or set()) - set(open_nodes))
         return self._verdicts[key]
@@ -125,8 +128,10 @@ class Partitioner:
     def engines(self, scenario: Scenario, real_ranges: bool = False) -> Iterator[list[Engine]]:
         """What each engine would be built from, in the order that they run. Convert them within the block."""
         with self.compiled(scenario, real_ranges) as compiled:
-            callees = [compiled] if isinstance(compiled, Engine) else [callee for _, callee in _calls(compiled)]
-            yield [callee for callee in callees if isinstance(callee, Engine)]
+            if isinstance(compiled, Engine):
+                yield [compiled]
+            else:
+                yield [callee for _, callee in _calls(compiled) if isinstance(callee, Engine)]
 
     @contextmanager
     def compiled(self, scenario: Scenario, real_ranges: bool = False) -> Iterator[torch.nn.Module]:
@@ -209,7 +214,10 @@ class Partitioner:
         clone.meta = dict(module.meta)
         call = self.lowered.call
         inputs = evaluate(call.inputs(), {})
-        ranged = {"graph_signature": call.ranges.signature(module)} if has(Hook.USER_RANGES) else {}
+        if has(Hook.USER_RANGES):
+            ranged = {"graph_signature": call.ranges.signature(module)}
+        else:
+            ranged = {}
         with no_gpu.host_weights_as_recorded(module), capture.engines_unbuilt(), _use_lazy_graph_module(True):
             compile_module = upstream("dynamo._compiler").compile_module
             compiled: torch.nn.Module = compile_module(clone, inputs, {}, settings, **ranged)

@@ -50,7 +50,9 @@ def refusal(entries: list[Any], node: Node, settings: Any) -> str:
             break
         said = said or condition
     plain = next((words for pattern, words in _PLAIN_WORDS.items() if re.search(pattern, said)), None)
-    return f"{plain} ({said})" if plain else said or "its validator refused it, and gave no reason"
+    if plain:
+        return f"{plain} ({said})"
+    return said or "its validator refused it, and gave no reason"
 
 
 def _is_from_a_validator(record: logging.LogRecord) -> bool:

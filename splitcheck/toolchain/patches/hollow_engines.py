@@ -69,7 +69,9 @@ def _result(interpreter: Any, field: str) -> Any:
     built = {"engine": SimpleNamespace(serialize=lambda: _PLAN), "serialized_engine": _PLAN, "weight_name_map": None}
     if field in built:
         return built[field]
-    return getattr(interpreter, f"_{field}") if hasattr(interpreter, f"_{field}") else getattr(interpreter.ctx, field)
+    if hasattr(interpreter, f"_{field}"):
+        return getattr(interpreter, f"_{field}")
+    return getattr(interpreter.ctx, field)
 
 
 def _with_range(binding: Binding, interpreter: Any) -> Binding:

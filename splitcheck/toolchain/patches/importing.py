@@ -96,7 +96,9 @@ def _tensorrt_version(location: Location) -> str:
     """The version of TensorRT to claim. It has three parts, since validators compare prefixes such as "10.3."."""
     own = location.declared("__tensorrt_rtx_version__" if location.is_rtx else "__tensorrt_version__")
     version = location.tensorrt_version or own
-    return f"{version}.0" if version.count(".") == 1 else version
+    if version.count(".") == 1:
+        return f"{version}.0"
+    return version
 
 
 def _user(look_up: Any, user_id: int) -> Any:

@@ -60,9 +60,13 @@ def _narrowing(dimension: Dimension, shapes: Any) -> str | None:
     size = shapes.replace(dimension.step * dimension.symbol + dimension.offset)
     bounds = shapes.bound_sympy(size)
     if bounds.lower == bounds.upper:
-        return f"fixes {{}} at {bounds.lower}" if dimension.lowest != dimension.highest else None
+        if dimension.lowest == dimension.highest:
+            return None
+        return f"fixes {{}} at {bounds.lower}"
     if size.free_symbols != {dimension.symbol}:
         return "ties {} to another size"
     if bounds.lower > max(dimension.lowest, 2 * dimension.step + dimension.offset):  # torch never traces sizes 0 and 1
         return f"makes {{}} at least {bounds.lower}"
-    return f"makes {{}} at most {bounds.upper}" if bounds.upper < (dimension.highest or _AMPLE) else None
+    if bounds.upper < (dimension.highest or _AMPLE):
+        return f"makes {{}} at most {bounds.upper}"
+    return None

@@ -69,7 +69,9 @@ def host_weights_as_recorded(module: GraphModule) -> AbstractContextManager[None
 def storage(value: Any) -> int | None:
     """Identifies a real tensor's memory, which its views and parameter wrappers share."""
     is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
-    return value.untyped_storage()._cdata if is_plain else None
+    if not is_plain:
+        return None
+    return int(value.untyped_storage()._cdata)
 
 
 def folding_on_host() -> AbstractContextManager[None]:

@@ -25,7 +25,9 @@ def sizes_left_free(shapes: Any, refusal: Exception) -> AbstractContextManager[N
     def refuse(*_: Any) -> NoReturn:
         raise refusal
 
-    return replaced(shapes, "_check_frozen", refuse) if shapes else nullcontext()
+    if shapes:
+        return replaced(shapes, "_check_frozen", refuse)
+    return nullcontext()
 
 
 def optimum_left_out() -> AbstractContextManager[None]:
@@ -35,6 +37,8 @@ def optimum_left_out() -> AbstractContextManager[None]:
 
     def without_optimum(*args: Any, **kwargs: Any) -> dict[str, Any]:
         found: dict[str, Any] = extract(*args, **kwargs)
-        return found if found["max"] else found | {"opt": found["min"]}
+        if found["max"]:
+            return found
+        return found | {"opt": found["min"]}
 
     return replaced(common, "extract_var_range_info", without_optimum)

@@ -72,7 +72,9 @@ def _base(node: Node) -> Node:
     if node.target is nodes.after_call:
         return _base(node.all_input_nodes[-1])
     is_view = node.target in _VIEWS_IN_THE_MODEL or getattr(node.target, "is_view", False)
-    return _base(node.all_input_nodes[0]) if is_view else node
+    if is_view:
+        return _base(node.all_input_nodes[0])
+    return node
 
 
 def _is_parameter(node: Node, module: GraphModule) -> bool:

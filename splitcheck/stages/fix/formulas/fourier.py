@@ -86,7 +86,9 @@ def _along(product: Product, parts: Complex, dim: int, length: int, bins: int, s
 
 
 def _parts(x: Tensor) -> Complex:
-    return (torch.view_as_real(x)[..., 0], torch.view_as_real(x)[..., 1]) if x.is_complex() else (x, None)
+    if x.is_complex():
+        return (torch.view_as_real(x)[..., 0], torch.view_as_real(x)[..., 1])
+    return (x, None)
 
 
 def _complex(real: Tensor, imaginary: Tensor | None) -> Tensor:
@@ -95,7 +97,9 @@ def _complex(real: Tensor, imaginary: Tensor | None) -> Tensor:
 
 def _conjugate(x: Tensor) -> Tensor:
     real, imaginary = _parts(x)
-    return real if imaginary is None else _complex(real, -imaginary)
+    if imaginary is None:
+        return real
+    return _complex(real, -imaginary)
 
 
 class Spectrum(Expected):

@@ -35,8 +35,10 @@ def _searchsorted(
     boundaries: Tensor, x: Any, *, out_int32: bool = False, right: bool = False, side: Any = None, sorter: Any = None
 ) -> Tensor:
     """A binary search of all values at once."""
-    boundaries = boundaries if sorter is None else boundaries.gather(-1, sorter)
-    x = x if isinstance(x, Tensor) else torch.full((), x)
+    if sorter is not None:
+        boundaries = boundaries.gather(-1, sorter)
+    if not isinstance(x, Tensor):
+        x = torch.full((), x)
     values = x.reshape(*boundaries.shape[:-1], -1)
     length = boundaries.shape[-1]
     start = torch.zeros_like(values, dtype=torch.int64)

@@ -38,7 +38,9 @@ def _angle(x: Tensor) -> Tensor:
 
 
 def _abs(x: Tensor) -> Tensor:
-    return _hypot(*torch.view_as_real(x).unbind(-1)) if x.is_complex() else torch.maximum(x, -x)
+    if x.is_complex():
+        return _hypot(*torch.view_as_real(x).unbind(-1))
+    return torch.maximum(x, -x)
 
 
 FORMULAS: dict[Any, Callable[..., Any]] = {

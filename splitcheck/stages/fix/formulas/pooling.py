@@ -31,7 +31,9 @@ def _axes(x: Tensor, size: list[int]) -> list[tuple[int, int]]:
 
 
 def _joined(pools: list[Tensor], dim: int) -> Tensor:
-    return pools[0] if len(pools) == 1 else torch.cat(pools, dim)
+    if len(pools) == 1:
+        return pools[0]
+    return torch.cat(pools, dim)
 
 
 def _average(x: Tensor, size: list[int]) -> Tensor:
@@ -42,7 +44,9 @@ def _average(x: Tensor, size: list[int]) -> Tensor:
 
 def _average_2d(x: Tensor, size: list[int]) -> Tensor:
     """Where the channels come last, torch's own ends in `as_strided`, which converts only with static shapes."""
-    return x.mean((-2, -1), keepdim=True) if list(size) == [1, 1] else aten._adaptive_avg_pool2d(x, size)
+    if list(size) == [1, 1]:
+        return x.mean((-2, -1), keepdim=True)
+    return torch._adaptive_avg_pool2d(x, size)
 
 
 def _largest(axes: int, x: Tensor, size: list[int]) -> tuple[Tensor, Tensor]:

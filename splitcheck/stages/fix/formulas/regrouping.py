@@ -17,7 +17,10 @@ def _index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: st
 
 def _scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Any, reduce: str, include_self: bool = True) -> Tensor:
     """Each place looks at every source. That suits few sources, and needs none of TensorRT's plugins."""
-    source = source[tuple(map(slice, index.shape))] if isinstance(source, Tensor) else x.new_full(index.shape, source)
+    if isinstance(source, Tensor):
+        source = source[tuple(map(slice, index.shape))]
+    else:
+        source = x.new_full(index.shape, source)
     x, index, source = (tensor.movedim(dim, -1) for tensor in (x, index, source))
     pads = [side for axis in reversed(range(x.ndim - 1)) for side in (0, x.shape[axis] - index.shape[axis])]
     if any(pads):

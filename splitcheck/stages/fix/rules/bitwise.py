@@ -47,11 +47,14 @@ def _as_arithmetic(x: Tensor, other: Any, kind: str, dtype: torch.dtype) -> Tens
         other = other.to(wide)
         shared = [_bits(x, bit, 1) * _bits(other, bit, 1) * (1 << bit) for bit in range(8)]
     else:
-        other = other % 256 if dtype == torch.uint8 else other
+        if dtype == torch.uint8:
+            other = other % 256
         runs = re.finditer("1+", f"{other:b}"[::-1])
         shared = [_bits(x, run.start(), len(run[0])) * (1 << run.start()) for run in runs] or [x * 0]
-    both = sum(shared[1:], shared[0])
-    return both if kind == "and" else x + other - both * (1 if kind == "or" else 2)
+    both: Tensor = sum(shared[1:], shared[0])
+    if kind == "and":
+        return both
+    return x + other - both * (1 if kind == "or" else 2)
 
 
 def _bits(x: Tensor, lowest: int, count: int) -> Tensor:

@@ -26,7 +26,9 @@ def _offer(node: Node) -> Form | None:
     if read is None or made is None or read.is_floating_point or read.is_complex:
         return None
     wide = _exact_type(node, read, made)
-    return Form(_widened, (node.target, node.args, node.kwargs, read, wide)) if wide else None
+    if not wide:
+        return None
+    return Form(_widened, (node.target, node.args, node.kwargs, read, wide))
 
 
 def _exact_type(node: Node, read: torch.dtype, made: torch.dtype) -> torch.dtype | None:

@@ -47,7 +47,9 @@ def _overhang(padded: Any, windows: Any, reach: int, stride: int) -> int:
     overhang = (windows - 1) * stride + reach - padded
     if isinstance(overhang, int):
         return max(overhang, 0)
-    return 0 if statically_known_true(overhang <= 0) else stride - 1
+    if statically_known_true(overhang <= 0):
+        return 0
+    return stride - 1
 
 
 def _pooled(

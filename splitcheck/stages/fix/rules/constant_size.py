@@ -14,7 +14,10 @@ _RESHAPES = nodes.packets("reshape view _unsafe_view unflatten")
 
 def _axis(node: Node) -> int:
     args: Any = node.args
-    start = args[1] % nodes.value(args[0]).ndim if nodes.packet(node) is nodes.aten.unflatten else 0
+    if nodes.packet(node) is nodes.aten.unflatten:
+        start = args[1] % nodes.value(args[0]).ndim
+    else:
+        start = 0
     return int(start + list(args[-1]).index(-1))
 
 
@@ -24,7 +27,9 @@ def _constant(node: Node) -> int | None:
         return recorded
     others = [size for axis, size in enumerate(nodes.value(node).shape) if axis != _axis(node)]
     quotient = sympy.cancel(_product(nodes.value(node.args[0]).shape) / _product(others))
-    return int(quotient) if quotient.is_Integer else None
+    if not quotient.is_Integer:
+        return None
+    return int(quotient)
 
 
 def _product(sizes: Any) -> Any:

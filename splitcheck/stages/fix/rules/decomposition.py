@@ -13,7 +13,9 @@ def _offer(node: Node) -> Form | None:
     if is_seeded(node):
         raise Declined("it draws random numbers, and a rewrite would draw others")
     has_own_rule = nodes.writes_in_place(node) or fourier.is_transform(node) or nodes.resize_call(node)
-    return None if has_own_rule or nodes.packet(node) in nodes.CASTS else decomposed(node, FORMULAS)
+    if has_own_rule or nodes.packet(node) in nodes.CASTS:
+        return None
+    return decomposed(node, FORMULAS)
 
 
 RULE = Rule(

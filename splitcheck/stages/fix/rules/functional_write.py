@@ -50,7 +50,9 @@ def _parent(node: Node) -> Node | None:
         )
         made = producer.target(*args, **kwargs)  # type: ignore[operator]
     first = made[0] if isinstance(made, list | tuple) else made
-    return source if first.untyped_storage()._cdata == given.untyped_storage()._cdata else None
+    if first.untyped_storage()._cdata != given.untyped_storage()._cdata:
+        return None
+    return source
 
 
 def _way_to_the_owner(written: Node) -> list[Node]:
@@ -90,7 +92,10 @@ def _apply(editor: Editor, node: Node) -> None:
         if alias not in renewed:
             source = renew(alias.all_input_nodes[0])
             is_a_write = nodes.writes_in_place(alias)
-            renewed[alias] = source if is_a_write else call(alias.target, source, *alias.args[1:], **alias.kwargs)
+            if is_a_write:
+                renewed[alias] = source
+            else:
+                renewed[alias] = call(alias.target, source, *alias.args[1:], **alias.kwargs)
         return renewed[alias]
 
     for alias in aliases:

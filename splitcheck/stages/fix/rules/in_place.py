@@ -22,9 +22,14 @@ def _offer(node: Node) -> Form | None:
 def functional_form(write: Node) -> Any:
     """The operator that does the same to a new tensor, if there is one."""
     namespace, name, overload = nodes.op_name(write).split(".")
-    name = name.replace("__i", "__") if name.startswith("__i") else name.removesuffix("_")
+    if name.startswith("__i"):
+        name = name.replace("__i", "__")
+    else:
+        name = name.removesuffix("_")
     functional = getattr(getattr(aten, name, None), overload, None)
-    return functional if namespace == "aten" and functional is not write.target else None
+    if namespace == "aten" and functional is not write.target:
+        return functional
+    return None
 
 
 def _copied_in(functional: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:

@@ -19,7 +19,9 @@ _MARK = "splitcheck_unmasked"
 def _offer(node: Node) -> Edit | None:
     if node.target is not aten.scaled_dot_product_attention.default or _MARK in node.meta:
         return None
-    return _apply if isinstance(nodes.arguments(node)["attn_mask"], Node) else None
+    if not isinstance(nodes.arguments(node)["attn_mask"], Node):
+        return None
+    return _apply
 
 
 def _apply(editor: Editor, node: Node) -> None:

@@ -11,7 +11,9 @@ def _offer(node: Node) -> Form | None:
     if node.target is not aten.index.Tensor:
         return None
     types = {nodes.dtype(index) for index in nodes.arguments(node)["indices"] if index is not None}
-    return Form(_from_the_start, node.args) if types <= {torch.int32, torch.int64} else None
+    if types <= {torch.int32, torch.int64}:
+        return Form(_from_the_start, node.args)
+    return None
 
 
 def _from_the_start(x: Tensor, indices: list[Tensor | None]) -> Tensor:

@@ -10,7 +10,9 @@ def _offer(node: Node) -> Form | None:
     if node.target is not nodes.aten.scatter_reduce.two or not nodes.value(node).is_floating_point():
         return None
     given = nodes.arguments(node)
-    return Form(_sum_by_count, node.args[:4]) if given["reduce"] == "mean" and given["include_self"] else None
+    if given["reduce"] == "mean" and given["include_self"]:
+        return Form(_sum_by_count, node.args[:4])
+    return None
 
 
 def _sum_by_count(x: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:

@@ -25,7 +25,8 @@ def _offer(node: Node) -> Form | None:
     angles = (torch.arange(bins)[:, None] * torch.arange(length) % length).double() * (2 * math.pi / length)
     basis = torch.stack([angles.cos(), -angles.sin()], 1).reshape(2 * bins, 1, length)
     basis = (basis / math.sqrt(length) if given["normalized"] else basis).float()
-    window = torch.ones(given["win_length"] or length) if window is None else window
+    if window is None:
+        window = torch.ones(given["win_length"] or length)
     hop = given["hop_length"] or length // 4
     is_complex = nodes.value(node).is_complex()
     return Form(_by_convolution, (given["self"], window, basis, hop, is_complex))
@@ -35,8 +36,10 @@ def _by_convolution(signal: Tensor, window: Tensor, basis: Tensor, hop: int, is_
     if spare := basis.shape[-1] - window.shape[0]:
         window = F.pad(window, (spare // 2, spare - spare // 2))
     parts = F.conv1d(signal.unsqueeze(-2), basis * window, stride=hop)
-    pairs = parts.unflatten(-2, (basis.shape[0] // 2, 2)).transpose(-1, -2).contiguous()
-    return torch.view_as_complex(pairs) if is_complex else pairs
+    pairs: Tensor = parts.unflatten(-2, (basis.shape[0] // 2, 2)).transpose(-1, -2).contiguous()
+    if is_complex:
+        return torch.view_as_complex(pairs)
+    return pairs
 
 
 RULE = Rule(

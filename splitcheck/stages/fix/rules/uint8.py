@@ -1,4 +1,5 @@
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,15 +9,14 @@ from torch.utils._pytree import tree_leaves
 
 from splitcheck.graph import nodes
 from splitcheck.graph.nodes import aten
+from splitcheck.graph.operator_kinds import JOINS, PICKS, RESHAPES, SLICES
 from splitcheck.graph.policy_rules import CAST_SOURCES
+from splitcheck.graph.walks import reachable
 from splitcheck.stages.fix.editor import Editor
 from splitcheck.stages.fix.rule import EXACT, Declined, Edit, Rule
 
-_MOVES = nodes.packets(
-    "slice narrow permute transpose t movedim reshape view _unsafe_view flatten unflatten squeeze unsqueeze expand "
-    "repeat flip roll cat concat stack split split_with_sizes chunk contiguous clone alias detach index_select"
-)
-_PICKS = nodes.packets("select unbind index gather amax amin")  # only the first argument holds pixels
+_MOVES = RESHAPES | SLICES | JOINS
+_PICKS = PICKS | nodes.packets("amax amin")  # only the first argument holds pixels
 _WRAPPING = nodes.packets("add sub rsub mul neg")
 _IN_RANGE = nodes.packets(
     "floor_divide div remainder clamp clamp_min clamp_max minimum maximum abs pad constant_pad_nd"
@@ -40,18 +40,18 @@ def _offer(node: Node) -> Edit | None:
 
 def _run_of(node: Node) -> set[Node]:
     """The uint8 nodes that are joined to this one."""
-    run = {node}
-    waiting = [node]
-    while waiting:
-        member = waiting.pop()
-        joined = [user for user in (*member.all_input_nodes, *member.users) if user not in run and _can_rewrite(user)]
-        run.update(joined)
-        waiting += joined
-    return run
+
+    def neighbours(member: Node) -> Iterator[Node]:
+        return filter(_can_rewrite, (*member.all_input_nodes, *member.users))
+
+    return set(reachable([node], neighbours))
 
 
 def _is_uint8(node: Any) -> bool:
-    leaves = tree_leaves(nodes.value(node)) if isinstance(node, Node) and node.op != "output" else []
+    if isinstance(node, Node) and node.op != "output":
+        leaves = tree_leaves(nodes.value(node))
+    else:
+        leaves = []
     return bool(leaves) and all(getattr(leaf, "dtype", None) == torch.uint8 for leaf in leaves)
 
 
@@ -87,7 +87,9 @@ def _why_left(node: Node) -> str:
             "standard TensorRT takes int8 as quantized data and fails to build this cast, though TensorRT-RTX may not"
         )
     source = nodes.dtype_name(nodes.dtype(node.args[0]))
-    return "it changes device" if nodes.changes_device(node) else f"TensorRT lacks {source}"
+    if nodes.changes_device(node):
+        return "it changes device"
+    return f"TensorRT lacks {source}"
 
 
 def _apply(editor: Editor, start: Node) -> None:

@@ -27,8 +27,11 @@ def _by_sums(x: Tensor, kind: Any, dims: list[int], correction: float, keepdim: 
     centred = x - x.mean(dims, keepdim=True)
     count = x.new_full((), 1) * math.prod(x.shape[dim] for dim in dims)
     spread = (centred * centred).sum(dims, keepdim) / (count - correction).clamp(min=0)
-    spread = spread.sqrt() if kind in (aten.std, aten.std_mean) else spread
-    return (spread, x.mean(dims, keepdim)) if kind in (aten.var_mean, aten.std_mean) else spread
+    if kind in (aten.std, aten.std_mean):
+        spread = spread.sqrt()
+    if kind in (aten.var_mean, aten.std_mean):
+        return (spread, x.mean(dims, keepdim))
+    return spread
 
 
 class _Moments(Expected):

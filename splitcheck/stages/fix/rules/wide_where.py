@@ -8,7 +8,9 @@ from splitcheck.stages.fix.rule import EXACT, Form, Rule
 
 def _offer(node: Node) -> Form | None:
     is_wide = nodes.packet(node) is nodes.aten.where and nodes.dtype(node) == torch.int64
-    return Form(_by_products, node.args) if is_wide else None
+    if not is_wide:
+        return None
+    return Form(_by_products, node.args)
 
 
 def _by_products(condition: Tensor, chosen: Tensor | int, other: Tensor | int) -> Tensor:

@@ -129,7 +129,10 @@ class _Chooser:
 
     def _is_well_within_its_limit(self, comparison: Comparison) -> bool:
         output = comparison.output
-        error = output.relative_error if output.error_without_ties is None else output.error_without_ties
+        if output.error_without_ties is None:
+            error = output.relative_error
+        else:
+            error = output.error_without_ties
         return comparison.is_negligible or (error or 0) <= self._margin * comparison.watched.limit
 
 
@@ -148,4 +151,6 @@ def _fewest(
         of_earlier = needed(among[:middle], beside + of_later, bool(of_later))
         return of_earlier + of_later
 
-    return needed(candidates, given, True) if candidates else []
+    if not candidates:
+        return []
+    return needed(candidates, given, True)

@@ -65,7 +65,9 @@ class EmulatedModel:
         return tree_map_only(Tensor, self._rounded, value)
 
     def _rounded(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self._half).to(tensor.dtype) if tensor.is_floating_point() else tensor
+        if tensor.is_floating_point():
+            return tensor.to(self._half).to(tensor.dtype)
+        return tensor
 
     def _observed(self, node: Node, value: Any, run: SimulatedRun, options: RunOptions) -> Any:
         if not isinstance(value, Tensor) or not dense_tensors(value):

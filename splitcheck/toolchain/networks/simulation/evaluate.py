@@ -103,7 +103,10 @@ class Evaluator:
         iterators = [member for member in members if member.kind == "ITERATOR"]
         state = {recurrence.outputs[0]: self.value(recurrence.inputs[0], known) for recurrence in recurrences}
         collected = []
-        for trip in range(int(self.value(limits["COUNT"], known))) if "COUNT" in limits else itertools.count():
+        trips: Iterable[int] = itertools.count()
+        if "COUNT" in limits:
+            trips = range(int(self.value(limits["COUNT"], known)))
+        for trip in trips:
             scope = ChainMap(dict(state), known)  # what one trip computes is gone in the next
             for iterator in iterators:
                 index = -1 - trip if iterator.options.reverse else trip
@@ -122,7 +125,9 @@ class Evaluator:
 
 
 def _widened(value: Tensor | None) -> Tensor | None:
-    return value.float() if value is not None and value.dtype in (torch.float16, torch.bfloat16) else value
+    if value is not None and value.dtype in (torch.float16, torch.bfloat16):
+        return value.float()
+    return value
 
 
 def _fits(value: Tensor, wire: Wire) -> bool:

@@ -34,7 +34,9 @@ class Kernels(enum.Enum):
         return self == Kernels.FLOAT16_SUMS and layer.kind == "MATRIX_MULTIPLY" and dtype == "HALF"
 
     def run(self, rule: Rule, layer: Layer, inputs: list[Tensor | None]) -> Tensor:
-        return _in_tf32(rule, layer, inputs) if self == Kernels.TF32 else _with_float16_sums(rule, layer, *inputs)
+        if self == Kernels.TF32:
+            return _in_tf32(rule, layer, inputs)
+        return _with_float16_sums(rule, layer, *inputs)
 
 
 def as_tf32(values: Tensor) -> Tensor:
@@ -46,7 +48,9 @@ def as_tf32(values: Tensor) -> Tensor:
 
 def _in_tf32(rule: Rule, layer: Layer, inputs: list[Tensor | None]) -> Tensor:
     def weights(name: str) -> Tensor:
-        return as_tf32(layer.weights(name)) if name == "kernel" else layer.weights(name)
+        if name == "kernel":
+            return as_tf32(layer.weights(name))
+        return layer.weights(name)
 
     count = _FACTORS[layer.kind]
     factors = [None if factor is None else as_tf32(factor) for factor in inputs[:count]]

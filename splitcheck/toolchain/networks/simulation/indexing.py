@@ -38,7 +38,10 @@ def _gather(layer: Layer, data: Tensor, indices: Tensor) -> Tensor:
 def _scatter(layer: Layer, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """TensorRT leaves open which of several writes to one place stays. Here it is the last."""
     by_element = layer.options.mode.name == "ELEMENT"
-    lengths = data.shape[layer.options.axis] if by_element else data.shape[: indices.shape[-1]]
+    if by_element:
+        lengths = data.shape[layer.options.axis]
+    else:
+        lengths = data.shape[: indices.shape[-1]]
     index, inside = _bounded(indices, torch.tensor(lengths))
     if not inside.all():
         raise NotSimulated("a scatter out of bounds, whose result TensorRT leaves undefined")

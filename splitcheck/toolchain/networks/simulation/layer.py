@@ -33,7 +33,9 @@ class Wire:
     def holding(self, value: Any, held_as: Mapping[str, torch.dtype] = HELD_AS) -> torch.Tensor:
         """A PyTorch value as this wire carries it. A number may travel as a vector of one."""
         tensor = torch.as_tensor(value).to(held_as[self.dtype])
-        return tensor.reshape([1] * len(self.shape)) if self.shape is not None and tensor.numel() == 1 else tensor
+        if self.shape is not None and tensor.numel() == 1:
+            return tensor.reshape([1] * len(self.shape))
+        return tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +58,9 @@ def axes_of(mask: int) -> list[int]:
 
 def sizes(given: torch.Tensor | None, fixed: Any) -> list[int]:
     """A list of sizes that a layer takes from an input if it has one, and else from its options."""
-    return list(fixed) if given is None else given.flatten().tolist()
+    if given is None:
+        return list(fixed)
+    return given.flatten().tolist()
 
 
 def require_broadcast(*operands: torch.Tensor) -> None:

@@ -56,7 +56,9 @@ def _scale(layer: Layer, x: Tensor) -> Tensor:
 
     def coefficient(name: str, default: int) -> Tensor | int:
         values = layer.weights(name)
-        return values.reshape(shapes[layer.options.mode.name]).to(x.dtype) if values.numel() else default
+        if values.numel():
+            return values.reshape(shapes[layer.options.mode.name]).to(x.dtype)
+        return default
 
     return (x * coefficient("scale", 1) + coefficient("shift", 0)) ** coefficient("power", 1)
 

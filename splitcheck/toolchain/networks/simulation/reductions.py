@@ -19,20 +19,37 @@ def _reduce(layer: Layer, x: Tensor) -> Tensor:
             x = x.prod(axis, True) if operation == "PROD" else x.sum(axis, True)
     if operation == "AVG":
         x = x.div(count, rounding_mode=None if x.is_floating_point() else "trunc")
-    return x if layer.options.keep_dims else x.squeeze(axes)
+    if layer.options.keep_dims:
+        return x
+    return x.squeeze(axes)
 
 
 def _cumulative(layer: Layer, x: Tensor, axis: Tensor) -> Tensor:
     along = int(axis)
-    sums = x.flip(along).cumsum(along).flip(along) if layer.options.reverse else x.cumsum(along)
-    return sums - x if layer.options.exclusive else sums
+    if layer.options.reverse:
+        sums = x.flip(along).cumsum(along).flip(along)
+    else:
+        sums = x.cumsum(along)
+    if layer.options.exclusive:
+        return sums - x
+    return sums
 
 
 def _matrix_multiply(layer: Layer, a: Tensor, b: Tensor) -> Tensor:
     left = layer.options.op0.name
     right = layer.options.op1.name
-    a = a.mT if left == "TRANSPOSE" else a.unsqueeze(-2) if left == "VECTOR" else a
-    b = b.mT if right == "TRANSPOSE" else b.unsqueeze(-1) if right == "VECTOR" else b
+    if left == "TRANSPOSE":
+        a = a.mT
+    elif left == "VECTOR":
+        a = a.unsqueeze(-2)
+    else:
+        a = a
+    if right == "TRANSPOSE":
+        b = b.mT
+    elif right == "VECTOR":
+        b = b.unsqueeze(-1)
+    else:
+        b = b
     if a.shape[-1] != b.shape[-2]:
         raise EngineFails(f"it multiplies matrices of the shapes {list(a.shape)} and {list(b.shape)}")
     return (a @ b).squeeze([axis for axis, side in ((-2, left), (-1, right)) if side == "VECTOR"])
@@ -63,7 +80,10 @@ def _attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Te
         diagonal = columns - rows if options.causal_kind.name == "LOWER_RIGHT" else 0
         mask = torch.ones(rows, columns, dtype=torch.bool).tril(diagonal)
     if mask is not None:
-        scores = scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+        if mask.dtype == torch.bool:
+            scores = scores.where(mask, -math.inf)
+        else:
+            scores = scores + mask
     return scores.softmax(-1) @ value
 
 

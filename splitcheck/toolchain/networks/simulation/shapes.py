@@ -84,8 +84,10 @@ def _fill(layer: Layer, shape: Tensor | None = None, alpha: Tensor | None = None
     lengths = sizes(shape, layer.options.shape)
     if min(lengths, default=0) < 0:
         raise EngineFails(f"it fills a tensor of size {lengths}")
-    alpha = torch.tensor(layer.options.alpha) if alpha is None else alpha
-    beta = torch.tensor(layer.options.beta) if beta is None else beta
+    if alpha is None:
+        alpha = torch.tensor(layer.options.alpha)
+    if beta is None:
+        beta = torch.tensor(layer.options.beta)
     match layer.options.operation.name:
         case "LINSPACE":
             coordinates = torch.meshgrid([torch.arange(length) for length in lengths], indexing="ij")

@@ -17,16 +17,22 @@ def _convolution(layer: Layer, x: Tensor, kernel: Tensor | None = None, bias: Te
         raise NotSimulated(f"a convolution with the padding {options.padding_mode.name}")
     window = tuple(options.kernel_size_nd)
     none = [0] * len(options.kernel_size_nd)
-    kernel = layer.weights("kernel") if kernel is None else kernel
+    if kernel is None:
+        kernel = layer.weights("kernel")
     kernel = kernel.reshape(x.shape[1] if transposed else options.num_output_maps, -1, *window).to(x.dtype)
     margins = _margins(options.pre_padding, options.post_padding)
-    x = x if transposed else F.pad(x, margins)
+    if not transposed:
+        x = F.pad(x, margins)
     y = torch.convolution(
         x, kernel, None, list(options.stride_nd), none, list(options.dilation_nd), transposed, none, options.num_groups
     )
-    y = F.pad(y, [-margin for margin in margins]) if transposed else y
-    bias = layer.weights("bias") if bias is None else bias
-    return y + bias.reshape(-1, *[1] * len(window)) if bias.numel() else y
+    if transposed:
+        y = F.pad(y, [-margin for margin in margins])
+    if bias is None:
+        bias = layer.weights("bias")
+    if bias.numel():
+        return y + bias.reshape(-1, *[1] * len(window))
+    return y
 
 
 def _pooling(layer: Layer, x: Tensor) -> Tensor:
@@ -40,7 +46,10 @@ def _pooling(layer: Layer, x: Tensor) -> Tensor:
     margins = _margins(options.pre_padding, options.post_padding)
     spans = zip(lengths, options.pre_padding, options.post_padding, window, strides, strict=True)
     overhang = [-(length + before + after - size) % stride for length, before, after, size, stride in spans]
-    rounded_up = _margins([0] * len(window), overhang) if mode == "EXPLICIT_ROUND_UP" else []
+    if mode == "EXPLICIT_ROUND_UP":
+        rounded_up = _margins([0] * len(window), overhang)
+    else:
+        rounded_up = []
 
     def windows(image: Tensor, padding: float, beyond: float) -> Tensor:
         image = F.pad(F.pad(image, margins, value=padding), rounded_up, value=beyond)
