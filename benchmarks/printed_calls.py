@@ -10,29 +10,17 @@ from pathlib import Path
 
 import torch
 
-import splitcheck
 from benchmarks import zoo
-from benchmarks.recipes import ALLOWED
-from splitcheck.toolchain.install.hooks import Hook
-from tests.support.pasted import pasted
-
-
-def runs_as_checked(name: str, release: str, folder: Path) -> bool:
-    torch.export.save(zoo.exported(name), path := folder / "model.pt2")
-    script = folder / "compile.py"
-    precision = "float16" if Hook.AUTOCAST.is_in(release) else None
-    fixed = splitcheck.fix(
-        path, output=folder / "fixed.pt2", script=script, allow=ALLOWED, precision=precision, release=release
-    )
-    fix = fixed.report.models[0].fix
-    assert fix
-    found = pasted(release, [script])[str(script)]
-    print(f"{name}: fix reported {fix.with_settings}, and the script gives {found}", flush=True)
-    return fix.with_settings is not None and found == [fix.with_settings.engines, fix.with_settings.torch_segments]
-
+from tests.support.pasted import fixed_and_pasted
 
 if __name__ == "__main__":
-    chosen, *names = sys.argv[1:]
+    release, *chosen = sys.argv[1:]
+    names = chosen or list(zoo.MODELS)
     with tempfile.TemporaryDirectory() as scratch:
-        results = [runs_as_checked(name, chosen, Path(scratch)) for name in names or zoo.MODELS]
-    sys.exit(not all(results))
+        paths = [Path(scratch, f"{name}.pt2") for name in names]
+        for name, path in zip(names, paths, strict=True):
+            torch.export.save(zoo.exported(name), path)
+        outcomes = fixed_and_pasted(release, paths)
+    for name, outcome in zip(names, outcomes, strict=True):
+        print(f"{name}: fix checked {outcome['checked']}, and the script gives {outcome['script']}")
+    sys.exit(any(outcome["checked"] != outcome["script"] for outcome in outcomes))

@@ -6,4 +6,4 @@ pip install . transformers scikit-image
 python examples/start_export.py
 splitcheck camera.pt2 --policy stock
 splitcheck fix camera.pt2 --output fixed.pt2 --precision float16
-splitcheck fixed.pt2 --policy stock --precision float16 --max-engines 1 --max-torch-segments 0 --require-verify --ship-as saved
+splitcheck verify fixed.pt2 --recipe --max-engines 1 --max-torch-segments 0 --ship-as saved

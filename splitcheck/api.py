@@ -60,14 +60,21 @@ class Fixed:
 
     @functools.cached_property
     def program(self) -> "ExportedProgram":
-        """Read by `torch.export.load`, which trusts the file, and needs a GPU for a CUDA export."""
+        """Read by `torch.export.load`, which trusts the file, and needs a GPU for a CUDA export.
+
+        Where the recipe is for the moved program, and this machine has a GPU, it is moved.
+        """
         import torch
+        from torch.export.passes import move_to_device_pass
 
         from splitcheck.graph.derived_sizes import mend_derived_sizes
+        from splitcheck.toolchain.install.machine import has_gpu
 
         with _isolated():
             program = torch.export.load(io.BytesIO(self._saved))
             mend_derived_sizes(program)
+            if self.report.models[0].device == "cuda" and has_gpu():
+                program = move_to_device_pass(program, "cuda:0")
         return program
 
     @property

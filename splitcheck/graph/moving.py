@@ -20,7 +20,10 @@ def move_to_gpu(program: ExportedProgram) -> None:
     """Changes a copy of a program. Its graph then names the GPU, while its weights stay on the host."""
     keeps_gradients = not autograd_needs_a_gpu()
 
-    def on_gpu(tensor: FakeTensor) -> FakeTensor:
+    def on_gpu(tensor: FakeTensor) -> torch.Tensor:
+        if tensor.layout != torch.strided:
+            with tensor.fake_mode:
+                return tensor.to(FIRST_GPU)
         meta = torch.empty(0, dtype=tensor.dtype, device="meta")
         meta.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
         return FakeTensor(tensor.fake_mode, meta.requires_grad_(tensor.requires_grad and keeps_gradients), FIRST_GPU)

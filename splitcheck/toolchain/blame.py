@@ -3,7 +3,6 @@
 import itertools
 import re
 import traceback
-from pathlib import PurePath
 from types import FrameType
 
 from torch.fx import Node
@@ -65,10 +64,10 @@ def blame(error: Exception) -> SplitcheckError:
 
 def _stage(frames: list[FrameType]) -> str:
     """The pass or the decomposition that was running; failing those, the step of `compile()`."""
-    codes = [frame.f_code for frame in frames if PurePath(frame.f_code.co_filename).parent.name != "patches"]
+    codes = [frame.f_code for frame in frames if not frame.f_globals.get("__name__", "").startswith("splitcheck")]
     passes = [called for caller, called in itertools.pairwise(codes) if caller.co_filename.endswith("pass_manager.py")]
     decompositions = [code for code in codes if code.co_filename.endswith("_decompositions.py")]
-    steps = [code for code in codes[1:] if code.co_name not in ("compile", "wrapper")]
+    steps = [code for code in codes if code.co_name not in ("compile", "wrapper")]
     return next((code.co_name for code in (*reversed(passes), *decompositions, *steps)), "compile")
 
 

@@ -38,6 +38,13 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def survivors_frozen():
+    """What earlier modules have left alive would slow every later collection too."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (missing := machine.missing_to_run_engines(location())):
         pytest.skip(missing)

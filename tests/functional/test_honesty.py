@@ -94,24 +94,27 @@ AT = torch.tensor([0, 0, 2])
 
 
 @pytest.mark.parametrize(
-    ("body", "sample", "dynamic", "hard"),
+    ("body", "sample", "dynamic", "hard", "is_rewritten"),
     [
-        (lambda x: x.median(1)[0] + 1, torch.randint(9, (4, 9)), None, large(4, 9)),
-        (lambda x: x.cummax(1)[0] + 1, torch.randint(9, (4, 9)), None, large(4, 9)),
-        (lambda x: x.index_reduce(0, AT, x.flip(0), "amax") + 1, torch.randint(9, (3, 2)), None, large(3, 2)),
-        (lambda x: x.index_reduce(0, AT, x.flip(0), "mean") + 1, torch.randint(9, (3, 2)), None, large(3, 2)),
-        (lambda x: x.sum((1, 2)), pixels(1, 8, 8), FRAME, pixels(1, 1080, 1920) | 129),
-        (lambda x: x.flatten().cumsum(0)[-1:], pixels(1, 8, 8), FRAME, pixels(1, 400, 400) | 129),
+        (lambda x: x.median(1)[0] + 1, torch.randint(9, (4, 9)), None, large(4, 9), True),
+        (lambda x: x.cummax(1)[0] + 1, torch.randint(9, (4, 9)), None, large(4, 9), True),
+        (lambda x: x.index_reduce(0, AT, x.flip(0), "amax") + 1, torch.randint(9, (3, 2)), None, large(3, 2), True),
+        (lambda x: x.index_reduce(0, AT, x.flip(0), "mean") + 1, torch.randint(9, (3, 2)), None, large(3, 2), False),
+        (lambda x: x.sum((1, 2)), pixels(1, 8, 8), FRAME, pixels(1, 1080, 1920) | 129, False),
+        (lambda x: x.flatten().cumsum(0)[-1:], pixels(1, 8, 8), FRAME, pixels(1, 400, 400) | 129, False),
         (
             lambda x: x.logcumsumexp(1).view(2, -1),
             torch.rand(2, 3, 4, 4),
             None,
             torch.rand(2, 3, 4, 4).to(memory_format=torch.channels_last),
+            True,
         ),
     ],
 )
-def test_a_fixed_model_is_right_on_inputs_unlike_its_sample(body, sample, dynamic, hard):
+def test_a_fixed_model_is_right_on_inputs_unlike_its_sample(body, sample, dynamic, hard, is_rewritten):
+    """Some of these have no exact rewrite, and must then be left."""
     fixed = splitcheck.fix(export(body, sample, dynamic=dynamic), min_block_size=1)
+    assert any(rewrite.applied for rewrite in fixed.report.models[0].fix.rewrites) == is_rewritten
     torch.testing.assert_close(fixed.program.module()(hard), body(hard))
 
 

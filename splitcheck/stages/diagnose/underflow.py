@@ -9,7 +9,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from splitcheck.graph import nodes
-from splitcheck.graph.operator_kinds import is_cast, is_move
+from splitcheck.graph.operator_kinds import is_cast, is_move, is_product
 from splitcheck.graph.walks import reachable
 from splitcheck.report import Caution
 from splitcheck.toolchain.partitioning.lower import Lowered
@@ -19,6 +19,8 @@ _FLOORS = nodes.packets("clamp clamp_ clamp_min clamp_min_ clip clip_ add add_ m
 _SINGULAR = nodes.packets("log log_ log2 log10 log10_ sqrt sqrt_ rsqrt rsqrt_ reciprocal reciprocal_")
 _DIVISIONS = nodes.packets("div div_ true_divide")
 _SCALINGS = nodes.packets("mul expand_as abs")
+_SUMS = nodes.packets("sum mean")
+_POWERS = nodes.packets("square pow")
 _COPIES = nodes.packets("lift_fresh_copy detach_")
 _FILLS = nodes.packets("full full_like scalar_tensor new_full")
 
@@ -43,6 +45,22 @@ def underflows(lowered: Lowered) -> Iterator[Underflow]:
             steps = _way_to_a_singularity(node)
             if any(step in lowered.half_steps for step in steps):
                 yield Underflow(node, constant, steps)
+
+
+def squares_before(floor: Node) -> list[Node]:
+    """The squares that are summed on the way to a floor, with those sums. They get as small as the floor is."""
+
+    def summands(node: Node) -> list[Node]:
+        is_linear = node is floor or is_move(node) or is_cast(node) or is_product(node) or nodes.packet(node) in _SUMS
+        return node.all_input_nodes if is_linear and not _is_square(node) else []
+
+    before = reachable([floor], summands)
+    squares = list(filter(_is_square, before))
+    return reachable(squares, lambda node: [user for user in node.users if user in before])
+
+
+def _is_square(node: Node) -> bool:
+    return nodes.packet(node) in _POWERS or (nodes.packet(node) is nodes.aten.mul and node.args[0] is node.args[1])
 
 
 def as_caution(found: Underflow) -> Caution:

@@ -7,6 +7,7 @@ from typing import Any
 from splitcheck.core import files
 from splitcheck.core.stored_recipe import StoredRecipe
 from splitcheck.errors import SplitcheckError
+from splitcheck.graph import nodes
 from splitcheck.graph.archive.load import Model, open_model
 from splitcheck.graph.archive.save import save_with_graph
 from splitcheck.graph.dimensions import dynamic_dimensions
@@ -88,9 +89,9 @@ def _rewrites_and_recipe(search: Search, may_stay_on_the_cpu: bool) -> tuple[Rew
 def _finishing_rules(original: Trial) -> list[str]:
     if original.uses_autocast:
         return FOR_AUTOCAST
-    if not original.refusal:
-        return []
-    return [real_arithmetic.RULE.name]
+    if original.compile_error or any("complex" in tensor.dtype for tensor in nodes.tensors(*original.plan.refused)):
+        return [real_arithmetic.RULE.name]
+    return []
 
 
 def _may_be_worse_for_its_rewrites(recipe: Trial, rewriter: Rewriter) -> bool:

@@ -34,7 +34,8 @@ class Findings:
         return Status.PASSED
 
     def add(self, other: "Findings") -> None:
-        self.differing |= other.differing
+        for node, mismatch in other.differing.items():  # the first is that of the case which the report names
+            self.differing.setdefault(node, mismatch)
         self.unchecked |= other.unchecked
         self.max_error = max(self.max_error, other.max_error)
         self.overflowing_sums += other.overflowing_sums

@@ -39,7 +39,7 @@ class Pieces:
 
     def labels_of(self, tensor: Any) -> Tensor | None:
         """None for a tensor that is of one piece."""
-        if not dense_tensors(tensor):
+        if not isinstance(tensor, Tensor) or not dense_tensors(tensor):
             return None
         labels: Tensor | None = self._labels.get(tensor.untyped_storage())
         if labels is None or len(labels) != _capacity(tensor):  # `view(dtype)` counts otherwise

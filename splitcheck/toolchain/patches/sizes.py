@@ -14,8 +14,12 @@ from splitcheck.toolchain.patches.scoped import replaced
 
 @contextmanager
 def symbolically(mode: Any) -> Iterator[None]:
-    """Fake tensors keep their dynamic sizes. Some native kernels would freeze those, and others ask if one is 1."""
-    with mode, enable_python_dispatcher(), shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+    """Fake tensors keep their dynamic sizes. Some native kernels would freeze those, and others ask if one is 1.
+
+    So does the mode's cache, as it stores a view.
+    """
+    oblivious = shape_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    with mode, enable_python_dispatcher(), oblivious, replaced(mode, "cache_enabled", False):
         yield
 
 

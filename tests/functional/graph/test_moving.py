@@ -11,6 +11,7 @@ from torch.export import Dim
 from torch.export.passes import move_to_device_pass
 from torch.utils._pytree import tree_leaves
 
+import splitcheck
 from splitcheck.graph import nodes
 from splitcheck.graph.copying import copy_program
 from splitcheck.graph.moving import lacks_cuda_kernel, move_to_gpu
@@ -101,3 +102,11 @@ def test_nms_takes_boxes_and_scores_of_different_types_on_the_gpu():
     boxes = torch.cat([corners, corners + 1], 1)
     scores = seeded(6).cuda()
     assert torch.equal(torchvision.ops.nms(boxes, scores.half(), 0.5), torchvision.ops.nms(boxes, scores, 0.5))
+
+
+def test_the_python_api_hands_over_the_program_that_its_recipe_is_for():
+    sample = seeded(4)
+    program = export(lambda x: x.exp2() + torch.ones(4), sample)
+    moved = splitcheck.fix(program, min_block_size=1).program
+    torch.testing.assert_close(moved.module()(sample.cuda()).cpu(), sample.exp2() + 1)
+    assert splitcheck.fix(program, min_block_size=1, device="cpu").program.module()(sample).device.type == "cpu"

@@ -66,7 +66,7 @@ def test_a_fleet_starts_with_its_summary_and_a_clean_model_is_two_lines(audited)
     parts = terminal.render(fleet, width=200).split("\n\n")
     assert parts[0].startswith("Summary")
     assert "3 + 3 (stock, off); 1 + 0 (default*, all*)" in parts[0]
-    assert parts[1].splitlines()[1:] == ["One engine that converts, with no cut, under stock, off, default, all."]
+    assert parts[1].splitlines()[1:] == ["One engine that converts, with no cut, under every policy."]
     assert [words(fleet).count(each) for each in ("stock: what you get today", "is a CPU export")] == [1, 1]
     page = html.render(fleet)
     assert re.findall(r'href="#(.*?)"', page) == re.findall(r' id="(.*?)"', page) != []

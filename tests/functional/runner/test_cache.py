@@ -1,5 +1,6 @@
 """The cache, as the command line uses it."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -8,8 +9,8 @@ import sys
 
 import torch
 
+import splitcheck
 from splitcheck.core.attempts import Attempt
-from splitcheck.report import ModelReport
 from splitcheck.runner import cache
 from splitcheck.runner.request import make_requests
 from splitcheck.toolchain.install.locate import locate
@@ -52,6 +53,7 @@ def test_no_cache_neither_reads_nor_writes(cli, monkeypatch, tmp_path):
     torch.export.save(export(torch.sin, torch.rand(2)), "model.pt2")
     assert (cli("model.pt2", "--no-cache").code, list(tmp_path.glob("results/*"))) == (0, [])
     (request,) = make_requests("model.pt2", {})
-    cache.entry_for(request.job, Attempt()).write(ModelReport("model.pt2", notes=("kept",)))
+    (audited,) = splitcheck.audit("model.pt2").models
+    cache.entry_for(request.job, Attempt()).write(dataclasses.replace(audited, notes=("kept",)))
     assert "kept" in cli("model.pt2").out
     assert "kept" not in cli("model.pt2", "--no-cache").out

@@ -25,7 +25,7 @@ def test_steps_are_ranked_by_the_cuts_that_they_remove(audited):
 
 def test_steps_that_only_help_together(pt2):
     best = splitcheck.audit(pt2("double")).models[0].advice[0]
-    assert typed(best) == ["convert_antialiased_resize=True", "min_block_size=1", "truncate_double=True"]
+    assert typed(best) == ["convert_antialiased_resize=True", "truncate_double=True", "min_block_size=1"]
     settings = {"convert_antialiased_resize": True, "min_block_size": 1, "truncate_double": True}
     around_the_engine = {"aten._to_copy.default": 2}  # float64 in and out
     assert compiled_partition(pt2("double"), **settings) == (best.engines, around_the_engine)

@@ -15,6 +15,7 @@ import splitcheck
 from splitcheck.graph.execution.on_host import run_on_host
 from splitcheck.graph.resize import weights
 from splitcheck.report import Counts
+from splitcheck.stages.fix import fixing
 from splitcheck.stages.fix.editor import Editor, RuleAt
 from splitcheck.stages.fix.forms import Traced
 from splitcheck.stages.fix.rule import Declined, Form
@@ -209,11 +210,11 @@ def padded(x):
 
 
 @pytest.mark.parametrize("rows", [Dim("rows", max=16), Dim.DYNAMIC, 2 * Dim("half", max=9)], ids=range(3))
-def test_dynamic_dimensions_survive_and_are_checked_at_a_second_size(rows, cli):
+def test_dynamic_dimensions_survive_and_are_checked_at_other_sizes(rows, cli):
     torch.export.save(export(padded, torch.rand(4, 8), dynamic=({0: rows},)), "model.pt2")
     fix = cli("fix", "model.pt2", *FIX).model["fix"]
     assert fix["after"]["torch_segments"] == 0
-    assert "Also checked at inputs_0:0=" in fix["notes"][0]
+    assert "Sizes tried: inputs_0:0 from" in fix["notes"][0]
     assert torch.equal(torch.export.load("fixed.pt2").module()(x := torch.rand(6, 8)), padded(x))
 
 
@@ -221,15 +222,19 @@ def test_a_frozen_dimension_or_a_size_baked_in_is_never_written(cli, monkeypatch
     torch.export.save(export(padded, torch.rand(4, 8), dynamic=({0: Dim("rows", max=16)},)), "model.pt2")
     with monkeypatch.context() as patch:
         patch.setattr(uint8, "_with_layout", lambda _, cast, twin: int(twin.meta["val"].shape[0]) and twin)
+        assert "has the shape" in str(left_because(cli("fix", "model.pt2", *FIX)))
+        Path("fixed.pt2").unlink()
+        patch.setattr(fixing, "_may_be_worse_for_its_rewrites", lambda *_: False)
         run = cli("fix", "model.pt2", *FIX)
         assert run.code == 3
         assert "inputs_0:0 takes" in run.err
-        assert not (Path("fixed.pt2").exists())
+        assert not Path("fixed.pt2").exists()
     monkeypatch.setattr(
         uint8, "_with_layout", lambda edit, cast, twin: edit.call(cast, torch.ops.aten.slice.Tensor, twin, 0, 0, 4)
     )
     run = cli("fix", "model.pt2", *FIX)
-    assert run.code == 3 or left_because(run)
+    assert run.code == 0
+    assert not any(rewrite["applied"] for rewrite in run.model["fix"]["rewrites"])
 
 
 STEPS = [

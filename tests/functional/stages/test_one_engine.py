@@ -101,11 +101,18 @@ def test_a_write_to_a_buffer_is_kept_from_autocast():
 def test_a_size_that_never_changes_is_written_out():
     def body(m, image):
         features = m.first(image)
-        tokens = features.flatten(2).transpose(1, 2).relu()
+        tokens = m.norm(features.flatten(2).transpose(1, 2))
         return m.last(tokens.reshape(1, *features.shape[2:], -1).permute(0, 3, 1, 2))
 
-    sizes = dict.fromkeys([2, 3], Dim.DYNAMIC(min=16, max=32))
-    program = net(body, seeded(1, 3, 20, 24), dynamic=(sizes,), first=nn.Conv2d(3, 8, 3, 2), last=nn.Conv2d(8, 4, 1))
+    sizes = dict.fromkeys([2, 3], Dim.DYNAMIC(min=16, max=64))
+    program = net(
+        body,
+        seeded(1, 3, 20, 24),
+        dynamic=(sizes,),
+        first=nn.Conv2d(3, 8, 7, 4, 3),
+        norm=nn.LayerNorm(8),
+        last=nn.Conv2d(8, 4, 1),
+    )
     assert rules(one_engine(program)) == {"constant-size"}
 
 

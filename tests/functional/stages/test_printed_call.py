@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
+from transformers.modeling_outputs import BaseModelOutput
 
 import splitcheck
 from benchmarks import zoo
@@ -18,12 +19,12 @@ from splitcheck.core.stored_recipe import MEMBER, read_recipe
 from splitcheck.report import Counts
 from splitcheck.toolchain.call.code import Invocation, as_text
 from tests.support.models import export, module
-from tests.support.pasted import pasted
+from tests.support.pasted import fixed_and_pasted
 from tests.support.verifying import seeded
 
 pytest.importorskip("tensorrt_rtx")
 OLDEST = next(iter(LAST_PATCH.values()))
-QUICK_ZOO = ("deformable_alignment", "mel_front_end", "rcnn_head", "vit_half")
+QUICK_ZOO = ("deformable_alignment", "mel_front_end", "rcnn_head")
 """`python -m benchmarks.printed_calls` takes the whole zoo."""
 
 
@@ -78,19 +79,14 @@ def saved(program, name="model.pt2"):
 
 
 @pytest.mark.parametrize("release", [OLDEST, NEWEST])
-def test_the_script_runs_in_a_new_process_and_gives_the_partition_that_was_checked(release, cli, tmp_path):
+def test_the_script_runs_in_a_new_process_and_gives_the_partition_that_was_checked(release, tmp_path):
     programs = {name: zoo.exported(name) for name in QUICK_ZOO}
     programs |= {"derived": derived_sizes(), "it's \U0001f680 permuted": permuted_sample()}
-    precision = ["--precision", "float16"] if release == NEWEST else []
-    expected = {}
-    for name, program in programs.items():
-        script = tmp_path / f"{name}.py"
-        arguments = ["--output", tmp_path / f"{name}.fixed.pt2", "--script", script, "--allow", "stft", *precision]
-        run = cli("fix", saved(program), *arguments, "--release", release, "--format", "json")
-        assert run.code == 0, run.err
-        assert "splitcheck" not in run.model["fix"]["compile_call"].replace(str(tmp_path), "")
-        expected[str(script)] = list(run.model["fix"]["with_settings"].values())
-    assert pasted(release, expected) == expected
+    if release == NEWEST:  # importing transformers is slow
+        programs["output class"] = export(lambda x: BaseModelOutput(last_hidden_state=x.sin()), seeded(4))
+    found = fixed_and_pasted(release, [saved(program, tmp_path / f"{name}.pt2") for name, program in programs.items()])
+    assert [outcome["script"] for outcome in found] == [outcome["checked"] for outcome in found]
+    assert [outcome["script"] for outcome in found[:3]] == [[1, 0]] * 3
 
 
 @pytest.mark.parametrize(
@@ -101,7 +97,9 @@ def test_python_reads_each_printed_value_back(value):
 
 
 def test_a_cpu_kernels_guard_ends_the_batch_and_moving_is_the_first_way_out(cli):
-    net = nn.Sequential(nn.Conv2d(3, 4, 1), nn.ReLU(), nn.Conv2d(4, 4, 1), nn.ReLU(), nn.Conv2d(4, 2, 1)).eval()
+    net = nn.Sequential(
+        nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), nn.ReLU()
+    ).eval()
     path = saved(torch.export.export(net, (seeded(2, 3, 8, 8),), dynamic_shapes=({0: Dim("batch", max=32)},)))
     as_it_is = cli(path, "--max-engines", 1, "--format", "json")
     assert as_it_is.code == 1

@@ -51,7 +51,7 @@ def troubled(tmp_path_factory):
     net = Troubled().eval()
     image = torch.randn(1, 3, 17, 17) * 600
     output = tmp_path_factory.mktemp("recipe") / "fixed.pt2"
-    return net, image, splitcheck.fix(net, args=(image,), precision="float16", output=output)
+    return net, image, splitcheck.fix(net, args=(image,), precision="float16", device="cpu", output=output)
 
 
 def error(compiled, net, image):
@@ -64,8 +64,7 @@ def test_rewrites_and_settings_are_found_together(troubled):
     found = report.models[0].fix
     assert (report.exit_code, found.with_settings, found.verification.verdict) == (0, Counts(1, 0), "agrees")
     assert found.settings["truncate_double"]
-    assert "torch.ops.aten.pow.Tensor_Scalar" in found.settings["autocast_excluded_ops"]
-    assert not any("conv" in op for op in found.settings["autocast_excluded_ops"])
+    assert found.settings["autocast_excluded_nodes"] == ["^$"]
     assert 0.8 < found.half_share < 1
 
 
@@ -76,22 +75,17 @@ def test_the_printed_call_and_the_python_settings_work_in_the_real_compile(troub
     with quiet(), no_device():
         exec(fixed.report.models[0].fix.compile_call, pasted)
         from_python = compile_(fixed.program, arg_inputs=[image], **fixed.settings)
-        unkept = compile_(
-            fixed.program,
-            arg_inputs=[image],
-            **fixed.settings | {"autocast_excluded_ops": {"torch.ops.aten.quantile.scalar"}},
-        )
+        unkept = compile_(fixed.program, arg_inputs=[image], **fixed.settings | {"autocast_excluded_nodes": set()})
         errors = [error(compiled, net, image) for compiled in (pasted["compiled"], from_python, unkept)]
-    assert [value < 0.01 for value in errors] == [True, True, False]
-    assert torch.ops.aten.pow.Tensor_Scalar in fixed.settings["autocast_excluded_ops"]
+    assert max(errors[:2]) < 0.01
+    assert not errors[2] < 0.01
+    assert torch.ops.aten.quantile.scalar in fixed.settings["autocast_excluded_ops"]
     assert fixed.settings["autocast_low_precision_type"] is torch.float16
 
 
-def test_the_printed_yaml_passes_a_gate(troubled, cli):
-    report = troubled[2].report
-    printed = yaml.safe_load(str(report).partition("gate's config\n")[2].partition("\n\n")[0])
+def test_a_config_gates_the_stored_recipe(troubled, cli):
     gate = {"max_engines": 1, "max_torch_segments": 0, "require_verify": True}
-    model = {"path": report.models[0].fix.output, "policies": "stock", "gate": gate, **printed}
+    model = {"path": troubled[2].report.models[0].fix.output, "policies": "stock", "gate": gate, "recipe": True}
     Path("audits.yaml").write_text(yaml.safe_dump({"version": 1, "models": [model]}))
     assert cli("batch", "audits.yaml").code == 0
 

@@ -80,6 +80,15 @@ CURES = {
         (lambda x, i, v: x.index_add(0, i, v) + torch.searchsorted(x.cumsum(0), v)[:4], scattered),
     ],
 }
+IN_TEST_ONE_ENGINE = {
+    "constant-size",
+    "roi-align",
+    "deform-conv",
+    "masked-rows",
+    "functional-write",
+    "real-arithmetic",
+    "output-type",
+}
 TOLERANCE = {"uint8-resize": 2.0, "fft": 1e-4}
 
 
@@ -95,7 +104,7 @@ def fixed(program, **options):
 
 
 def test_every_rule_has_a_case_and_explains_itself(cli):
-    assert set(CURES) == set(RULES)
+    assert set(CURES) | IN_TEST_ONE_ENGINE == set(RULES)
     assert all(" ".join(rule.cost.split()) in cli("explain", name).words for name, rule in RULES.items())
     assert all(name in cli("explain", "rules").out for name in RULES)
 
@@ -131,7 +140,7 @@ def test_a_rule_that_changes_the_numbers_waits_to_be_allowed(cli):
     torch.export.save(export(lambda x: shrink(x).float() + 1, pixels(1, 3, 12, 14)), "model.pt2")
     command = ("fix", "model.pt2", "--output", "fixed.pt2", "--min-block-size", 1)
     assert "Add --allow uint8-resize" in cli(*command).words
-    assert "After, under stock: 1 engine." in cli(*command, "--allow", "uint8-resize").out
+    assert "Result: 1 engine, and it still differs" in cli(*command, "--allow", "uint8-resize").out
     run = cli(*command, "--allow", "uint8-resise")
     assert run.code == 2
     assert "Did you mean 'uint8-resize'" in run.err

@@ -69,7 +69,7 @@ def test_a_plain_model_ships_every_way_and_leaves_nothing(tmp_path, monkeypatch)
     report, routes = shipped(plain(), cache_built_engines=True, immutable_weights=False, engine_cache_dir=str(tmp_path))
     assert (report.exit_code, verdicts(routes)) == (0, ["works"] * 3)
     assert routes["engine"].bindings == (
-        Binding("inputs_0", "input", "float32", (-1, 4)),
+        Binding("inputs_0", "input", "float32", (-1, 4), (1, 4), (8, 4)),
         Binding("output0", "output", "float32", (-1, 4)),
     )
     assert [path for path in tmp_path.rglob("*") if path.suffix in (".pt2", ".bin")] == []
@@ -105,7 +105,9 @@ def test_fix_makes_a_cache_ship_as_an_engine_and_its_call_runs(tmp_path):
     program = module(Cache(), torch.rand(1, 2, 1, 4))
     routes = shipped(program, ["saved", "engine"])[1]
     assert (routes["saved"].verdict, ways_out(routes["engine"])) == ("works", ["lift_mutable_buffers=True"])
-    report = splitcheck.fix(program, ship_as="engine", min_block_size=1, output=tmp_path / "cache.pt2").report
+    report = splitcheck.fix(
+        program, ship_as="engine", min_block_size=1, device="cpu", output=tmp_path / "cache.pt2"
+    ).report
     found = report.models[0].fix
     assert report.exit_code == 0
     assert found.shipping[0].verdict == "works"
@@ -117,7 +119,9 @@ def test_fix_makes_a_cache_ship_as_an_engine_and_its_call_runs(tmp_path):
 
 
 def test_the_printed_saving_call_keeps_a_dynamic_batch(tmp_path):
-    report = splitcheck.fix(plain(), ship_as="saved", min_block_size=1, output=tmp_path / "plain.pt2").report
+    report = splitcheck.fix(
+        plain(), ship_as="saved", min_block_size=1, device="cpu", output=tmp_path / "plain.pt2"
+    ).report
     with quiet(), hollow_engines(), device_answered():
         exec(report.models[0].fix.compile_call, {})
         saved = torch.export.load(tmp_path / "plain.trt.pt2")

@@ -246,7 +246,7 @@ def test_an_overflow_is_named_with_its_module_and_the_outputs_error():
         assert output.name == "scores"
         assert output.dtype == "float16"
         assert output.relative_error > 0.5
-        assert "autocast_excluded_ops" in found.ways_out[0].type_this
+        assert found.ways_out[0].type_this == 'autocast_excluded_nodes={"^norm$"}'
 
 
 def test_a_sound_model_in_half_precision_agrees_within_the_users_limit(cli):
@@ -398,15 +398,15 @@ def test_settings_that_do_nothing_are_pointed_out():
 
     assert "does nothing without autocast_low_precision_type" in notes(enable_autocast=True)
     said = notes(enable_autocast=True, autocast_excluded_nodes=["norm", "orm"], autocast_excluded_ops=["pow", "sin"])
-    assert ["'norm'" in said, "'orm'" in said, "aten.sin, which is not" in said, "pow.Tensor_Scalar" in said] == [
-        False,
-        *[True] * 3,
-    ]
+    assert "'norm'" not in said
+    assert "'orm'" in said
+    assert "aten.sin, which is not" in said
+    assert "pow.Tensor_Scalar" in said
 
 
 @pytest.mark.parametrize("body", [lambda x: (x * 2).uniform_() + x, lambda x: (x * 2).nonzero(as_tuple=True)])
 def test_a_draw_in_place_and_several_index_outputs_are_no_alarm_in_half_precision(body):
-    assert verified(export(body, torch.rand(3, 4).half())).verdict != "differs"
+    assert verified(export(body, torch.rand(3, 4).half())).verdict == "agrees"
 
 
 @pytest.mark.parametrize(

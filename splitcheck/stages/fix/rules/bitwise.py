@@ -54,7 +54,8 @@ def _as_arithmetic(x: Tensor, other: Any, kind: str, dtype: torch.dtype) -> Tens
     both: Tensor = sum(shared[1:], shared[0])
     if kind == "and":
         return both
-    return x + other - both * (1 if kind == "or" else 2)
+    either: Tensor = x + other - both
+    return either if kind == "or" else either - both
 
 
 def _bits(x: Tensor, lowest: int, count: int) -> Tensor:

@@ -32,7 +32,16 @@ def _offer(node: Node) -> Edit | None:
     for view in map(nodes.producer, views):
         if nodes.packet(view) not in _INVERTIBLE and not nodes.writes_in_place(view):
             raise Declined(f"it writes through {nodes.op_name(view)}")
+        if nodes.packet(view) in _SPLITS and not _has_fixed_lengths(view):
+            raise Declined("it writes to a piece of a dynamic length")
     return _apply
+
+
+def _has_fixed_lengths(split: Node) -> bool:
+    if nodes.packet(split) is aten.unbind:
+        return True
+    dim = nodes.arguments(split)["dim"]
+    return all(isinstance(piece.shape[dim], int) for piece in nodes.value(split))
 
 
 def _parent(node: Node) -> Node | None:
@@ -131,9 +140,11 @@ def _parent_with(new: Node, view: Node, call: MakeNode) -> Node:
     if packet is aten.narrow:
         end = _sum(given["start"], given["length"], call)
         return call(aten.slice_scatter.default, parent, new, dim, given["start"], end or None)
-    pieces = [call(operator.getitem, producer, index) for index in range(len(nodes.value(producer)))]
-    pieces[view.args[1]] = new  # type: ignore[index]
-    return call(aten.stack.default if packet is aten.unbind else aten.cat.default, pieces, dim)
+    position: Any = view.args[1]
+    if packet is aten.unbind:
+        return call(aten.select_scatter.default, parent, new, dim, position)
+    lengths = [piece.shape[dim] for piece in nodes.value(producer)[: position + 1]]
+    return call(aten.slice_scatter.default, parent, new, dim, sum(lengths[:-1]), sum(lengths))
 
 
 def _sum(first: Any, second: Any, call: MakeNode) -> Any:

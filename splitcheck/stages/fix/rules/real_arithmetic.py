@@ -82,7 +82,7 @@ RULE = Rule(
     "real-arithmetic",
     "arithmetic on the real and imaginary parts, with no complex tensor before it",
     "Autocast drops the imaginary part of a complex tensor, and lowering raises on one in a model that also takes "
-    "`None` or a number. The rule applies under autocast, and where lowering raises, as for rotary positions.",
+    "`None` or a number. The rule applies under autocast, and where complex values fall back or raise.",
     ROUNDING,
     _offer,
     fourier.Spectrum,

@@ -8,7 +8,7 @@ from torch.fx import Node
 from splitcheck.graph import nodes
 from splitcheck.graph.cost import Cost
 from splitcheck.report import Status
-from splitcheck.stages.diagnose.underflow import underflows
+from splitcheck.stages.diagnose.underflow import squares_before, underflows
 from splitcheck.stages.remedies.precision.emulation import EmulatedModel
 from splitcheck.stages.remedies.precision.exclusions import KEEP_IN_FLOAT32, Exclusion, Exclusions, as_settings
 from splitcheck.stages.remedies.remedy import Remedy, setting
@@ -70,7 +70,8 @@ class _Chooser:
         self._needed: set[Node] = set()
         """Steps that must be kept, whatever the emulation says."""
         self._runs_left = 0
-        self._need([step for found in underflows(self._subject.lowered) for step in found.steps])
+        for underflow in underflows(self._subject.lowered):
+            self._need([*squares_before(underflow.floor), *underflow.steps])
         self._add_case(trial)
 
     def choose(self) -> list[Exclusion]:
