@@ -75,7 +75,7 @@ MODELS: dict[str, Callable[[], Made]] = {
     ),
 }
 RECIPES = ("t5", "detr", "smollm2")
-"""These get `fix`. The others are also verified after `.half()`."""
+"""These get `fix`. The others are verified under autocast, and after `.half()`."""
 
 
 def save(name: str, folder: Path) -> None:
@@ -107,7 +107,7 @@ def measure(name: str, folder: Path) -> None:
     path = folder / f"{name}.pt2"
     half = ("--precision", "float16")
     for label, arguments in {".half()": [path.with_stem(f"{name}_half")], "autocast": [path, *half]}.items():
-        if arguments[0].exists():
+        if arguments[0].exists() and name not in RECIPES:
             model, seconds = run("verify", *arguments, "--policy", "stock")
             print(
                 f"{name}, {label}, {seconds:.0f} s:", model["error"] or described(model["results"][0]["verification"])

@@ -32,6 +32,10 @@ class CompileRaises(SplitcheckError):
     """The message without its remedy."""
 
 
+class NeedsGpu(SplitcheckError):
+    """A program that is on the GPU cannot be lowered on this machine."""
+
+
 class OutOfResources(BaseException):
     """The machine ran out of memory, space or time. That is no fault of the model: `except Exception` passes it."""
 

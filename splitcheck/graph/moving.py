@@ -1,6 +1,6 @@
 """A CPU export as torch's `move_to_device_pass` leaves it, on a machine that may have no GPU."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
@@ -20,10 +20,12 @@ def move_to_gpu(program: ExportedProgram) -> None:
     """Changes a copy of a program. Its graph then names the GPU, while its weights stay on the host."""
     keeps_gradients = not autograd_needs_a_gpu()
 
-    def on_gpu(tensor: FakeTensor) -> torch.Tensor:
+    def on_gpu(tensor: FakeTensor) -> FakeTensor:
         if tensor.layout != torch.strided:
             with tensor.fake_mode:
-                return tensor.to(FIRST_GPU)
+                sparse: Any = tensor.clone()
+            sparse.fake_device = FIRST_GPU
+            return cast(FakeTensor, sparse)
         meta = torch.empty(0, dtype=tensor.dtype, device="meta")
         meta.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
         return FakeTensor(tensor.fake_mode, meta.requires_grad_(tensor.requires_grad and keeps_gradients), FIRST_GPU)

@@ -118,9 +118,9 @@ def general_notes(report: Report, verbose: bool = False) -> Iterator[str]:
             why = ", in which .cpu() steps and CUDA-only lowering cannot be seen"
         else:
             why = ""
-        advice = "If you move it to the GPU before compile(), add --device cuda."
+        advice = "If you compile it on a GPU, add --device cuda."
         if all(model.fix for model in unmoved):
-            advice = "The call leaves it there, as you asked or as a step with no CUDA kernel requires."
+            advice = "The call does not move it: you asked so, or a step could not be checked on a GPU."
         yield f"{_subject(unmoved, report)} is a CPU export{why}. {advice}"
 
 

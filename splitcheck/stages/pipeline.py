@@ -33,7 +33,7 @@ from splitcheck.stages.diagnose.idle_settings import idle_settings, unchecked_pr
 from splitcheck.stages.diagnose.inputs import described_inputs
 from splitcheck.stages.diagnose.results import result_of
 from splitcheck.stages.drift.resizes import with_drift
-from splitcheck.stages.fix.devices import device_to_rewrite_for
+from splitcheck.stages.fix.devices import device_to_rewrite_for, on_a_device_that_lowers_here
 from splitcheck.stages.fix.fixing import fix
 from splitcheck.stages.fix.offers import fix_offers, with_offers
 from splitcheck.stages.remedies.moving import with_the_move_as_a_way_out, with_way_out
@@ -94,6 +94,8 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
     bench = GpuBench(model, job, ranges) if job.time else None  # before the work, as it fails where there is no GPU
     progress("lowering")
     search = Search(model, job, ranges, progress)
+    if job.fix and not is_device_named:
+        search = on_a_device_that_lowers_here(search)
     report = replace(report, device="cuda" if search.original.call.moves_the_program else None)
     if search.original.refusal:
         if job.fix and attempt.output:  # a rewrite or a setting may yet make it lower

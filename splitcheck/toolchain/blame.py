@@ -7,7 +7,7 @@ from types import FrameType
 
 from torch.fx import Node
 
-from splitcheck.errors import CompileRaises, SplitcheckError, UsageError, brief, raise_if_out_of_resources
+from splitcheck.errors import CompileRaises, NeedsGpu, SplitcheckError, UsageError, brief, raise_if_out_of_resources
 from splitcheck.graph import nodes
 
 _REMEDIES = {
@@ -46,7 +46,7 @@ def blame(error: Exception) -> SplitcheckError:
     if isinstance(error, ValueError | AssertionError) and frames[-1].f_code.co_name in ("compile", "__post_init__"):
         return UsageError(f"Torch-TensorRT refuses these settings: {error}")
     if re.search(NEEDS_A_GPU, str(error)):
-        return SplitcheckError(
+        return NeedsGpu(
             f"Lowering this CUDA export needs a GPU, or a CUDA build of torch 2.14 or newer{_place(frames)} "
             f"({brief(error)}). Audit a CPU export of the model."
         )

@@ -19,6 +19,7 @@ from splitcheck.toolchain.quiet import quiet
 from tests.support.models import MODELS
 
 os.environ["SPLITCHECK_NO_CACHE"] = "1"  # many tests patch the code, which no key could know of
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each subprocess would compile the source anew
 torch.set_num_threads(1)  # the command line forks this process, and a thread pool does not survive that
 hypothesis.settings.register_profile(
     "seeded",

@@ -50,6 +50,12 @@ def test_the_readmes_commands(command, checkout, fixed):
     assert checkout(*shlex.split(command)).code == 0
 
 
+def test_a_gate_with_the_precision_in_place_of_the_recipe_passes_too(checkout):
+    assert checkout("fix", "examples/camera_encoder.pt2", "--output", "fixed.pt2", "--precision", "float16").code == 0
+    limits = ("--max-engines", 1, "--max-torch-segments", 0, "--require-verify")
+    assert checkout("fixed.pt2", "--policy", "stock", "--precision", "float16", *limits).code == 0
+
+
 def test_the_readmes_output_is_real(checkout):
     shown = re.search(r"```text\n(.*?)```", README, re.DOTALL)[1]
     real = checkout(*shlex.split(COMMANDS[0])).out
@@ -94,7 +100,7 @@ def test_every_config_key_and_report_key_is_documented():
     keys = {
         field.name
         for var in vars(report).values()
-        if dataclasses.is_dataclass(var)
+        if dataclasses.is_dataclass(var) and var is not report.Check  # a check is derived, and never stored
         for field in dataclasses.fields(var)
     }
     assert [key for key in keys if f"`{key}`" not in format_] == []

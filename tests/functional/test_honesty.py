@@ -100,7 +100,7 @@ AT = torch.tensor([0, 0, 2])
         (lambda x: x.cummax(1)[0] + 1, torch.randint(9, (4, 9)), None, large(4, 9), True),
         (lambda x: x.index_reduce(0, AT, x.flip(0), "amax") + 1, torch.randint(9, (3, 2)), None, large(3, 2), True),
         (lambda x: x.index_reduce(0, AT, x.flip(0), "mean") + 1, torch.randint(9, (3, 2)), None, large(3, 2), False),
-        (lambda x: x.sum((1, 2)), pixels(1, 8, 8), FRAME, pixels(1, 1080, 1920) | 129, False),
+        (lambda x: x.sum((1, 2)), pixels(1, 8, 8), FRAME, pixels(1, 1080, 1920) | 129, True),
         (lambda x: x.flatten().cumsum(0)[-1:], pixels(1, 8, 8), FRAME, pixels(1, 400, 400) | 129, False),
         (
             lambda x: x.logcumsumexp(1).view(2, -1),

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Listing, Tone, quoted, titled
+from splitcheck.render.blocks import Block, Footer, Heading, Item, Items, Line, Listing, Tone, quoted, titled
 from splitcheck.render.sections import ship_blocks, verify_blocks
 from splitcheck.render.sections.engine_blocks import difference
 from splitcheck.report import SIMULATION, Fix, Rewrite, human_text
@@ -93,7 +93,7 @@ def checks(fix: Fix) -> Iterator[Block]:
 
 
 def call(fix: Fix) -> Iterator[Block]:
-    yield Line(f"Wrote {fix.output}. Fewer cuts are not always faster: `splitcheck time` on both files tells.")
+    yield Footer(f"Wrote {fix.output}. Fewer cuts are not always faster: `splitcheck time` on both files tells.")
     if fix.compile_call:
         yield Heading("Compile and ship it with" if fix.shipping else "Compile it with")
         yield Listing(fix.compile_call)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from splitcheck.errors import CompileRaises, SplitcheckError
+from splitcheck.errors import CompileRaises, NeedsGpu, SplitcheckError
 from splitcheck.graph import nodes
 from splitcheck.report import ModelReport, human_text
 from splitcheck.stages.diagnose.left_behind import LEFT_ON_THE_CPU
@@ -47,6 +47,6 @@ def _moved(trial: Trial) -> Trial | None:
     try:
         moved = trial.search.added(trial, MOVE_TO_GPU)
         is_cured = moved is not None and not moved.compile_error and not moved.partitioner.lowered.narrowed
-    except SplitcheckError:  # this torch cannot lower a CUDA program with no GPU
+    except NeedsGpu:
         return None
     return moved if is_cured else None

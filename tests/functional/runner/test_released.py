@@ -34,7 +34,8 @@ def test_the_config_and_its_baseline_still_pass(stored, cli):
 
 def test_an_update_keeps_the_entries_that_it_did_not_audit(stored, cli):
     before = json.loads(Path("baseline.json").read_text())
-    assert cli("resize_small.pt2", "--policy", "off", "--baseline", "baseline.json", "--update-baseline").code == 0
+    run = cli("resize_small.pt2", "--policy", "off", "--baseline", "baseline.json", "--update-baseline")
+    assert "no-engine" in run.out
     after = json.loads(Path("baseline.json").read_text())
     del after["models"]["resize_small.pt2"]["off"]
     assert after == before

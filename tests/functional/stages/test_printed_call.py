@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+import torchvision
 from torch import nn
 from torch.export import Dim
 from transformers.modeling_outputs import BaseModelOutput
@@ -97,10 +98,8 @@ def test_python_reads_each_printed_value_back(value):
 
 
 def test_a_cpu_kernels_guard_ends_the_batch_and_moving_is_the_first_way_out(cli):
-    net = nn.Sequential(
-        nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), nn.ReLU()
-    ).eval()
-    path = saved(torch.export.export(net, (seeded(2, 3, 8, 8),), dynamic_shapes=({0: Dim("batch", max=32)},)))
+    net = nn.Sequential(*list(torchvision.models.resnet18().children())[:5]).eval()
+    path = saved(torch.export.export(net, (seeded(2, 3, 64, 64),), dynamic_shapes=({0: Dim("batch", min=1, max=32)},)))
     as_it_is = cli(path, "--max-engines", 1, "--format", "json")
     assert as_it_is.code == 1
     assert "move_to_device_pass" in as_it_is.model["ways_out"][0]["type_this"]

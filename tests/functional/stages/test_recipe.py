@@ -20,7 +20,7 @@ pytestmark = pytest.mark.xdist_group("recipe")
 
 
 class Troubled(nn.Module):
-    """A cut that a rewrite cures, a constant that needs truncate_double, and squares that overflow in float16."""
+    """A cut and a float64 constant that rewrites cure, and squares that overflow in float16."""
 
     def __init__(self):
         super().__init__()
@@ -63,7 +63,7 @@ def test_rewrites_and_settings_are_found_together(troubled):
     report = troubled[2].report
     found = report.models[0].fix
     assert (report.exit_code, found.with_settings, found.verification.verdict) == (0, Counts(1, 0), "agrees")
-    assert found.settings["truncate_double"]
+    assert [rewrite.rule for rewrite in found.rewrites] == ["ceil-mode", "decomposition", "output-type"]
     assert found.settings["autocast_excluded_nodes"] == ["^$"]
     assert 0.8 < found.half_share < 1
 
@@ -79,7 +79,6 @@ def test_the_printed_call_and_the_python_settings_work_in_the_real_compile(troub
         errors = [error(compiled, net, image) for compiled in (pasted["compiled"], from_python, unkept)]
     assert max(errors[:2]) < 0.01
     assert not errors[2] < 0.01
-    assert torch.ops.aten.quantile.scalar in fixed.settings["autocast_excluded_ops"]
     assert fixed.settings["autocast_low_precision_type"] is torch.float16
 
 

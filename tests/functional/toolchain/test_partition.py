@@ -10,9 +10,11 @@ from torchvision.transforms import v2
 
 import splitcheck
 from splitcheck import api
+from splitcheck.core.policies import NAMED
 from splitcheck.report import Counts
 from splitcheck.toolchain.install.upstream import converter_registry, converter_utils, upstream
 from splitcheck.toolchain.patches import complex_passes, no_gpu, probe, resize_rule, uint8_rule
+from splitcheck.toolchain.patches.policy import applied
 from tests.support.archives import labelled_cuda
 from tests.support.models import MODELS, RotaryDecoder, export, module, pixels
 from tests.support.reference import audited_partition, compiled_partition
@@ -155,8 +157,8 @@ def test_the_matrix_separates_the_two_rules(pt2):
 
 
 def test_a_toolchain_that_has_the_rules_is_not_called_emulated(pt2):
-    """Inside a policy, the toolchain has the uint8 rules, whatever its version says."""
-    with splitcheck.policy("antialias=all,uint8=on"):
+    """With these patches, the toolchain has the uint8 rules, whatever its version says."""
+    with applied(NAMED["all"]):
         off, default = splitcheck.audit(pt2("from_int64"), ["off", "default"], min_block_size=1).models[0].results
     assert default.counts == Counts(1, 0)
     assert default.emulated is False
