@@ -10,7 +10,7 @@ from typing import NoReturn
 import typer
 
 from splitcheck.cli.flags import Delivery
-from splitcheck.cli.streams import to_stdout
+from splitcheck.cli.streams import streams_are_one, to_stdout
 from splitcheck.core import files
 from splitcheck.core.overwrite import REPORT, Kind, check_outputs
 from splitcheck.errors import UsageError, suggestion
@@ -60,7 +60,10 @@ def deliver(report: Report, where: Destinations, verbose: bool = False) -> NoRet
             to_stdout(renderer(name)(report))
         elif not is_only_errors:  # those go to stderr, below
             show(document(report, verbose))
+    is_shown = ("terminal", None) in where and not is_only_errors
     for model in report.models:
+        if is_shown and streams_are_one():
+            continue
         lines = [] if model.error is None else [model.error]
         if not lines and ("terminal", None) not in where:  # so that a CI log says why the step failed
             lines = [f"{rule_of(violation)}: {violation.message}" for violation in model.gate.violations]

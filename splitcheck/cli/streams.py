@@ -29,6 +29,11 @@ def to_stdout(text: str) -> None:
             raise SplitcheckError(f"Cannot write the report to stdout: {error.strerror}.") from error
 
 
+def streams_are_one() -> bool:
+    """As on a terminal, or in a log of both. What stdout has said need then not be repeated on stderr."""
+    return os.path.sameopenfile(1, 2)
+
+
 class _Unfailing:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import RAISES, Block, Footer, Heading, Items, Line, Link, Table
+from splitcheck.render.blocks import RAISES, Block, Footer, Heading, Line, Link, Table
 from splitcheck.render.causes import alike
 from splitcheck.render.sections import (
     cause_blocks,
@@ -16,7 +16,6 @@ from splitcheck.render.sections import (
     toolchain_blocks,
     verify_blocks,
 )
-from splitcheck.render.sections.conversion_blocks import way_out
 from splitcheck.report import Fix, ModelReport, Report, human_text
 
 
@@ -140,8 +139,6 @@ def model_blocks(model: ModelReport, with_key: bool = True) -> Iterator[Block]:
         yield Line(f"Not audited. {model.error}", "bad")
         return
     yield from (Line(text, "warn") for text in partition_blocks.warnings(model))
-    if model.ways_out:
-        yield Items(tuple(way_out(way, "is cured") for way in model.ways_out))
     if model.fix:
         yield from _fixed(model, model.fix)
         return

@@ -35,4 +35,4 @@ def way_out(way: WayOut, verb: str) -> Item:
         how = f"after an upgrade to {way.release}"
     else:
         how = "with this change"
-    return Item(Line(f"It {verb} {how}, giving {partition}", "good"), details)
+    return Item(Line(f"The model {verb} {how}, giving {partition}", "good"), details)

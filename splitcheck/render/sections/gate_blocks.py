@@ -8,6 +8,9 @@ from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, 
 from splitcheck.render.sections.partition_blocks import emulation
 from splitcheck.report import NOT_ASKED, Gate, ModelReport, Report, Violation, human_text
 
+_TOLD_ABOVE = ("verify", "ship")
+"""Each has a section of its own."""
+
 
 def blocks(model: ModelReport) -> Iterator[Block]:
     gate = model.gate
@@ -53,7 +56,10 @@ def _violations(gate: Gate) -> Iterator[Item]:
         policies.setdefault(replace(violation, policy=None), []).extend(filter(None, [violation.policy]))
     for shared, names in policies.items():
         title = titled(rule_of(replace(shared, policy=", ".join(dict.fromkeys(names)))), shared.source)
-        yield Item(Line(title, "bad"), (Line(shared.message), *quoted(shared.source)))
+        if shared.rule in _TOLD_ABOVE:
+            yield Item(Line(f"{title}, as shown above", "bad"))
+        else:
+            yield Item(Line(title, "bad"), (Line(shared.message), *quoted(shared.source)))
 
 
 def status(model: ModelReport) -> str:

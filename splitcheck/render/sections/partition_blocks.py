@@ -11,6 +11,8 @@ from splitcheck.report import Advice, Counts, ModelReport, Result, human_text
 
 def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
     """What you get today and what to do come first."""
+    if model.narrowed:
+        yield from _ways_out(model, "keeps its ranges")
     yield from _today(model)
     for group in alike(model):
         if group[0].compile_error and group[0].conversion is None:
@@ -29,7 +31,14 @@ def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
     if marked := tuple(Item(Line(titled(code, at), "warn"), (Line(text),)) for code, text, at in cautions(model)):
         yield Heading("Cautions")
         yield Items(marked, shown=3)
+        if not model.narrowed:
+            yield from _ways_out(model, "leaves no weight behind")
     yield from _by_policy(model, with_key)
+
+
+def _ways_out(model: ModelReport, outcome: str) -> Iterator[Block]:
+    if model.ways_out:
+        yield Items(tuple(conversion_blocks.way_out(way, outcome) for way in model.ways_out))
 
 
 def _today(model: ModelReport) -> Iterator[Line]:

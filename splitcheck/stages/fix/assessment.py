@@ -21,12 +21,13 @@ from splitcheck.stages.verify.findings import Findings
 class Assessment:
     """The partition, conversion and values of one draft, in terms of its own nodes and not their lowered forms."""
 
-    def __init__(self, search: Search, draft: Draft, in_float32: bool = False) -> None:
+    def __init__(self, search: Search, draft: Draft, in_float32: bool = False, device: str | None = None) -> None:
         self.draft = draft
         self._search = search
         originals = list(nodes.walk(search.model.program.graph_module))
         origins = {node: originals[int(place[0])] for node, place in draft.places.items()}
-        self.remedy = Remedy(Step("rewrite the file", "", ""), Effort.FIX, rewritten=Rewritten(draft.program, origins))
+        rewritten = Rewritten(draft.program, origins)
+        self.remedy = Remedy(Step("rewrite the file", "", ""), Effort.FIX, rewritten=rewritten, device=device)
         self.as_set = search.apply([self.remedy])
         """The draft under the user's own settings. It is without autocast where that does not lower."""
         if self.as_set.uses_autocast and (in_float32 or self.as_set.refusal):
@@ -79,7 +80,7 @@ class Assessment:
     @cached_property
     def _in_float32(self) -> "Assessment":
         """What goes wrong only under autocast is for the recipe to cure, by keeping the step in float32."""
-        return Assessment(self._search, self.draft, in_float32=True)
+        return Assessment(self._search, self.draft, in_float32=True, device=self.remedy.device)
 
     def verify(self) -> None:
         if self._verified is None and not self._plan.compile_error:

@@ -70,6 +70,8 @@ def _rewrites_and_recipe(search: Search, may_stay_on_the_cpu: bool) -> tuple[Rew
     search.progress("trying rewrites")
     rewriter = Rewriter(search, list(map(parse_rule, search.job.allow)), _finishing_rules(search.original))
     rewriter.run()
+    if may_stay_on_the_cpu and search.original.call.moves_the_program:
+        rewriter.serve_the_unmoved_file_too()
     checked = _checked(rewriter, search)
     recipe = recipe_for(rewriter.best)
     if _may_be_worse_for_its_rewrites(recipe, rewriter):

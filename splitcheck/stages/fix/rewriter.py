@@ -6,7 +6,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from splitcheck.core.reasons import MEANT
-from splitcheck.errors import brief, raise_if_out_of_resources
+from splitcheck.errors import CompileRaises, brief, raise_if_out_of_resources
 from splitcheck.graph import nodes
 from splitcheck.stages.fix.assessment import Assessment
 from splitcheck.stages.fix.editor import Draft, Editor, RuleAt
@@ -60,6 +60,19 @@ class Rewriter:
         self.tried = {step: why for step, why in self.tried.items() if step in self.best.draft.steps}
         return is_wanted
 
+    def serve_the_unmoved_file_too(self) -> None:
+        """It may be compiled as it is. So what falls back only on the CPU is rewritten, if that does no harm."""
+        moved = self.best
+        try:
+            unmoved = Assessment(self._search, moved.draft, device="cpu")
+        except CompileRaises:
+            return
+        refused = [node for node in unmoved.fallbacks if node not in moved.fallbacks]
+        if proposed := self._first_offers(refused, Trigger.TROUBLE):
+            self._add(proposed)
+        if self.best.cost > moved.cost:
+            self.best = moved
+
     def finish_with(self, rules: Collection[str]) -> None:
         self._finishing = list(rules)
         self.base = self._assess([])
@@ -112,7 +125,9 @@ class Rewriter:
 
     def _proposals(self) -> list[RuleAt]:
         best = self.best
-        if proposed := self._first_offers(best.differing_as_set, Trigger.WRONG_VALUES):
+        wrong = {node.target for node in best.differing_as_set}
+        alike = (node for node in nodes.walk(best.draft.program.graph_module) if node.target in wrong)
+        if proposed := self._first_offers(alike, Trigger.WRONG_VALUES):  # one layer's fault can hide the next one's
             return proposed
         if proposed := self._first_offers(best.makers_of_symbols(), Trigger.NEW_SYMBOL):
             return proposed

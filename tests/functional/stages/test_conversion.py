@@ -59,7 +59,7 @@ def test_every_failing_node_is_named_and_no_other():
     failures = report.models[0].results[0].conversion.failures
     assert [failure.op for failure in failures] == ["aten.sqrt.default", "aten.exp.default"]
     assert str(report).count("compile() raises in a converter") == 1
-    assert "It converts with this change, giving" in str(report)
+    assert "The model converts with this change, giving" in str(report)
 
 
 def test_no_model_that_builds_is_said_to_fail(audited):

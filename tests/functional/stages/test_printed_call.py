@@ -213,3 +213,13 @@ def test_a_script_replaces_only_a_script_of_ours(cli):
     assert cli("fix", path, "--output", "fixed.pt2", "--script", "train.py").code == 2
     assert Path("train.py").read_text() == "print('mine')\n"
     assert not Path("fixed.pt2").exists()
+
+
+def test_the_fixed_file_is_one_engine_where_it_is_not_moved_too():
+    def body(frames):
+        return F.adaptive_avg_pool2d(frames.permute(0, 3, 1, 2).relu(), 1).flatten(1) * 2
+
+    program = export(body, seeded(2, 6, 6, 3), dynamic=({0: Dim("batch", max=8)},))
+    assert splitcheck.audit(program, "stock", min_block_size=1).models[0].results[0].torch_segments == 1
+    fixed = splitcheck.fix(program, min_block_size=1).program
+    assert splitcheck.audit(fixed, "stock", min_block_size=1).models[0].results[0].counts == Counts(1, 0)

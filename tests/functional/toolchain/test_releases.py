@@ -151,7 +151,7 @@ def test_an_older_releases_faults_are_found_and_an_upgrade_is_offered(release, e
         assert found["ways_out"][0]["type_this"] == "pip install torch-tensorrt==2.15.0"
     text = " ".join((every_release[0] / "r.txt").read_text().split())
     assert f"{release} stock 1 0 converts, differs FAILED" in text
-    assert "It agrees after an upgrade to 2.15.0" in text
+    assert "The model agrees after an upgrade to 2.15.0" in text
 
 
 def test_the_table_the_baseline_and_junit_tell_releases_apart(every_release):
