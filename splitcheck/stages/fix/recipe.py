@@ -24,7 +24,7 @@ def best_recipe(search: Search, rewritten: Remedy, needed: Iterable[Remedy]) -> 
         in_float32 = _improved(search.apply([*start.remedies, NO_AUTOCAST]))
         if score(in_float32).values == Values.AGREE:
             best = min(best, in_float32, key=score)
-    return _shipping(_with_fewest_changes(best, start.remedies))
+    return _shipping(best)
 
 
 def _improved(start: Trial) -> Trial:
@@ -34,11 +34,13 @@ def _improved(start: Trial) -> Trial:
     best = _with_fewest_cuts(best)
     if best.compile_error:
         return best
+    best = _with_fewest_changes(best, start.remedies)
     if _has_underflows(best):
         best = min(best, with_steps_in_float32(best), key=score)
+    cautious = best
     for remedy in settings_for(Symptoms(best, cautions=best.verdict.cautions)):
-        best = min(best, best.search.added(best, remedy) or best, key=score)
-    return best
+        cautious = best.search.added(cautious, remedy) or cautious
+    return min(best, cautious, key=score)
 
 
 def _with_fewest_cuts(best: Trial) -> Trial:

@@ -137,3 +137,29 @@ def test_with_no_recipe_only_precision_changes_the_exit_code():
     assert (plain.exit_code, strict.exit_code) == (0, 1)
     assert "it still differs" in str(strict)
     assert strict.models[0].fix.tried != ()
+
+
+def test_a_trade_of_one_engine_for_cuts_is_said():
+    """The converter makes the output too small, and no rule has another form for it."""
+    weight = torch.rand(2, 2, 3, 3)
+    program = export(
+        lambda x: F.conv_transpose2d(x.sin(), weight, stride=2, output_padding=1).cos(), torch.rand(1, 2, 4, 4)
+    )
+    found = splitcheck.fix(program, min_block_size=1).report.models[0].fix
+    assert found.verification.verdict == "agrees"
+    assert found.with_settings == Counts(2, 1)
+    assert found.gave_up.startswith("The recipe gives up 1 engine, with which ")
+
+
+def test_advice_that_would_spoil_the_values_in_half_precision_is_not_given():
+    """The fused kernel keeps its scores in float32, and matrix products do not."""
+
+    def advised(scale):
+        net = ConstantQueries()
+        net.queries.data *= scale
+        advice = splitcheck.audit(module(net, torch.randn(1, 10, 32)), "stock", precision="float16").models[0].advice
+        return [step.type_this for change in advice for step in change.steps]
+
+    torch.manual_seed(0)
+    assert "decompose_attention=True" in advised(1)
+    assert "decompose_attention=True" not in advised(1000)
