@@ -43,7 +43,8 @@ class Reference:
         if not found or not is_comparable:
             return found
         if not is_inexact(expected):
-            if orders_equal_values(self.call, expected, actual):
+            holds_positions = index == len(self.leaves) - 1  # the values of a sort can be integers too
+            if holds_positions and orders_equal_values(self.call, expected, actual):
                 return None
             return found
         slack = self._resize_slack() + 2 * like(self._sensitivity[index], actual).abs()

@@ -286,3 +286,9 @@ def test_a_rewrite_in_a_branch_that_no_run_took_is_not_listed_as_checked():
     (rewrite,) = splitcheck.fix(program, min_block_size=1).report.models[0].fix.rewrites
     assert rewrite.checked == ("hard inputs", "conversion")
     assert rewrite.unchecked["the whole model"] == "no run took its branch"
+
+
+@pytest.mark.parametrize("levels", [2, 9])
+def test_the_integer_values_of_a_ranking_are_not_taken_for_its_positions(levels):
+    sample = torch.randint(levels, (5, 5, 5), generator=torch.Generator().manual_seed(1))
+    assert verified(export(lambda x: tuple(x.mode(-1)), sample)).verdict == "agrees"
