@@ -58,7 +58,7 @@ def detr() -> None:
     with torch.no_grad():
         program = torch.export.export(Detector().eval(), (photos[0],))
     with tempfile.TemporaryDirectory() as folder:
-        print(splitcheck.verify(program, "stock", precision="float16", inputs=photos, save_outputs=folder))
+        print(splitcheck.verify(program, "stock", precision="float16", inputs=photos, save_outputs=folder), flush=True)
         for path in sorted(Path(folder).iterdir()):
             saved = torch.load(path)
             print(saved["case"], *matches(saved["original"], saved["simulated"]))

@@ -150,8 +150,10 @@ def _judged_quantities(found: Comparison, pair: _Pair, pieces: list[Piece], negl
     if watched.own_limit is None and typical_error <= max(negligible, spacing(nodes.dtype(watched.node))):
         return replace(found, is_negligible=True)
     inside = f" in {where}" if where else ""
+    digits = 2 if error > 1.05 * watched.limit else 4  # or it would read as the limit itself
     return replace(
-        found, fault=f"{watched.name} has a relative error of {error:.2g}{inside}, and the limit is {watched.limit:g}"
+        found,
+        fault=f"{watched.name} has a relative error of {error:.{digits}g}{inside}, and the limit is {watched.limit:g}",
     )
 
 

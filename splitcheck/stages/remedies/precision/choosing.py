@@ -23,10 +23,12 @@ from splitcheck.toolchain.install.upstream import has
 _ATTEMPTS = 5
 _MARGIN = 0.7
 """The share of its limit that an emulated error may reach, since the real one is a little different."""
-_BUDGET = 4e12
-"""Operations, for all emulated runs of one attempt."""
-_FEWEST_RUNS = 80
-_MOST_RUNS = 500
+_BUDGET = 2e12
+"""Operations, for all emulated runs of `fix`. They are held between the two numbers of runs below."""
+_FEWEST_RUNS = 120
+_MOST_RUNS = 600
+_SHARE_FOR_A_WAY_OUT = 0.25
+"""`verify` has its verdict by then, and should not keep a gate waiting."""
 
 
 def proposals(trial: Trial, failed: Sequence[Trial]) -> Iterator[Remedy]:
@@ -38,6 +40,8 @@ def proposals(trial: Trial, failed: Sequence[Trial]) -> Iterator[Remedy]:
     for _ in range(_ATTEMPTS):
         trial.search.progress("choosing the steps to keep in float32")
         chosen = chooser.choose()
+        if chosen is None:
+            break
         if not chosen or set(chosen) in proposed:
             if not chooser.learn_from(failed[-1] if failed else trial):
                 break
@@ -48,7 +52,8 @@ def proposals(trial: Trial, failed: Sequence[Trial]) -> Iterator[Remedy]:
             break
     exclusions = chooser.exclusions
     yield _remedy(trial, [*chooser.chosen, *exclusions.light_operators(exclusions.steps)])
-    yield _remedy(trial, exclusions.every_operator())
+    if not trial.uses_autocast:  # a float32 model can simply do without it
+        yield _remedy(trial, exclusions.every_operator())
 
 
 def _remedy(trial: Trial, exclusions: Collection[Exclusion]) -> Remedy:
@@ -69,17 +74,22 @@ class _Chooser:
         self._margin = _MARGIN
         self._needed: set[Node] = set()
         """Steps that must be kept, whatever the emulation says."""
-        self._runs_left = 0
+        operations = sum(map(Cost({}).operations, self.exclusions.steps))
+        self._runs_left = min(max(_BUDGET / (operations or 1), _FEWEST_RUNS), _MOST_RUNS)
+        if not trial.lowering.job.fix:
+            self._runs_left *= _SHARE_FOR_A_WAY_OUT
         for underflow in underflows(self._subject.lowered):
             self._need([*squares_before(underflow.floor), *underflow.steps])
         self._add_case(trial)
 
-    def choose(self) -> list[Exclusion]:
-        """Heavy exclusions are then taken apart, to keep more in half precision."""
-        operations = sum(map(Cost({}).operations, self.exclusions.steps))
-        self._runs_left = int(min(max(_BUDGET / (operations or 1), _FEWEST_RUNS), _MOST_RUNS))
-        chosen = _fewest(self.exclusions.by_preference(), [], self._serves)
-        heavy = list(filter(self.exclusions.is_heavy, chosen))
+    def choose(self) -> list[Exclusion] | None:
+        """Adds to those chosen before, and then takes heavy ones apart. None where the budget does not reach."""
+        candidates = [exclusion for exclusion in self.exclusions.by_preference() if exclusion not in self.chosen]
+        added = _fewest(candidates, self.chosen, self._serves)
+        if self._runs_left <= 0:
+            return None
+        chosen = self.chosen + added
+        heavy = list(filter(self.exclusions.is_heavy, added))
         while heavy and self._runs_left > 0:
             whole = heavy.pop()
             parts = self.exclusions.parts(whole)
