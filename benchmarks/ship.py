@@ -3,6 +3,7 @@
 It prints each route that fails, and exits 1 on an error.
 """
 
+import gc
 import multiprocessing
 import sys
 from collections import Counter
@@ -17,6 +18,8 @@ from splitcheck.core.jobs import ROUTES
 from splitcheck.core.releases import LAST_PATCH
 from splitcheck.toolchain.install.locate import locate
 from splitcheck.toolchain.install.settings import signature
+from splitcheck.toolchain.patches.importing import load
+from splitcheck.toolchain.quiet import quiet
 
 AUTOCAST = {"enable_autocast": True, "autocast_low_precision_type": "float16"}
 SETTINGS: list[dict[str, Any]] = [
@@ -30,7 +33,7 @@ SETTINGS: list[dict[str, Any]] = [
     {"disable_tf32": True},
     {"require_full_compilation": False},
     {"lift_mutable_buffers": True},
-    {"enabled_precisions": ["float16", "float32"]},
+    {"use_explicit_typing": False, "enabled_precisions": ["float16", "float32"]},
     AUTOCAST,
     AUTOCAST | {"autocast_excluded_ops": ["aten.relu.default"]},
     AUTOCAST | {"autocast_excluded_nodes": ["^0$"]},
@@ -42,6 +45,9 @@ def outcomes(release: str) -> Counter[str]:
     torch.set_num_threads(1)
     net = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 2)).eval()
     program = torch.export.export(net, (torch.rand(2, 8),), dynamic_shapes=({0: torch.export.Dim("batch", max=8)},))
+    with quiet():
+        load(locate(release))
+    gc.freeze()  # Torch-TensorRT runs the collector often
     known = signature(locate(release))
     found: Counter[str] = Counter()
     for settings in SETTINGS:

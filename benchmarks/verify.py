@@ -32,7 +32,7 @@ def further_samples(path: Path, eager_seconds: float) -> None:
     for number in range(FURTHER_SAMPLES + 1):
         torch.save(torch.rand_like(sample), folder / f"{number}.pt")
     command = (*SPLITCHECK, "verify", path, "--policy", "stock", "--precision", "float16", "--inputs")
-    one, many = medians((*command, folder / "0.pt"), (*command, folder))
+    one, many = medians((*command, folder / "0.pt"), (*command, folder), rounds=1)
     print(
         f"  In float16, each further sample adds {(many[0] - one[0]) / FURTHER_SAMPLES / eager_seconds:.1f} eager runs"
     )
@@ -40,7 +40,7 @@ def further_samples(path: Path, eager_seconds: float) -> None:
 
 def measure(name: str, path: Path) -> None:
     torch.export.save(MODELS[name](), path)
-    audit, verify = medians((*SPLITCHECK, path), (*SPLITCHECK, "verify", path))
+    audit, verify = medians((*SPLITCHECK, path), (*SPLITCHECK, "verify", path), rounds=1)
     eager_seconds, eager_megabytes = numbers(EAGER, path)
     seconds = verify[0] - audit[0]
     megabytes = verify[1] - audit[1]

@@ -60,6 +60,8 @@ def _other_partitioner(symptoms: Symptoms) -> Iterator[Remedy]:
     trial = symptoms.trial
     if not symptoms.in_pytorch or trial.plan.counts.cuts <= 1:
         return
+    if "saved-no-retrace" in trial.lowering.job.ship_as:  # that can fail on what the global partitioner makes
+        return
     lowered = trial.partitioner.lowered
     if trial.lowering.job.advice == "deep" or len(lowered.module.graph.nodes) <= _QUICK_GLOBAL_NODES:
         yield setting("use the other partitioner", use_fast_partitioner=not lowered.settings.use_fast_partitioner)
