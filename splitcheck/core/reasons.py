@@ -104,7 +104,7 @@ CATALOGUE = {
     ),
     CASUALTY: Explanation(
         "TensorRT supports the operator, but its block has fewer operators than `min_block_size`, or it is inside a "
-        "branch that runs in PyTorch. It is a casualty, not a cause.",
+        "branch that runs in PyTorch. Another operator causes the cut.",
         "Cure the causes beside it, or lower `min_block_size`. A very small engine can be slower than PyTorch.",
     ),
     "unknown": Explanation(
