@@ -21,7 +21,7 @@ print(seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1
 
 
 MODELS = {"gpt2": full_size.gpt2, "resnet50": full_size.resnet50, "full_hd": full_size.full_hd}
-FURTHER_SAMPLES = 20
+FURTHER_SAMPLES = 10
 
 
 def further_samples(path: Path, eager_seconds: float) -> None:

@@ -16,7 +16,7 @@ def blocks(model: ModelReport) -> Iterator[Block]:
     gate = model.gate
     if gate.violations:
         yield Heading(f"Gate: {status(model)}")
-        yield Items(tuple(_violations(gate)), shown=30)
+        yield Items(tuple(_violations(gate, is_a_diff=any(result.diff for result in model.results))), shown=30)
         if gate.checked:
             yield Line(scope(model), "quiet")
     elif gate.emulated:
@@ -49,14 +49,14 @@ def verdict(model: ModelReport) -> str:
     return f"Gate: {status_and_rules(model)}{under}. {scope(model)}".rstrip()
 
 
-def _violations(gate: Gate) -> Iterator[Item]:
+def _violations(gate: Gate, is_a_diff: bool) -> Iterator[Item]:
     """The gate's violations. One that holds under several policies is shown once."""
     policies: dict[Violation, list[str]] = {}
     for violation in gate.violations:
         policies.setdefault(replace(violation, policy=None), []).extend(filter(None, [violation.policy]))
     for shared, names in policies.items():
         title = titled(rule_of(replace(shared, policy=", ".join(dict.fromkeys(names)))), shared.source)
-        if shared.rule in _TOLD_ABOVE:
+        if shared.rule in _TOLD_ABOVE and not is_a_diff:  # a regression also tells of the old side
             yield Item(Line(f"{title}, as shown above", "bad"))
         else:
             yield Item(Line(title, "bad"), (Line(shared.message), *quoted(shared.source)))

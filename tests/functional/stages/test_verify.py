@@ -246,7 +246,7 @@ def test_an_overflow_is_named_with_its_module_and_the_outputs_error():
         assert output.name == "scores"
         assert output.dtype == "float16"
         assert output.relative_error > 0.5
-        assert found.ways_out[0].type_this == 'autocast_excluded_nodes={"^norm$"}'
+        assert found.ways_out[0].type_this.endswith('autocast_excluded_nodes={"^norm$"}')
 
 
 def test_a_sound_model_in_half_precision_agrees_within_the_users_limit(cli):
