@@ -35,21 +35,19 @@ def _cumulative(layer: Layer, x: Tensor, axis: Tensor) -> Tensor:
     return sums
 
 
+def _as_matrix(operand: Tensor, operation: str, vector_axis: int) -> Tensor:
+    if operation == "TRANSPOSE":
+        return operand.mT
+    if operation == "VECTOR":
+        return operand.unsqueeze(vector_axis)
+    return operand
+
+
 def _matrix_multiply(layer: Layer, a: Tensor, b: Tensor) -> Tensor:
     left = layer.options.op0.name
     right = layer.options.op1.name
-    if left == "TRANSPOSE":
-        a = a.mT
-    elif left == "VECTOR":
-        a = a.unsqueeze(-2)
-    else:
-        a = a
-    if right == "TRANSPOSE":
-        b = b.mT
-    elif right == "VECTOR":
-        b = b.unsqueeze(-1)
-    else:
-        b = b
+    a = _as_matrix(a, left, vector_axis=-2)
+    b = _as_matrix(b, right, vector_axis=-1)
     if a.shape[-1] != b.shape[-2]:
         raise EngineFails(f"it multiplies matrices of the shapes {list(a.shape)} and {list(b.shape)}")
     return (a @ b).squeeze([axis for axis, side in ((-2, left), (-1, right)) if side == "VECTOR"])
