@@ -14,7 +14,7 @@ from benchmarks import zoo
 from splitcheck.graph.dimensions import dynamic_dimensions
 from splitcheck.report import Counts, Fix
 
-HEADER = ("model", "dynamic", "before", "after", "verdict", "error", "in float16", "rules", "settings")
+HEADER = ("model", "before", "error", "in float16", "what `fix` added")
 ALLOWED = ("stft", "uint8-resize")
 _GIVEN = ("enable_autocast", "autocast_low_precision_type")
 _EXCLUDED = {
@@ -30,16 +30,16 @@ def row(name: str, is_dynamic: bool, fix: Fix) -> list[str]:
     errors = [output.error_without_ties or output.relative_error or 0 for output in outputs]
     rules = dict.fromkeys(str(rewrite.rule) for rewrite in fix.rewrites if rewrite.applied)
     rules.pop("output-type", None)
+    added = [*rules, *(_setting(setting, value) for setting, value in fix.settings.items() if setting not in _GIVEN)]
+    if not is_kept(fix):
+        verdict = verification.verdict if verification else "raises"
+        added.append(f"**ends as {_counts(fix.with_settings)}, {verdict}**")
     return [
-        name,
-        "yes" if is_dynamic else "",
+        f"{name}†" if is_dynamic else name,
         _counts(fix.before),
-        _counts(fix.with_settings),
-        verification.verdict if verification else "raises",
         f"{max(errors):.2g}" if errors else "",
         f"{int(100 * (fix.half_share or 0))}%",
-        ", ".join(rules),
-        ", ".join(_setting(setting, value) for setting, value in fix.settings.items() if setting not in _GIVEN),
+        ", ".join(added),
     ]
 
 
@@ -49,7 +49,7 @@ def is_kept(fix: Fix) -> bool:
 
 
 def _counts(counts: Counts | None) -> str:
-    return f"{counts.engines} + {counts.torch_segments}" if counts else "raises"
+    return f"{counts.engines}+{counts.torch_segments}" if counts else "raises"
 
 
 def _setting(name: str, value: list[str]) -> str:

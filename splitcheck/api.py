@@ -261,12 +261,17 @@ def diff(
     """
     from splitcheck.runner.sides import compare_sides
 
-    sides = (os.fspath(side) if isinstance(side, os.PathLike) else side for side in (old, new))
     asked = _asked(
         policies, min_block_size, settings, precision=precision, device=device, recipe=recipe, allow_pickle=allow_pickle
     )
-    found = compare_sides(next(sides), next(sides), asked, _audit_side)
+    found = compare_sides(_path_as_text(old), _path_as_text(new), asked, _audit_side)
     return Report(**vars(found))
+
+
+def _path_as_text(side: "Side") -> Any:
+    if isinstance(side, os.PathLike):
+        return os.fspath(side)
+    return side
 
 
 def _audit_side(side: Any, asked: dict[str, Any]) -> Report:
@@ -358,7 +363,12 @@ def _run(
     from splitcheck.runner.run import run
     from splitcheck.toolchain.install.upstream import can_answer_here
 
-    path, program = (source, None) if isinstance(source, str) else (IN_MEMORY, source)
+    if isinstance(source, str):
+        path = source
+        program = None
+    else:
+        path = IN_MEMORY
+        program = source
     with tempfile.TemporaryDirectory() as scratch:
         asked = asked | {"inputs": list(as_sample_files(asked.get("inputs"), Path(scratch)))}
         requests = make_requests(path, asked, attempt or Attempt(program))
@@ -367,6 +377,10 @@ def _run(
             requests = make_requests(path, asked | {"allow_pickle": True}, for_workers)  # we wrote the file ourselves
         found = run(requests, RunOptions(in_this_process=True, update_baseline=update_baseline))
     for model in found.models:
-        if model.error is not None and not (model.compile_raises and len(found.models) > 1):
-            raise (UsageError if model.wrong_usage else SplitcheckError)(f"{path}: {model.error}")
+        is_one_answer_of_several = model.compile_raises and len(found.models) > 1
+        if model.error is None or is_one_answer_of_several:
+            continue
+        if model.wrong_usage:
+            raise UsageError(f"{path}: {model.error}")
+        raise SplitcheckError(f"{path}: {model.error}")
     return Report(**vars(found))

@@ -92,8 +92,7 @@ def _values(section: type[Section], typed: dict[str, Any]) -> dict[str, Any]:
     values = {}
     for name, flag in section.marked(Flag).items():
         if name in typed:
-            is_mapping = typing.get_origin(section.model_fields[name].annotation) is dict
-            if is_mapping:
+            if typing.get_origin(section.model_fields[name].annotation) is dict:
                 values[name] = dict(_pair(text, name, flag) for text in typed[name])
             else:
                 values[name] = typed[name]

@@ -19,11 +19,12 @@ from splitcheck.render.blocks import Block
 from splitcheck.render.document import by_model, document
 from splitcheck.render.formats import SUFFIXES, renderer
 from splitcheck.render.sections.gate_blocks import emulated_pass, rule_of
-from splitcheck.report import Report
+from splitcheck.report import ModelReport, Report
 from splitcheck.report.human_text import printable, title
 
 Destinations = list[tuple[str, Path | None]]
 """Formats and their files. None is stdout."""
+_NARROWEST = 40
 _WIDEST = 110
 
 
@@ -52,7 +53,8 @@ def destinations(output: Delivery, reads: Sequence[Path], writes: Sequence[tuple
 
 
 def deliver(report: Report, where: Destinations, verbose: bool = False) -> NoReturn:
-    is_only_errors = len(by_model(report)) == len(report.models) > 0 and all(model.error for model in report.models)
+    is_one_entry_each = len(by_model(report)) == len(report.models)
+    is_only_errors = bool(report.models) and is_one_entry_each and all(model.error for model in report.models)
     for name, path in where:
         if path:
             files.write_text(path, renderer(name)(report))
@@ -60,21 +62,29 @@ def deliver(report: Report, where: Destinations, verbose: bool = False) -> NoRet
             to_stdout(renderer(name)(report))
         elif not is_only_errors:  # those go to stderr, below
             show(document(report, verbose))
-    is_shown = ("terminal", None) in where and not is_only_errors
-    for model in report.models:
-        if is_shown and streams_are_one():
-            continue
-        lines = [] if model.error is None else [model.error]
-        if not lines and ("terminal", None) not in where:  # so that a CI log says why the step failed
-            lines = [f"{rule_of(violation)}: {violation.message}" for violation in model.gate.violations]
-            if model.gate.emulated:
-                lines.append(f"The gate passed only on an emulated policy. {emulated_pass(model)}")
-        for line in lines:
-            print(printable(f"splitcheck: {title(model)}: {line}"), file=sys.stderr)
+    is_on_stdout = ("terminal", None) in where
+    is_all_said = is_on_stdout and not is_only_errors and streams_are_one()
+    if not is_all_said:
+        for model in report.models:
+            for line in _for_stderr(model, is_on_stdout):
+                print(printable(f"splitcheck: {title(model)}: {line}"), file=sys.stderr)
     raise typer.Exit(report.exit_code)
+
+
+def _for_stderr(model: ModelReport, is_on_stdout: bool) -> list[str]:
+    """So that a CI log says why the step failed, whatever format the report has."""
+    if model.error is not None:
+        return [model.error]
+    if is_on_stdout:
+        return []
+    lines = [f"{rule_of(violation)}: {violation.message}" for violation in model.gate.violations]
+    if model.gate.emulated:
+        lines.append(f"The gate passed only on an emulated policy. {emulated_pass(model)}")
+    return lines
 
 
 def show(blocks: Iterable[Block]) -> None:
     is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     colour = (is_terminal or bool(os.environ.get("FORCE_COLOR"))) and not os.environ.get("NO_COLOR")
-    to_stdout(terminal.render_blocks(blocks, min(max(shutil.get_terminal_size().columns, 40), _WIDEST), colour))
+    width = min(max(shutil.get_terminal_size().columns, _NARROWEST), _WIDEST)
+    to_stdout(terminal.render_blocks(blocks, width, colour))

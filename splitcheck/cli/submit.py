@@ -70,4 +70,6 @@ def _run(requests: Sequence[Request], flags: Flags) -> Report:
 
 def _expanded(typed: str) -> list[str]:
     """Expands a glob, which some shells pass on as it was typed."""
-    return [typed] if Path(typed).exists() else sorted(glob.glob(typed, recursive=True)) or [typed]  # noqa: PTH207
+    if Path(typed).exists():
+        return [typed]
+    return sorted(glob.glob(typed, recursive=True)) or [typed]  # noqa: PTH207

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from splitcheck.errors import UsageError, suggestion
 
-CASUALTY = "small-block"
+SMALL_BLOCK = "small-block"
 """The one reason that is an effect of other fallbacks, not a cause."""
 MEANT = ("excluded", "data-dependent", "device-transfer")
 """The user asked for these fallbacks, by a setting or in the model."""
@@ -102,7 +102,7 @@ CATALOGUE = {
         "`torch_executed_ops` or `torch_executed_modules` keeps the operator in PyTorch.",
         "Take it off that list, or waive the reason in the gate if it is meant.",
     ),
-    CASUALTY: Explanation(
+    SMALL_BLOCK: Explanation(
         "TensorRT supports the operator, but its block has fewer operators than `min_block_size`, or it is inside a "
         "branch that runs in PyTorch. Another operator causes the cut.",
         "Cure the causes beside it, or lower `min_block_size`. A very small engine can be slower than PyTorch.",

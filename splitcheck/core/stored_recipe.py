@@ -35,8 +35,8 @@ class StoredRecipe(Section):
 
     @model_validator(mode="after")
     def _names_no_file(self) -> Self:
-        for name in self.settings.keys() - without_files(self.settings).keys():
-            raise ValueError(f"A recipe may not set {name}, which names a file.")
+        if refused := self.settings.keys() - without_files(self.settings).keys():
+            raise ValueError(f"A recipe may not set {min(refused)}, which names a file.")
         return self
 
     def as_bytes(self) -> bytes:
@@ -58,15 +58,16 @@ def read_recipe(path: Path) -> StoredRecipe | None:
         return None
     try:
         document = json.loads(data)
-        if (
-            isinstance(document, dict)
-            and isinstance(version := document.get("recipe_version"), int)
-            and version > VERSION
-        ):
-            raise UsageError(f"It has recipe_version {version}, and this splitcheck reads up to {VERSION}. Upgrade it.")
+        _refuse_newer(document)
         return StoredRecipe.checked(document)
     except (ValueError, RecursionError, UsageError) as error:
         raise UsageError(f"The recipe in {path} cannot be used. {error} `splitcheck fix` writes a new one.") from None
+
+
+def _refuse_newer(document: Any) -> None:
+    match document:
+        case {"recipe_version": int(version)} if version > VERSION:
+            raise UsageError(f"It has recipe_version {version}, and this splitcheck reads up to {VERSION}. Upgrade it.")
 
 
 def _member(path: Path) -> bytes | None:

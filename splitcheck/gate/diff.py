@@ -24,9 +24,8 @@ def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Repor
                 f"The {name} report is shard {shard.index} of {shard.count}, so some models are unchecked. "
                 "Join them with `splitcheck merge` first."
             )
-    olds, news = (
-        [replace(model, toolchain=model.toolchain or side.toolchain) for model in side.models] for side in (old, new)
-    )
+    olds = _with_toolchains(old)
+    news = _with_toolchains(new)
     if not news:
         raise SplitcheckError("The new report has no models. Merge the shards first.")
     pairs = [(_counterpart(model, olds, news), model) for model in news]
@@ -35,6 +34,11 @@ def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Repor
         gate = replace(models[-1].gate, notes=(*models[-1].gate.notes, f"Only {_SIDE} has {', '.join(gone)}."))
         models[-1] = replace(models[-1], gate=gate)
     return Report(toolchain=new.toolchain, models=tuple(models))
+
+
+def _with_toolchains(report: Report) -> list[ModelReport]:
+    """An older report names its toolchain only at the top."""
+    return [replace(model, toolchain=model.toolchain or report.toolchain) for model in report.models]
 
 
 def _counterpart(model: ModelReport, olds: list[ModelReport], news: list[ModelReport]) -> ModelReport | None:
@@ -50,8 +54,7 @@ def _counterpart(model: ModelReport, olds: list[ModelReport], news: list[ModelRe
 
 
 def _toolchain(model: ModelReport) -> str:
-    if not model.toolchain:
-        return ""
+    assert model.toolchain
     return model.toolchain.name
 
 
@@ -103,7 +106,8 @@ def _checks_left_out(before: Result, after: Result) -> Iterator[str]:
 
 
 def _by_policy(old: ModelReport, new: ModelReport, policies: list[str]) -> Iterator[tuple[Result, Result]]:
-    before, after = ({result.policy: result for result in side.results} for side in (old, new))
+    before = {result.policy: result for result in old.results}
+    after = {result.policy: result for result in new.results}
     shared = [name for name in after if name in before]
     wanted = policies or (["stock"] if "stock" in shared else shared)
     if not wanted or not set(wanted) <= set(shared):

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from splitcheck.core.fields import COMPARING, File, Flag, Many, Names, Operator, Paths, ReasonCode, Section, Share
 from splitcheck.core.jobs import EVERY_OUTPUT
-from splitcheck.core.reasons import CASUALTY
+from splitcheck.core.reasons import SMALL_BLOCK
 from splitcheck.gate.findings import Finding, first_cause
 from splitcheck.gate.waivers import Waiver, names_operator, unwaived
 from splitcheck.report import CPU_UINT8_KERNEL, FLOAT32_WEIGHTS, FLOAT64_WEIGHTS, ModelReport, Result
@@ -73,7 +73,7 @@ def _deny(denied: list[str], case: Case) -> Iterator[Finding]:
         own = unwaived(fallback, case.waivers)
         found += [Finding(f"{code} on {fallback.op}", fallback.source) for code in own if code in denied]
         for inner in fallback.inside:
-            codes = [code for code in unwaived(inner, case.waivers, fallback) if code not in (*own, CASUALTY)]
+            codes = [code for code in unwaived(inner, case.waivers, fallback) if code not in (*own, SMALL_BLOCK)]
             where = f"{inner.op}, inside {fallback.op}"
             found += [Finding(f"{code} on {where}", inner.source) for code in codes if code in denied]
     return _none_allowed(found)
@@ -112,12 +112,10 @@ def _min_speedup(least: float, case: Case) -> Iterator[Finding]:
 def _max_error(most: float, case: Case) -> Iterator[Finding]:
     if (timing := case.result.timing) and timing.against_eager:
         error = timing.against_eager.max_error
-        if error is None or error > most:
-            if error is None:
-                what = "outputs that differ in shape or NaN"
-            else:
-                what = f"an error of {error:.3g}"
-            yield Finding(f"found {what} against eager PyTorch; the limit is {most:g}")
+        if error is None:
+            yield Finding(f"found outputs that differ in shape or NaN against eager PyTorch; the limit is {most:g}")
+        elif error > most:
+            yield Finding(f"found an error of {error:.3g} against eager PyTorch; the limit is {most:g}")
 
 
 def _max_uint8_flips(most: float, case: Case) -> Iterator[Finding]:
@@ -135,9 +133,9 @@ def _by_output(typed: Any) -> list[Any]:
     """Takes a number, a mapping of names to numbers, or a list of flags' values."""
     if isinstance(typed, Mapping):
         return list(typed.items())
+    if typed in (None, ""):
+        return []
     if not isinstance(typed, list):
-        if typed in (None, ""):
-            return []
         return [(EVERY_OUTPUT, typed)]
     return [limit if isinstance(limit, tuple | list) else _named_limit(str(limit)) for limit in typed]
 

@@ -30,7 +30,9 @@ def regressions(old: Summary, result: Result, waivers: Sequence[Waiver], side: s
         return []
     message = ". It also ".join(effects)
     suspects = [pair.fallback for pair in pairs if not pair.old] or list(grown)
-    return [Finding(message, suspects[0].source) if suspects else first_cause(message, result)]
+    if suspects:
+        return [Finding(message, suspects[0].source)]
+    return [first_cause(message, result)]
 
 
 def growth(old: Summary, result: Result) -> Iterator[str]:
@@ -40,8 +42,9 @@ def growth(old: Summary, result: Result) -> Iterator[str]:
         after = pair.new.crossing_bytes
         if before is not None and not pair.holder and (after is None or after > before):
             times = f", {after / before:.3g} times as much" if after and before else ""
+            where = f" at {pair.new.source}" if pair.new.source else ""
             yield (
-                f"The cut for {pair.new.op}{f' at {pair.new.source}' if pair.new.source else ''} grew: "
+                f"The cut for {pair.new.op}{where} grew: "
                 f"{human_text.size(before)} crossed it, and now {human_text.size(after)}{times}."
             )
 
@@ -49,10 +52,10 @@ def growth(old: Summary, result: Result) -> Iterator[str]:
 def _what_is_new(pair: Pair, old: Summary, new: Summary, waivers: Sequence[Waiver]) -> str | None:
     op = pair.new.op
     codes = unwaived(pair.fallback, waivers, pair.holder)
-    if pair.holder:
-        known, before, after = (old.inner_causes, old.inner_ops, new.inner_ops)
-    else:
-        known, before, after = (old.causes, old.torch_ops, new.torch_ops)
+    is_inner = pair.holder is not None
+    known = old.inner_causes if is_inner else old.causes
+    before = old.ops(is_inner)
+    after = new.ops(is_inner)
     if before is None or after is None:
         return None
     for reason in pair.fallback.causes:
@@ -66,8 +69,9 @@ def _what_is_new(pair: Pair, old: Summary, new: Summary, waivers: Sequence[Waive
 def _grown(old: Summary, new: Summary, result: Result, waivers: Sequence[Waiver]) -> Iterator[tuple[Fallback, str]]:
     for outer in result.fallbacks:
         for fallback in (outer, *outer.inside):
-            before = old.torch_ops if fallback is outer else old.inner_ops
-            after = new.torch_ops if fallback is outer else new.inner_ops
+            is_inner = fallback is not outer
+            before = old.ops(is_inner)
+            after = new.ops(is_inner)
             if before is None or not after:
                 continue
             then = before.get(fallback.op, 0)

@@ -53,15 +53,16 @@ def _shares_memory(node: Node) -> bool:
 def dynamic_shapes(program: ExportedProgram, dim: Callable[[Dimension], Any]) -> tuple[Any, ...] | None:
     """The argument of that name for exporting the program again, with `dim` making each entry. None if static."""
     dimensions = dynamic_dimensions(program)
-    flat = [
-        {axis: dim(found) for axis in range(nodes.value(node).ndim) if (found := dimensions.get(f"{node.name}:{axis}"))}
-        if isinstance(nodes.value(node), torch.Tensor)
-        else None
-        for node in nodes.user_inputs(program)
-    ]
-    args, kwargs = nodes.as_call(program, flat)
     if not dimensions:
         return None
+
+    def by_axis(node: Node) -> dict[int, Any] | None:
+        if not isinstance(nodes.value(node), torch.Tensor):
+            return None
+        names = {axis: f"{node.name}:{axis}" for axis in nodes.dynamic_sizes(node)}
+        return {axis: dim(dimensions[name]) for axis, name in names.items() if name in dimensions}
+
+    args, kwargs = nodes.as_call(program, list(map(by_axis, nodes.user_inputs(program))))
     return (*args, *kwargs.values())
 
 

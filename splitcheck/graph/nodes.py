@@ -149,6 +149,11 @@ def is_float(node: Any) -> bool:
     return getattr(dtype(node), "is_floating_point", False)
 
 
+def is_complex(node: Any) -> bool:
+    """Whether one of its results is a complex tensor."""
+    return any(isinstance(leaf, torch.Tensor) and leaf.is_complex() for leaf in tree_leaves(value(node)))
+
+
 def dtype_name(of: torch.dtype | None) -> str:
     return str(of).removeprefix("torch.")
 

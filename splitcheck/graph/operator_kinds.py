@@ -26,6 +26,8 @@ PRODUCTS = FUSED_ATTENTION | nodes.packets(
 
 RANKINGS = nodes.packets("argmax argmin argsort sort topk max min kthvalue median nanmedian mode cummax cummin")
 """These can give the positions of values, by their order."""
+INDEX_ARGUMENTS = ("index", "indices", "offsets", "sorter")
+"""The names under which operators take positions, and not values."""
 NMS = "torchvision.nms.default"
 ROUNDINGS = nodes.packets("round floor ceil trunc")
 

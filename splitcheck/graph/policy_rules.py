@@ -1,5 +1,7 @@
 """Which nodes the policies' rules are about. `toolchain/` puts the rules into effect."""
 
+from collections.abc import Iterable
+
 import torch
 from torch.fx import Node
 
@@ -27,7 +29,9 @@ def default_rule_objections(node: Node, is_rtx: bool) -> list[Reason]:
         found.append(
             Reason("antialias-dtype", f"the input is {nodes.dtype_name(dtype)}; the default rule takes only float32")
         )
-    for name, axis in zip(("height", "width"), call.axes if call.static and call.axes else (), strict=False):
+    if not call.static or not call.axes:
+        return found
+    for name, axis in zip(("height", "width"), call.axes, strict=True):
         change = f"{name} {axis.size_in} → {axis.size_out}"
         if axis.size_out > axis.size_in:
             found.append(Reason("antialias-upscale", f"{change} is an upscale; the default rule takes only downscales"))
@@ -36,6 +40,10 @@ def default_rule_objections(node: Node, is_rtx: bool) -> list[Reason]:
                 Reason("antialias-taps", f"{change} reads {count} pixels per output pixel; the limit is {MAX_TAPS}")
             )
     return found
+
+
+def has_resize(graph: Iterable[Node]) -> bool:
+    return any(node.target in RESIZES for node in graph)
 
 
 def is_select(node: Node) -> bool:

@@ -76,7 +76,8 @@ class Strip:
         spare = width - len(self.segments)
         total = sum(segment.ops for segment in shown) or 1
         cells: list[tuple[str, str]] = []
-        done = drawn = 0
+        done = 0
+        drawn = 0
         for index, segment in enumerate(shown):
             done += segment.ops
             extra = max(round(spare * done / total) - drawn, 0)

@@ -94,14 +94,19 @@ def _partitions(model: ModelReport) -> str:
 def footer(report: Report, verbose: bool = False) -> Iterator[Block]:
     yield from (Line(text, "warn") for text in gate_blocks.unused_waivers(report))
     yield from (Footer(text, "quiet") for text in general_notes(report, verbose))
+    last_line = _toolchains(report, verbose)
     if report.shard:
-        shard = f"; shard {report.shard.index} of {report.shard.count}"
-    else:
-        shard = ""
+        last_line += f"; shard {report.shard.index} of {report.shard.count}"
+    yield Footer(last_line, "quiet")
+
+
+def _toolchains(report: Report, verbose: bool) -> str:
     names = dict.fromkeys(model.toolchain.name for model in report.models if model.toolchain and model.toolchain.named)
-    several = f"torch {report.toolchain.torch}, Torch-TensorRT {', '.join(names)}"
-    one = str(report.toolchain) if verbose else report.toolchain.in_brief
-    yield Footer(f"{several if len(names) > 1 else one}{shard}", "quiet")
+    if len(names) > 1:
+        return f"torch {report.toolchain.torch}, Torch-TensorRT {', '.join(names)}"
+    if verbose:
+        return str(report.toolchain)
+    return report.toolchain.in_brief
 
 
 def general_notes(report: Report, verbose: bool = False) -> Iterator[str]:

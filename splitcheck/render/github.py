@@ -56,9 +56,11 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
         yield level, f"cut {change.kind}", message, change.source or change.old_source
     if not diffs:
         for cause in causes(model):
-            message = f"{name}, under {', '.join(cause.fallbacks)}: {cause.reasons[0].message}. {cost(cause)}"
+            message = f"{name}: {cause.reasons[0].message}. {cost(cause)}".strip()
+            if len(cause.fallbacks) < len(model.results):
+                message += f" It happens with {human_text.named_policies(cause.fallbacks)}."
             state = {None: "", True: "known ", False: "new "}[cause.known]
-            yield "notice" if cause.known else "warning", state + cause.code, message.strip(), cause.first.source
+            yield "notice" if cause.known else "warning", state + cause.code, message, cause.first.source
     errors = dict.fromkeys((result.compile_error, result.compile_error_source) for result in model.results)
     yield from (("warning", "compile() raises", f"{name}: {error}", source) for error, source in errors if error)
     yield from (("warning", code, f"{name}: {message}", source) for code, message, source in cautions(model))

@@ -17,7 +17,8 @@ def render(report: Report) -> str:
     seen: Counter[str] = Counter()
     ending = list(footer(report))
     for model in report.models:
-        seen[name := printable(title(model))] += 1
+        name = printable(title(model))
+        seen[name] += 1
         if seen[name] != 1:
             name = f"{name} ({seen[name]})"
         suite = SubElement(root, "testsuite", name=name)
@@ -40,9 +41,11 @@ def _cases(suite: Element, name: str, model: ModelReport) -> None:
         result.policy: f"{result.policy}, emulated" if result.rests_on_emulation else result.policy
         for result in model.results
     }
-    has_other = model.onnx or any(violation.policy is None for violation in model.gate.violations)
-    other: dict[str | None, str] = {None: "onnx" if model.onnx else "model"} if has_other else {}
-    for policy, label in (labels | other).items():
+    if model.onnx:
+        labels[None] = "onnx"
+    elif any(violation.policy is None for violation in model.gate.violations):
+        labels[None] = "model"
+    for policy, label in labels.items():
         element = case(label)
         found = [
             printable(f"{titled(rule_of(violation), violation.source)}: {violation.message}")

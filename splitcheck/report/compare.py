@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from splitcheck.report import Change, Fallback, Result, Source
 from splitcheck.report.human_text import count
+from splitcheck.report.partition import Tensor
 
 
 class Site(BaseModel, defer_build=True, frozen=True):
@@ -39,6 +40,12 @@ class Summary(BaseModel, defer_build=True):
 
     def __str__(self) -> str:
         return f"{count(self.engines, 'engine')} and {count(sum(self.torch_ops.values()), 'operator')} in PyTorch"
+
+    def ops(self, is_inner: bool) -> dict[str, int] | None:
+        """How often each operator runs in PyTorch: inside branches and wrappers, or else outside them."""
+        if is_inner:
+            return self.inner_ops
+        return self.torch_ops
 
     @property
     def size(self) -> tuple[int, ...]:
@@ -141,13 +148,17 @@ def _unpaired(result: Result) -> Iterator[Pair]:
                 inner=inner is not outer,
                 text=inner.source.text[:300] if inner.source else "",
                 module=inner.module,
-                reads=", ".join(
-                    f"{x.dtype}{[size if isinstance(size, int) else -1 for size in x.shape]}" for x in inner.inputs
-                ),
+                reads=", ".join(map(_without_size_names, inner.inputs)),
                 crossing_bytes=outer.crossing_bytes,
                 source=inner.source,
             )
             yield Pair(inner, None if inner is outer else outer, site)
+
+
+def _without_size_names(tensor: Tensor) -> str:
+    """With -1 for a dynamic size, whose name changes with the input's."""
+    shape = [size if isinstance(size, int) else -1 for size in tensor.shape]
+    return f"{tensor.dtype}{shape}"
 
 
 def _sites_of(summary: Summary) -> Iterator[Site]:

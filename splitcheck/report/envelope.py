@@ -48,7 +48,7 @@ class Result:
 
     @property
     def causes(self) -> list[Fallback]:
-        """The fallbacks that are more than casualties of others."""
+        """The fallbacks that have a reason of their own, and not only the size of their block."""
         return [fallback for fallback in self.fallbacks if fallback.causes]
 
     @property
@@ -101,8 +101,12 @@ class Toolchain:
     @property
     def name(self) -> str:
         """A short name, enough to tell two toolchains of one run apart."""
-        target = "" if self.target == "standard" else f" {self.target}"
-        return self.torch_tensorrt + target + (f" TensorRT {self.tensorrt_version}" if self.tensorrt_version else "")
+        name = self.torch_tensorrt
+        if self.target != "standard":
+            name += f" {self.target}"
+        if self.tensorrt_version:
+            name += f" TensorRT {self.tensorrt_version}"
+        return name
 
     @property
     def in_brief(self) -> str:
@@ -111,13 +115,14 @@ class Toolchain:
         return str(replace(self, why="") if is_usual else self)
 
     def __str__(self) -> str:
+        text = f"torch {self.torch}, Torch-TensorRT {self.name}"
         if self.origin == "fetched":
-            origin = " (a fetched copy, not an installed one)"
-        else:
-            origin = ""
-        why = f", because {self.why}" if self.why else ""
-        untested = ". This release is untested with splitcheck" if self.untested else ""
-        return f"torch {self.torch}, Torch-TensorRT {self.name}{origin}{why}{untested}"
+            text += " (a fetched copy, not an installed one)"
+        if self.why:
+            text += f", because {self.why}"
+        if self.untested:
+            text += ". This release is untested with splitcheck"
+        return text
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from splitcheck.core.reasons import CASUALTY
+from splitcheck.core.reasons import SMALL_BLOCK
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Fallback:
 
     @property
     def causes(self) -> tuple[Reason, ...]:
-        return tuple(reason for reason in self.reasons if reason.code != CASUALTY)
+        return tuple(reason for reason in self.reasons if reason.code != SMALL_BLOCK)
 
     @property
     def own_op(self) -> str:

@@ -22,8 +22,9 @@ def merge(paths: Sequence[Path]) -> Report:
         if sizes != sorted(sizes, reverse=True) or sizes[0] > sizes[-1] + 1:  # for shards that list no paths
             raise SplitcheckError("Models are missing from a shard's report. Run every shard again.")
     groups = [_models(report, reports[0].toolchain) for report in reports]
-    ordered = itertools.chain(*(itertools.zip_longest(*groups) if shards else groups))
-    return Report(toolchain=reports[0].toolchain, models=tuple(model for model in ordered if model))
+    if shards:  # they were dealt out in turn
+        groups = [list(filter(None, turn)) for turn in itertools.zip_longest(*groups)]
+    return Report(toolchain=reports[0].toolchain, models=tuple(itertools.chain(*groups)))
 
 
 def _models(report: Report, merged: Toolchain) -> list[ModelReport]:

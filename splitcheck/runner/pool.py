@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from types import ModuleType
@@ -55,7 +55,7 @@ def run_in_workers(
         while waiting or busy:
             while waiting and len(busy) < most_workers:
                 busy.append(_Worker(*waiting.popleft(), options, threads))
-            next(undone, lambda: None)()
+            _do_one(undone)
             wait([other.connection for other in busy], timeout=0.2)
             for worker in list(busy):
                 outcome = worker.poll(options.timeout)
@@ -75,6 +75,12 @@ def run_in_workers(
         for worker in busy:
             worker.stop()
     return [reports[index] for index in range(len(jobs))]
+
+
+def _do_one(chores: Iterator[Callable[[], None]]) -> None:
+    chore = next(chores, None)
+    if chore:
+        chore()
 
 
 def _most_workers(jobs: list[Job], options: RunOptions) -> int:
@@ -99,7 +105,9 @@ def _can_fork(job: Job) -> bool:
 def _start(connection: Connection, job: Job, options: RunOptions, threads: int | None) -> Any:
     if _can_fork(job):
         # A thread pool does not survive a fork, and the caller of the Python API may have used torch's.
-        arguments = (connection, job.toolchain, options.verbose, 1 if options.in_this_process else threads, None)
+        if options.in_this_process:
+            threads = 1
+        arguments = (connection, job.toolchain, options.verbose, threads, None)
         process: Any = multiprocessing.get_context("fork").Process(target=serve, args=arguments)
         process.start()
         return process

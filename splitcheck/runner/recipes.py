@@ -27,15 +27,18 @@ def on_top_of(recipe: StoredRecipe, own: Mapping[str, Any], toolchain: Location,
             f"The recipe in {path} cannot be used. {error} Run `splitcheck fix` for this release."
         ) from None
     for name, value in own.items():
-        is_added = isinstance(value, list) and name not in PRECISION_SETTINGS
-        settings[name] = sorted({*(settings.get(name) or ()), *value}) if is_added else value
+        if isinstance(value, list) and name not in PRECISION_SETTINGS:
+            value = sorted({*(settings.get(name) or ()), *value})
+        settings[name] = value
     return settings
 
 
 def departure_from_recipe(job: Job) -> str | None:
     """A note, where the job's file has a recipe and the job is another."""
+    if job.fix:
+        return None
     try:
-        recipe = None if job.fix else read_recipe(Path(job.path))
+        recipe = read_recipe(Path(job.path))
     except UsageError as error:
         return str(error)
     differences = list(_differences(recipe, job)) if recipe else []
@@ -47,9 +50,9 @@ def departure_from_recipe(job: Job) -> str | None:
 
 def _differences(recipe: StoredRecipe, job: Job) -> Iterator[str]:
     settings = without_files(job.settings)
-    yield from (
-        name for name in sorted({*settings, *recipe.settings}) if settings.get(name) != recipe.settings.get(name)
-    )
+    for name in sorted({*settings, *recipe.settings}):
+        if settings.get(name) != recipe.settings.get(name):
+            yield name
     if recipe.device == "cuda" and job.device != "cuda":
         yield "the device"
     if recipe.ranges != job.ranges:

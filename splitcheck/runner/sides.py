@@ -22,7 +22,9 @@ def compare_sides(old: T, new: T, asked: Mapping[str, Any], audit: Callable[[T, 
     named = Options.checked({"policies": asked.get("policies")}).policies
     stored = [_stored(side) for side in (old, new)]
     held = [result.policy for report in filter(None, stored) for model in report.models for result in model.results]
-    policies = named or (held if held and "stock" not in held else ["stock"])
+    policies = named or ["stock"]
+    if not named and held and "stock" not in held:
+        policies = held
     options = {**asked, "policies": policies, "gate": None, "advice": "none"}
     if stored[0] and not stored[1]:
         options |= _as_before(_entries_for(new, stored[0]), options)

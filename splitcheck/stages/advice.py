@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch.fx import Node
@@ -39,11 +39,23 @@ def advise(search: Search, offers: list[Offer], may_convert: bool) -> tuple[Advi
     tried = [*((remedy,) for remedy in remedies), *pairs, *together]
     helpful = dict.fromkeys(adviser.pruned(group) for group in tried if group and adviser.gain(group) > _NO_GAIN)
     ranked = sorted(helpful, key=adviser.rank)
-    if fixes := [group for group in ranked if _effort(group) == Effort.FIX]:
-        ranked.sort(key=lambda group: _effort(group) == Effort.CONVERTER)
-        ranked.insert(min(ranked.index(fixes[0]), SHOWN - 1), fixes[0])
-    working = (adviser.proven(group) if may_convert else group for group in dict.fromkeys(ranked))
-    return tuple(dict.fromkeys(map(adviser.advice, itertools.islice(filter(None, working), SHOWN))))
+    working: Iterable[Remedies] = _with_fix_in_view(ranked)
+    if may_convert:
+        working = filter(None, map(adviser.proven, working))
+    shown = itertools.islice(working, SHOWN)
+    return tuple(dict.fromkeys(map(adviser.advice, shown)))
+
+
+def _with_fix_in_view(ranked: list[Remedies]) -> list[Remedies]:
+    """Where `fix` helps, it is among those that are shown, and comes before any converter."""
+    best_fix = next((group for group in ranked if _effort(group) == Effort.FIX), None)
+    if best_fix is None:
+        return ranked
+    ranked = sorted(ranked, key=lambda group: _effort(group) == Effort.CONVERTER)
+    position = min(ranked.index(best_fix), SHOWN - 1)
+    ranked.remove(best_fix)
+    ranked.insert(position, best_fix)
+    return ranked
 
 
 def _effort(remedies: Remedies) -> Effort:
@@ -64,7 +76,8 @@ class _Adviser:
         base = self._base.plan
         if trial.refusal or trial.plan.compile_error not in (None, base.compile_error):
             return _NO_GAIN
-        before, after = (Counter(map(nodes.op_name, plan.ops(engine=False))) for plan in (base, trial.plan))
+        before = Counter(map(nodes.op_name, base.ops(engine=False)))
+        after = Counter(map(nodes.op_name, trial.plan.ops(engine=False)))
         if trial.lowering is self._base.lowering:
             is_kept = after <= before and set(base.ops(engine=True)) <= set(trial.plan.ops(engine=True))
         else:  # its nodes are others
@@ -103,7 +116,9 @@ class _Adviser:
         """The remedies, with the milder policy where that serves, and without those that the gain does not need."""
         milder = tuple(dict.fromkeys(_DEFAULT if remedy is _ALL else remedy for remedy in remedies))
         gain = self.gain(remedies)
-        return fewest(milder if self.gain(milder) >= gain else remedies, lambda rest: self.gain(rest) >= gain)
+        if self.gain(milder) >= gain:
+            remedies = milder
+        return fewest(remedies, lambda rest: self.gain(rest) >= gain)
 
     def advice(self, remedies: Remedies) -> Advice:
         plan = self._trial(remedies).plan
@@ -116,28 +131,32 @@ class _Adviser:
 
     def remedies(self, offers: list[Offer]) -> Iterator[Remedy]:
         """The changes worth trying. Where one of several serves, the first stays."""
-        plan = self._base.plan
-        if not plan.ops(engine=False):
+        symptoms = of_cuts(self._base)
+        if not symptoms.in_pytorch:
             return
-        refused = plan.refused
-        inside = [inner for node in refused for inner in nodes.inside(node)]
-        has_resize = any(node.target in policy_rules.RESIZES for node in refused + inside) and location().has_policies
-        dtypes = {nodes.dtype(value) for node in refused + inside for value in (node, *node.all_input_nodes)}
         yield from (offer.remedy for offer in offers)
-        yield from settings_for(of_cuts(self._base))
-        if has_resize:
-            yield from (_DEFAULT, _ALL)
-        elif torch.uint8 in dtypes and location().has_policies:
-            yield _DEFAULT
+        yield from settings_for(symptoms)
+        yield from _policies_for(symptoms.refused_at_any_depth)
         cured = {name for offer in offers for name in offer.cured}
-        lacking = [node for node in refused if node.name not in cured and _a_converter_is_the_remedy(node)]
+        lacking = [node for node in symptoms.refused if node.name not in cured and _a_converter_is_the_remedy(node)]
         for target, _ in Counter(node.target for node in lacking).most_common(_CONVERTERS_TRIED):
             yield _converter([node for node in lacking if node.target is target])
 
 
+def _policies_for(refused: list[Node]) -> list[Remedy]:
+    if not location().has_policies:
+        return []
+    if policy_rules.has_resize(refused):
+        return [_DEFAULT, _ALL]
+    dtypes = {nodes.dtype(value) for node in refused for value in (node, *node.all_input_nodes)}
+    if torch.uint8 in dtypes:
+        return [_DEFAULT]
+    return []
+
+
 def _a_converter_is_the_remedy(node: Node) -> bool:
     only_writes = all(user.target is nodes.after_call for user in node.users)  # that takes a plugin
-    is_a_type_it_lacks = any(tensor.dtype == "uint8" or "complex" in tensor.dtype for tensor in nodes.tensors(node))
+    is_a_type_it_lacks = nodes.is_complex(node) or any(tensor.dtype == "uint8" for tensor in nodes.tensors(node))
     has_a_policy = node.target in (*policy_rules.RESIZES, policy_rules.CAST)
     return not (only_writes or is_a_type_it_lacks or has_a_policy or has_own_remedy(node) or nodes.branches(node))
 

@@ -24,8 +24,7 @@ def with_builds(
     built: dict[Hashable, Build] = {}
 
     def build(engine: Engine, policy: Policy, number: int, total: int) -> Build:
-        has_resize = any(node.target in policy_rules.RESIZES for node in nodes.walk(engine.source))
-        has_stock_weights = has_resize and policy.antialias is None
+        has_stock_weights = policy.antialias is None and policy_rules.has_resize(nodes.walk(engine.source))
         key = (engine.fingerprint(), has_stock_weights)
         name = EngineId(policy.name, number)
         if key in built:

@@ -33,7 +33,7 @@ from splitcheck.stages.diagnose.idle_settings import idle_settings, unchecked_pr
 from splitcheck.stages.diagnose.inputs import described_inputs
 from splitcheck.stages.diagnose.results import result_of
 from splitcheck.stages.drift.resizes import with_drift
-from splitcheck.stages.fix.devices import device_to_rewrite_for, on_a_device_that_lowers_here
+from splitcheck.stages.fix.devices import search_for_fix
 from splitcheck.stages.fix.fixing import fix
 from splitcheck.stages.fix.offers import fix_offers, with_offers
 from splitcheck.stages.remedies.moving import with_the_move_as_a_way_out, with_way_out
@@ -87,19 +87,15 @@ def _message(error: BaseException) -> str:
 
 
 def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, progress: Progress) -> ModelReport:
-    is_device_named = job.device is not None
-    job = job.model_copy(update={"device": _device(job, model)})
     ranges = Ranges(model.program, job.ranges)
     report = _with_the_file_described(report, model, job, ranges)
     bench = GpuBench(model, job, ranges) if job.time else None  # before the work, as it fails where there is no GPU
     progress("lowering")
-    search = Search(model, job, ranges, progress)
-    if job.fix and not is_device_named:
-        search = on_a_device_that_lowers_here(search)
+    search = _search(model, job, ranges, progress)
     report = replace(report, device="cuda" if search.original.call.moves_the_program else None)
     if search.original.refusal:
         if job.fix and attempt.output:  # a rewrite or a setting may yet make it lower
-            return _with_fix(report, search, attempt.output, is_device_named)
+            return _with_fix(report, search, attempt.output)
         raise with_way_out(search.original)
     report = _partitioned(report, search, attempt)
     partitioner = search.original.partitioner
@@ -111,22 +107,22 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         progress("comparing resizes")
         report = with_drift(report, model, job, attempt.output)
     if job.fix and attempt.output:
-        report = _with_fix(report, search, attempt.output, is_device_named)
+        report = _with_fix(report, search, attempt.output)
     if job.advice != "none":
         report = _with_advice(report, search, attempt, progress)
     return report
 
 
-def _device(job: Job, model: Model) -> str | None:
+def _search(model: Model, job: Job, ranges: Ranges, progress: Progress) -> Search:
+    if job.fix:
+        return search_for_fix(model, job, ranges, progress)
     if job.time:  # only a program on the GPU can be timed, and the report is of what was
-        return "cuda"
-    if job.fix and job.device is None:
-        return device_to_rewrite_for(job, model)
-    return job.device
+        return Search(model, job, ranges, progress, "cuda")
+    return Search(model, job, ranges, progress, job.device)
 
 
-def _with_fix(report: ModelReport, search: Search, output: Path, is_device_named: bool) -> ModelReport:
-    found = fix(search, output, may_stay_on_the_cpu=not is_device_named)
+def _with_fix(report: ModelReport, search: Search, output: Path) -> ModelReport:
+    found = fix(search, output)
     return replace(report, fix=found, device=found.device)
 
 
@@ -208,9 +204,11 @@ def _check_operator_names(model: Model, job: Job) -> list[str]:
 def _import(name: str) -> None:
     """`name` is a module, looked for in the working folder too, or the path of a .py file."""
     if name.endswith(".py"):
-        folder, module = (Path(name).parent, Path(name).stem)
+        folder = Path(name).parent
+        module = Path(name).stem
     else:
-        folder, module = (Path(), name)
+        folder = Path()
+        module = name
     sys.path.insert(0, str(folder.absolute()))
     try:
         importlib.invalidate_caches()

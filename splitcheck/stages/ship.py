@@ -42,11 +42,15 @@ def shipping(trial: Trial, route: Route) -> Shipping:
     if found.verdict != "fails" or trial.compile_error:
         return found
     ways_out = list(map(way_out, shipping_cures(trial, route)))
-    for other_route in ROUTES:
-        if not ways_out and other_route != route and ship(trial, other_route).verdict == "works":
-            counts = Counts(1, 0) if other_route == "engine" else trial.plan.counts
-            ways_out.append(WayOut(f"--ship-as {other_route}", NO_COST, counts.engines, counts.torch_segments))
-    return replace(found, ways_out=tuple(ways_out))
+    return replace(found, ways_out=tuple(ways_out or _another_route(trial, route)))
+
+
+def _another_route(trial: Trial, failed: Route) -> list[WayOut]:
+    for route in ROUTES:
+        if route != failed and ship(trial, route).verdict == "works":
+            counts = Counts(1, 0) if route == "engine" else trial.plan.counts
+            return [WayOut(f"--ship-as {route}", NO_COST, counts.engines, counts.torch_segments)]
+    return []
 
 
 def shipping_cures(trial: Trial, route: Route) -> Iterator[Trial]:
@@ -85,13 +89,12 @@ def _as_file(shipper: Shipper, trial: Trial, route: Route) -> Shipping:
     with shipper.saved(retrace=route == "saved") as loaded:
         state = {*interface.written(loaded), *written_by_engines(loaded)}
         lost = "; ".join(interface.losses(program, loaded, state, bool(trial.lowering.job.ranges)))
+        message = "the file loads, with the model's inputs, outputs, dynamic sizes and state"
         if interface.is_wrapped(program, loaded):
-            note = ". Its one output comes in a tuple"
-        else:
-            note = ""
+            message += ". Its one output comes in a tuple"
     if lost:
         return Shipping(route, "fails", f"the file loads, but {lost}")
-    return Shipping(route, "works", f"the file loads, with the model's inputs, outputs, dynamic sizes and state{note}")
+    return Shipping(route, "works", message)
 
 
 def _as_engine(shipper: Shipper, trial: Trial) -> Shipping:

@@ -95,9 +95,7 @@ def require_gpu(toolchain: Location) -> None:
             own = "rtx-turing"
         else:
             own = "rtx"
-        if own == toolchain.target:
-            missing = None
-        else:
+        if own != toolchain.target:
             missing = f"this GPU partitions as --target {own} does"
     if missing:
         raise SplitcheckError(f"Cannot time engines: {missing}. `splitcheck build` works with no GPU.")
@@ -124,7 +122,8 @@ def placed(original: ExportedProgram, device: str) -> ExportedProgram:
 
 def flattened(program: ExportedProgram) -> ExportedProgram:
     """Makes it take and give flat tuples. A bare engine takes no keywords, and CUDA graphs return no dict."""
-    inputs, outputs = ((0,) * spec.num_leaves for spec in (program.call_spec.in_spec, program.call_spec.out_spec))
+    inputs = (0,) * program.call_spec.in_spec.num_leaves
+    outputs = (0,) * program.call_spec.out_spec.num_leaves
     signature = ModuleCallSignature([], [], tree_structure((inputs, {})), tree_structure(outputs))
     program._module_call_graph = [ModuleCallEntry("", signature)]
     program._guards_code = []

@@ -40,7 +40,7 @@ def test_flags_yaml_and_python_give_the_same_report(pt2, cli):
 
 def test_a_setting_that_makes_compile_raise_fails_with_no_gate(pt2):
     report = splitcheck.audit(pt2("thumbnailer"), settings={"require_full_compilation": True})
-    with pytest.raises(AssertionError, match=r"Gate: FAILED\n  compile under stock"):
+    with pytest.raises(AssertionError, match=r"Gate: FAILED\n  compile\b"):
         report.raise_for_gate()
 
 

@@ -1,10 +1,8 @@
 """Bounds on what a file may ask for, each well above any real model, and the error for a refused file."""
 
-from splitcheck.core.zip_files import MOST_DIRECTORY_BYTES
 from splitcheck.errors import SplitcheckError
 
 MEMBERS = 200_000
-DIRECTORY_BYTES = MOST_DIRECTORY_BYTES
 JSON_BYTES = 128 << 20
 JSON_VALUES = 6_000_000
 """Parsing takes up to 100 bytes of memory for each, however short its text."""

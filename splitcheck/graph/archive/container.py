@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from splitcheck.core.zip_files import directory_bytes
+from splitcheck.core.zip_files import MOST_DIRECTORY_BYTES, directory_bytes
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph.archive import bounds
 
@@ -128,8 +128,8 @@ def open_container(path: Path) -> Iterator[Container]:
     with file:
         size = path.stat().st_size
         _check_start(file.read(256))
-        if directory_bytes(file) > bounds.DIRECTORY_BYTES:
-            raise bounds.over("bytes of zip directory", bounds.DIRECTORY_BYTES)
+        if directory_bytes(file) > MOST_DIRECTORY_BYTES:
+            raise bounds.over("bytes of zip directory", MOST_DIRECTORY_BYTES)
         try:
             container = Container(file, size)
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:

@@ -87,7 +87,8 @@ def _read(container: Container, allow_pickle: bool, stack: ExitStack) -> Model:
     saved = document.read_program(container.read_json(f"models/{container.model}.json"))
     missing = check_operators(saved)
     classes = specs.make_plain(saved)
-    weights, constants = (read_payloads(container, kind, allow_pickle) for kind in ("weights", "constants"))
+    weights = read_payloads(container, "weights", allow_pickle)
+    constants = read_payloads(container, "constants", allow_pickle)
     if _autograd_would_abort(saved):
         _without_gradients(saved.graph_module.graph)
         for weight in (*weights.values(), *constants.values()):
@@ -111,5 +112,7 @@ def _autograd_would_abort(saved: schema.ExportedProgram) -> bool:
 def _without_gradients(graph: schema.Graph) -> None:
     for tensor in graph.tensor_values.values():
         tensor.requires_grad = False
-    for given in (given for node in graph.nodes for given in node.inputs if given.arg.type == "as_graph"):
-        _without_gradients(given.arg.as_graph.graph)
+    for node in graph.nodes:
+        for given in node.inputs:
+            if given.arg.type == "as_graph":
+                _without_gradients(given.arg.as_graph.graph)

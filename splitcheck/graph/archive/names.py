@@ -20,8 +20,7 @@ _PYTHON_MODULES = ("torch", "nn", "F", "functional", "Tensor", "ops", "math", "o
 def overloads(name: str) -> list[str]:
     """The name of each overload of an operator. Torch-TensorRT ignores one that is named without."""
     found = _registered(name.removeprefix("torch.ops."))
-    is_packet = isinstance(found, torch._ops.OpOverloadPacket)
-    if is_packet:
+    if isinstance(found, torch._ops.OpOverloadPacket):
         return [f"{name}.{overload}" for overload in found.overloads()]
     return [name]
 
@@ -34,18 +33,20 @@ def check_names(names: Iterable[str], option: str, module: GraphModule) -> list[
             continue
         in_model = {".".join(nodes.op_name(node).split(".")[:2]) for node in nodes.walk(module) if nodes.packet(node)}
         meant = _meant(name, in_model)
-        if meant or not _could_be_custom(name):
-            if meant:
-                hint = f"Did you mean '{meant}'?"
-            else:
-                hint = "Spell it like aten.add or aten.add.Tensor."
-            raise UsageError(
-                f"{option} names {name}, which does not exist. {hint} An operator of your own is known after --import."
-            )
+        if meant:
+            raise _unknown(name, option, f"Did you mean '{meant}'?")
+        if not _could_be_custom(name):
+            raise _unknown(name, option, "Spell it like aten.add or aten.add.Tensor.")
         notes.append(
             f"{option} names {name}, which is neither registered nor in this model. Its spelling is unchecked."
         )
     return notes
+
+
+def _unknown(name: str, option: str, hint: str) -> UsageError:
+    return UsageError(
+        f"{option} names {name}, which does not exist. {hint} An operator of your own is known after --import."
+    )
 
 
 def _registered(name: str) -> Any:

@@ -43,7 +43,8 @@ class StandIns:
 
     def define(self, target: str, calls: list[schema.Node], stack: ExitStack) -> None:
         namespace, name, overload = target.split(".")[2:]
-        name += "" if overload == "default" else f".{overload}"
+        if overload != "default":
+            name += f".{overload}"
         library = stack.enter_context(torch.library._scoped_library(namespace, "FRAGMENT"))
         try:
             library.define(name + _signature(calls), tags=[_UNFOLDED])
@@ -52,7 +53,8 @@ class StandIns:
                 f"Cannot make a stand-in for {target}. Load the module that defines it with --import."
             ) from error
         operator = resolve(target)
-        recorded = self._calls[operator] = []
+        recorded: list[Node] = []
+        self._calls[operator] = recorded
         for operators in (REGISTERED, _side_effectful_functions):  # the second are never dropped as dead code
             operators.add(operator)
             stack.callback(operators.discard, operator)
@@ -75,7 +77,8 @@ def _signature(calls: list[schema.Node]) -> str:
     for call in sorted(calls, key=lambda call: -sum(arg.kind != keyword for arg in call.inputs)):  # positional first
         for given in call.inputs:
             seen = kinds.setdefault(given.name, set())
-            seen.update([] if given.arg.type == "as_none" else [_TYPES[str(given.arg.type)]])
+            if given.arg.type != "as_none":
+                seen.add(_TYPES[str(given.arg.type)])
     types = {name: "Scalar" if len(seen) > 1 else next(iter(seen), "Tensor") for name, seen in kinds.items()}
     returns = [_TYPES[str(output.type)] for output in calls[0].outputs if output.type != "as_none"]
     arguments = ", ".join(f"{kind}? {name}=None" for name, kind in types.items())

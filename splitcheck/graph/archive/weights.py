@@ -35,7 +35,8 @@ def read_payloads(container: Container, kind: str, allow_pickle: bool) -> dict[s
             continue
         meta = payload.tensor_meta
         dtype = deserialize_scalar_type(meta.dtype)
-        sizes, strides = ([size.as_int for size in sizes] for sizes in (meta.sizes, meta.strides))
+        sizes = [size.as_int for size in meta.sizes]
+        strides = [stride.as_int for stride in meta.strides]
         reach = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
         if math.prod(sizes):
             needed = (meta.storage_offset.as_int + reach + 1) * dtype.itemsize

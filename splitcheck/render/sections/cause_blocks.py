@@ -13,7 +13,7 @@ ONLY_FORWARD = (
 
 
 def blocks(model: ModelReport) -> Iterator[Block]:
-    items = (*(_cause(cause, model) for cause in causes(model)), *_casualties(model))
+    items = (*(_cause(cause, model) for cause in causes(model)), *_small_blocks(model))
     if items:
         yield Heading("Causes")
         yield Items(items, shown=12)
@@ -61,26 +61,24 @@ def _operator(cause: Cause) -> str:
     if first.module_class and first.module:
         module = f"{first.module_class} ({first.module})"
     else:
-        module = ""
-    module = module or first.module_class or first.module
+        module = first.module_class or first.module
     shapes = " → ".join(", ".join(map(str, tensors[:3])) for tensors in (first.inputs, first.outputs) if tensors)
     return human_text.in_module(", ".join(ops), module) + (f": {shapes}" if shapes else "")
 
 
 def _remedy(cause: Cause) -> Line:
     policies = [name for name in cause.first.cured_by if all(name in fallback.cured_by for fallback in cause.every)]
-    if policies:
-        by_policy = f"the policy {' or '.join(f'`{name}`' for name in policies)}"
-    else:
-        by_policy = ""
+    by_policy = "the policy " + " or ".join(f"`{name}`" for name in policies)
+    if cause.first.fixed_by and policies:
+        return Line(f"`{cause.first.fixed_by}` cures it, and so does {by_policy}.", "good")
     if cause.first.fixed_by:
-        return Line(f"`{cause.first.fixed_by}` cures it{f', and so does {by_policy}' if policies else ''}.", "good")
+        return Line(f"`{cause.first.fixed_by}` cures it.", "good")
     if policies:
         return Line(f"{cause.reasons[0].remedy or ''} It is cured under {by_policy}.".strip(), "good")
     return Line(cause.remedy)
 
 
-def _casualties(model: ModelReport) -> list[Item]:
+def _small_blocks(model: ModelReport) -> list[Item]:
     stranded = grouped(model.results, lambda result: len(result.fallbacks) - len(result.causes))
     counts = [f"{number} with {human_text.policies_among(group, model)}" for number, group in stranded.items()]
     if not counts:

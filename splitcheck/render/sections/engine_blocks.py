@@ -47,11 +47,10 @@ def difference(found: Difference) -> str:
         return "bit for bit the same"
     if found.max_error is None:
         return "different in shape, or in NaN or infinite values"
+    text = f"off by up to {found.max_error:.2g}"
     if found.uint8_flips is not None:
-        flips = f", and {found.uint8_flips:.3%} of uint8 values changed"
-    else:
-        flips = ""
-    return f"off by up to {found.max_error:.2g}{flips}"
+        text += f", and {found.uint8_flips:.3%} of uint8 values changed"
+    return text
 
 
 def _build(build: Build) -> tuple[str, str, str]:

@@ -106,17 +106,16 @@ def gate_command(fix: Fix) -> Iterator[Block]:
 
 
 def _rewrite(rewrite: Rewrite) -> Item:
-    if rewrite.max_error:
-        error = f" Largest difference: {rewrite.max_error:.2g}."
-    else:
-        error = ""
-    details = [*quoted(rewrite.source), Line(f"{human_text.sentence(rewrite.detail)}{error}")]
+    details = quoted(rewrite.source)
     if rewrite.trouble:
-        details.insert(-1, Line(rewrite.trouble, "quiet"))
+        details.append(Line(rewrite.trouble, "quiet"))
+    detail = human_text.sentence(rewrite.detail)
+    if rewrite.max_error:
+        detail += f" Largest difference: {rewrite.max_error:.2g}."
+    details.append(Line(detail))
     if checks := human_text.checks(rewrite.checked, rewrite.unchecked):
         details.append(Line(checks, "quiet"))
+    title = titled(rewrite.op, rewrite.source)
     if rewrite.applied and rewrite.rule:
-        rule = f", by the rule {rewrite.rule}"
-    else:
-        rule = ""
-    return Item(Line(titled(rewrite.op, rewrite.source) + rule, "good" if rewrite.applied else "warn"), tuple(details))
+        title += f", by the rule {rewrite.rule}"
+    return Item(Line(title, "good" if rewrite.applied else "warn"), tuple(details))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from splitcheck.core.policies import STOCK
 from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
 from splitcheck.render.sections.partition_blocks import emulation
 from splitcheck.report import NOT_ASKED, Gate, ModelReport, Report, Violation, human_text
@@ -45,8 +46,10 @@ def scope(model: ModelReport) -> str:
 
 def verdict(model: ModelReport) -> str:
     """The gate in one line."""
-    under = f" under {', '.join(model.gate.policies)}" if model.gate.policies else ""
-    return f"Gate: {status_and_rules(model)}{under}. {scope(model)}".rstrip()
+    outcome = status_and_rules(model)
+    if model.gate.policies:
+        outcome += f" under {human_text.named_policies(model.gate.policies)}"
+    return f"Gate: {outcome}. {scope(model)}".rstrip()
 
 
 def _violations(gate: Gate, is_a_diff: bool) -> Iterator[Item]:
@@ -55,7 +58,7 @@ def _violations(gate: Gate, is_a_diff: bool) -> Iterator[Item]:
     for violation in gate.violations:
         policies.setdefault(replace(violation, policy=None), []).extend(filter(None, [violation.policy]))
     for shared, names in policies.items():
-        title = titled(rule_of(replace(shared, policy=", ".join(dict.fromkeys(names)))), shared.source)
+        title = titled(_rule_under(shared.rule, names), shared.source)
         if shared.rule in _TOLD_ABOVE and not is_a_diff:  # a regression also tells of the old side
             yield Item(Line(f"{title}, as shown above", "bad"))
         else:
@@ -85,9 +88,14 @@ def status_and_rules(model: ModelReport) -> str:
 
 
 def rule_of(violation: Violation) -> str:
-    if violation.policy:
-        return f"{violation.rule} under {violation.policy}"
-    return violation.rule
+    return _rule_under(violation.rule, [violation.policy] if violation.policy else [])
+
+
+def _rule_under(rule: str, policies: list[str]) -> str:
+    """Most gates judge only what ships today, and that goes without saying."""
+    if set(policies) <= {STOCK.name}:
+        return rule
+    return f"{rule} under {human_text.named_policies(dict.fromkeys(policies))}"
 
 
 def emulated_pass(model: ModelReport) -> str:

@@ -22,10 +22,9 @@ def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
     if model.advice:
         start = next(result for result in model.results if result.policy == model.advice[0].policy)
         if start.policy == STOCK.name:
-            origin = ""
+            yield Heading("What to change")
         else:
-            origin = f", from the policy {human_text.labelled(start)}"
-        yield Heading(f"What to change{origin}")
+            yield Heading(f"What to change, from the policy {human_text.labelled(start)}")
         yield Items(tuple(_advice(number, advice) for number, advice in enumerate(model.advice, 1)))
     yield from cause_blocks.blocks(model)
     if marked := tuple(Item(Line(titled(code, at), "warn"), (Line(text),)) for code, text, at in cautions(model)):
@@ -116,11 +115,10 @@ def emulation(result: Result) -> str:
 
 
 def _emulation(result: Result) -> str:
+    text = "Emulated: this Torch-TensorRT lacks the rules behind that result."
     if result.today:
-        today = f" Today you get {human_text.partition(result.today)}."
-    else:
-        today = ""
-    return f"Emulated: this Torch-TensorRT lacks the rules behind that result.{today}"
+        text += f" Today you get {human_text.partition(result.today)}."
+    return text
 
 
 def _scope(result: Result) -> str:
@@ -138,15 +136,17 @@ def _row(group: list[Result]) -> tuple[str | Strip, ...]:
 
 
 def _advice(number: int, advice: Advice) -> Item:
-    gain = f"moves {human_text.count(advice.ops_gained, 'operator')} into engines"
-    if advice.cuts_removed:
-        if (advice.bytes_saved or 0) > 0:
-            saved = f" and {human_text.size(advice.bytes_saved)} of crossing"
-        else:
-            saved = ""
-        gain = f"removes {human_text.count(advice.cuts_removed, 'cut')}{saved}"
     actions = ", and ".join(step.action for step in advice.steps)
     result = human_text.partition(Counts(advice.engines, advice.torch_segments))
     costs = "; ".join(dict.fromkeys(step.cost for step in advice.steps if step.cost != "none")) or "none of its own"
     details = (*(Snippet(step.type_this) for step in advice.steps), Line(f"Numerical cost: {costs}.", "quiet"))
-    return Item(Line(f"{number}. {actions[0].upper()}{actions[1:]}: {gain}, giving {result}", "good"), details)
+    return Item(Line(f"{number}. {actions[0].upper()}{actions[1:]}: {_gain(advice)}, giving {result}", "good"), details)
+
+
+def _gain(advice: Advice) -> str:
+    if not advice.cuts_removed:
+        return f"moves {human_text.count(advice.ops_gained, 'operator')} into engines"
+    gain = f"removes {human_text.count(advice.cuts_removed, 'cut')}"
+    if (advice.bytes_saved or 0) > 0:
+        gain += f" and {human_text.size(advice.bytes_saved)} of crossing"
+    return gain

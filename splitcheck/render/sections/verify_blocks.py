@@ -24,8 +24,12 @@ def blocks(model: ModelReport) -> Iterator[Block]:
 
 def verdict(found: Verification, is_of_a_recipe: bool = False) -> Iterator[Block]:
     yield from _outputs(found)
-    yield from {"agrees": _agrees, "differs": _differs, "unchecked": _unchecked}[found.verdict](found)
-    if found.verdict == "differs":
+    if found.verdict == "agrees":
+        yield from _agrees(found)
+    elif found.verdict == "unchecked":
+        yield from _unchecked(found)
+    else:
+        yield from _differs(found)
         yield _what_to_do(found, is_of_a_recipe)
     if len(found.cases) > 1:
         yield from (Line(text, "quiet") for text in _cases(found))
@@ -57,11 +61,10 @@ def _figure(error: float | None) -> str:
 def _cases(found: Verification) -> Iterator[str]:
     for verdict, start in _CASE_LISTS.items():
         if names := [case.name for case in found.cases if case.verdict == verdict]:
-            if len(names) > _MOST_CASES:
-                more = f"; and {len(names) - _MOST_CASES:,} more"
-            else:
-                more = ""
-            yield f"{start} {'; '.join(names[:_MOST_CASES])}{more}."
+            shown = names[:_MOST_CASES]
+            if len(names) > len(shown):
+                shown.append(f"and {len(names) - len(shown):,} more")
+            yield f"{start} {'; '.join(shown)}."
 
 
 def worst_outputs(rows: tuple[Output, ...]) -> list[Output]:

@@ -136,11 +136,17 @@ def _layer(options: Defaults, folder: Path) -> dict[str, Any]:
     anchored = functools.partial(_anchored, folder=folder)
     layer = options.with_paths(anchored) | {"gate": options.gate.with_paths(anchored)}
     layer.pop("path", None)
-    beside = {name: name if name.endswith(".py") else f"{name}.py" for name in options.imports}
-    layer["imports"] = [
-        _anchored(file, folder) if file == name or (folder / file).is_file() else name for name, file in beside.items()
-    ]
+    layer["imports"] = [_import_from(folder, name) for name in options.imports]
     return layer
+
+
+def _import_from(folder: Path, name: str) -> str:
+    """A module that lies beside the config is named by its path."""
+    if name.endswith(".py"):
+        return _anchored(name, folder)
+    if (folder / f"{name}.py").is_file():
+        return _anchored(f"{name}.py", folder)
+    return name
 
 
 def _merged(*layers: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The tensors that cross between the parts of a plan, and which fallbacks make them cross."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from torch.fx import Node
 
 from splitcheck.graph import nodes
+from splitcheck.graph.walks import reachable
 from splitcheck.toolchain.partitioning.partition import Plan
 
 
@@ -36,7 +38,7 @@ def cuts(plan: Plan) -> dict[Node, Cut]:
     crossing = received(plan)
     found = dict[Node, Cut]()
     sent = defaultdict[Node, list[Node]](list)
-    for node in (node for values in crossing for node in values):
+    for node in itertools.chain(*crossing):
         sent[nodes.producer(node)].append(node)
     passing = _passing(plan, sent, crossing)
     groups = [(index, group) for index, part in enumerate(plan.parts) if not part.engine for group in _joined(part.ops)]
@@ -66,12 +68,11 @@ def _joined(ops: tuple[Node, ...]) -> list[list[Node]]:
             neighbours[feeder].append(node)
     groups = []
     seen = set[Node]()
-    for start in (node for node in ops if node not in seen):
-        groups.append(group := [start])
-        seen.add(start)
-        for node in group:  # it grows as it goes
-            group += (new := [other for other in dict.fromkeys(neighbours[node]) if other not in seen])
-            seen.update(new)
+    for start in ops:
+        if start not in seen:
+            group = reachable([start], neighbours.__getitem__)
+            groups.append(group)
+            seen.update(group)
     return groups
 
 

@@ -7,29 +7,29 @@ import torch
 from torch.fx import Node
 
 from splitcheck.core.policies import ANTIALIAS_SETTING, Policy
-from splitcheck.core.reasons import CASUALTY, MEANT, PT2E_OPERATORS, PT2E_REMEDY
+from splitcheck.core.reasons import MEANT, PT2E_OPERATORS, PT2E_REMEDY, SMALL_BLOCK
 from splitcheck.graph import nodes, policy_rules
 from splitcheck.report import Fallback, Reason
 from splitcheck.stages.diagnose.hints import own_remedy
 from splitcheck.stages.diagnose.resize import resize_reasons, unconverted_resize_reasons
 from splitcheck.toolchain.partitioning.checks import Checks, has_converter
 
-_HELD = Reason(CASUALTY, "supported, but inside an operator that runs in PyTorch")
+_HELD = Reason(SMALL_BLOCK, "supported, but inside an operator that runs in PyTorch")
 
 
 def fallback(node: Node, reasons: tuple[Reason, ...]) -> Fallback:
-    _, module, module_class = nodes.written_at(node)
+    written_at = nodes.written_at(node)
     return Fallback(
         node=node.name,
         op=nodes.op_name(node),
         reasons=reasons,
         source=nodes.source(node),
-        module=module,
+        module=written_at.module,
         inputs=nodes.tensors(*node.all_input_nodes),
         outputs=nodes.tensors(node),
         written_as=nodes.written_as(node),
         library_source=nodes.library_source(node),
-        module_class=module_class,
+        module_class=written_at.module_class,
         only_forward=nodes.has_only_forward_frames(node),
     )
 
@@ -72,11 +72,10 @@ class Explainer:
         if node.target in policy_rules.RESIZES and not has_converter(node.target):
             return [*found, *unconverted_resize_reasons(node)]
         if not has_converter(node.target):
+            message = f"no converter is registered for {op}"
             if "_for_cpu" in op:
-                hint = ", a kernel that only a CPU export gets; export on the GPU"
-            else:
-                hint = ""
-            return [*found, Reason("no-converter", f"no converter is registered for {op}{hint}")]
+                message += ", a kernel that only a CPU export gets; export on the GPU"
+            return [*found, Reason("no-converter", message)]
         if not (converters := self._checks.converters(node)):
             message = "its converter runs PyTorch in a plugin, and fallback_pytorch_plugin_ops is on"
             return [*found, Reason("excluded", message)]

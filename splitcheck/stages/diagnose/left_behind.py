@@ -21,10 +21,9 @@ def weights_left_behind(lowered: Lowered, plan: Plan) -> Iterator[Caution]:
         return
     for node in plan.ops(engine=False):
         for source in node.all_input_nodes:
-            if source.op == "get_attr":
-                held = nodes.attribute(lowered.module, source)
-            else:
-                held = None
+            if source.op != "get_attr":
+                continue
+            held = nodes.attribute(lowered.module, source)
             if isinstance(held, Tensor) and held.ndim:  # a CPU scalar can join tensors on any device
                 message = (
                     f"{_name(source, node, lowered)} stays on the CPU, where {nodes.op_name(node)} reads it in a "

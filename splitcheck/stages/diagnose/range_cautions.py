@@ -50,9 +50,11 @@ def _too_many_elements(plan: Plan, top: dict[Any, int]) -> Iterator[Caution]:
 def _entering_engines(plan: Plan) -> list[tuple[Node, int, torch.SymInt]]:
     """Each dynamic size once: the first node that brings it into an engine, and which of its dimensions it is."""
     found: dict[Any, tuple[Node, int, torch.SymInt]] = {}
-    for part in (part for part in plan.parts if part.engine):
+    engines = [part for part in plan.parts if part.engine]
+    for part in engines:
         inside = set(part.ops)
-        for node in (read for read in part.reads if nodes.producer(read) not in inside):
+        entering = [node for node in part.reads if nodes.producer(node) not in inside]
+        for node in entering:
             for index, size in nodes.dynamic_sizes(node).items():
                 found.setdefault(size.node.expr, (node, index, size))
     return list(found.values())

@@ -6,7 +6,7 @@ from dataclasses import replace
 from torch.fx import Node
 
 from splitcheck.core.policies import NAMED, STOCK, Policy
-from splitcheck.core.reasons import CASUALTY
+from splitcheck.core.reasons import SMALL_BLOCK
 from splitcheck.graph import nodes
 from splitcheck.report import Fallback, Reason, Result, Segment
 from splitcheck.stages.diagnose.cautions import cautions
@@ -43,20 +43,23 @@ def _fallbacks(partitioner: Partitioner, policy: Policy, plan: Plan) -> list[Fal
     left = plan.ops(engine=False)
     if not left:
         return []
-    is_curable = location().has_policies and plan.refused
-    others = [other for other in NAMED.values() if other != policy and is_curable]
+    others = []
+    if location().has_policies and plan.refused:
+        others = [other for other in NAMED.values() if other != policy]
     supported_by = {other.name: partitioner.supported(Scenario(other)) for other in others}
     found: list[Fallback] = []
     cut_of = cuts(plan)
     with partitioner.checks(Scenario(policy)) as checks:
         explainer = Explainer(checks, policy)
         settings = checks.settings
-        stranded = Reason(CASUALTY, f"supported, but its block has fewer than {settings.min_block_size} operators")
+        stranded = Reason(SMALL_BLOCK, f"supported, but its block has fewer than {settings.min_block_size} operators")
         for node in left:
-            is_casualty = node in plan.supported and settings.min_block_size > 1
-            cures = (name for name, supported in supported_by.items() if node in supported and not is_casualty)
-            described = fallback(node, (stranded,) if is_casualty else explainer.reasons(node))
-            described = replace(described, cured_by=tuple(cures), inside=tuple(explainer.inside(node)))
+            if node in plan.supported and settings.min_block_size > 1:
+                described = fallback(node, (stranded,))
+            else:
+                cures = tuple(name for name, supported in supported_by.items() if node in supported)
+                described = replace(fallback(node, explainer.reasons(node)), cured_by=cures)
+            described = replace(described, inside=tuple(explainer.inside(node)))
             for suffix, op in _as_pytorch_runs_it(node).items():
                 found.append(replace(described, node=node.name + suffix, op=op, **cut_of[node]._asdict()))
     return found

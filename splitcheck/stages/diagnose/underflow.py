@@ -79,10 +79,10 @@ def _tiny_constant(node: Node, constants: dict[str, Any]) -> float | None:
 
 def _number(argument: Any, constants: dict[str, Any]) -> float | None:
     """A Python number, or the one value of a constant tensor."""
-    if not isinstance(argument, Node):
-        if not isinstance(argument, float):
-            return None
+    if isinstance(argument, float):
         return argument
+    if not isinstance(argument, Node):
+        return None
     if nodes.packet(argument) in _FILLS:
         return next((given for given in argument.args if isinstance(given, float)), None)
     if is_cast(argument) or is_move(argument) or nodes.packet(argument) in _COPIES:

@@ -13,6 +13,7 @@ from splitcheck.core import files, overwrite
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.graph import nodes
 from splitcheck.graph.resize.libraries import Convention, causes
+from splitcheck.graph.walks import reachable
 from splitcheck.report import Caution, OnnxCheck
 from splitcheck.stages.drift.comparing import ResizeSample, ResizeSamples
 from splitcheck.stages.drift.onnx_graph import opset, resize_nodes
@@ -44,7 +45,8 @@ def check_onnx(
     mismatches = []
     changes = {}
     for node in conventions:
-        changes[pairs[node].number] = wrong = _wrong_attributes(samples[node], pairs[node])
+        wrong = _wrong_attributes(samples[node], pairs[node])
+        changes[pairs[node].number] = wrong
         for code, text in _describe(samples[node], pairs[node], wrong):
             mismatches.append(Caution(code, text, node.name, nodes.source(node)))
     if corrected:
@@ -54,10 +56,7 @@ def check_onnx(
 
 def _folded(program: ExportedProgram, samples: ResizeSamples) -> list[Node]:
     """Resizes of weights alone, which an exporter may have turned into constants."""
-    live = set(nodes.user_inputs(program))
-    for node in program.graph.nodes:
-        if not live.isdisjoint(node.all_input_nodes):
-            live.add(node)
+    live = set(reachable(nodes.user_inputs(program), lambda node: node.users))
     return [node for node in samples if node.graph is program.graph and node not in live]
 
 

@@ -17,6 +17,8 @@ COORDINATES_OPSET = 11
 DEFAULTS = {"cubic_coeff_a": -0.75, "exclude_outside": 0, "antialias": 0, COORDINATES: "half_pixel"}
 MODES: dict[str, Mode] = {"linear": "bilinear", "cubic": "bicubic"}
 _ASPECT = "keep_aspect_ratio_policy"
+_OPERANDS = ("image", "region", "scales", "sizes")
+_OLD_OPERANDS = ("image", "scales")
 
 
 @dataclass(frozen=True)
@@ -85,16 +87,13 @@ def read_resizes(model: onnx.ModelProto) -> list[OnnxResize]:
         for given in node.attribute:
             attributes[given.name] = given.s.decode() if given.s else onnx.helper.get_attribute_value(given)
         if attributes.get("mode") in MODES:
-            if is_old:
-                _, _, scales, target = [node.input[0], "", node.input[1], ""]
-            else:
-                _, _, scales, target = [*node.input, "", "", ""][:4]
+            operands = dict(zip(_OLD_OPERANDS if is_old else _OPERANDS, node.input, strict=False))
+            target = operands.get("sizes")
             resize = OnnxResize(number, name, attributes, sizes)
-            has_sizes = target and getattr(scope.constant(target), "size", None) != 0  # an empty tensor stands for none
-            if has_sizes:
+            if target and getattr(scope.constant(target), "size", None) != 0:  # an empty tensor stands for none
                 resize = _with_sizes(resize, scope, target, shape)
             else:
-                resize = _with_scales(resize, scope, scales)
+                resize = _with_scales(resize, scope, operands.get("scales", ""))
             found.append(resize)
     return found
 

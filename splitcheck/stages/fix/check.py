@@ -60,11 +60,11 @@ def check(search: Search, draft: Draft) -> Checked:
     first: tuple[dict[RuleAt, float], Difference] | None = None
     for original in schedule.runs(with_wide_input=True):
         errors = checker.hold_draft_to(original)
-        first = first or (
-            errors,
-            difference(original.outcome.outputs, run_on_host(draft.program, original.case.inputs)),
-        )
-    for case, error in schedule.stopped:
+        if first is None:
+            unaided = run_on_host(draft.program, original.case.inputs)
+            first = errors, difference(original.outcome.outputs, unaided)
+    if schedule.stopped:
+        case, error = schedule.stopped[0]
         raise SplitcheckError(
             f"Nothing was written: with {case.name}, the original does not run on the CPU ({brief(error)}). "
             "Give it valid inputs with --inputs."
@@ -126,7 +126,8 @@ class _Checker:
             outcome = run_program(draft.program, original.case.inputs, substitute)
         except CannotRun as error:
             raise Declined(f"its rewrite does not run ({error})") from error
-        if (apart := difference(_all_of(original.outcome), _all_of(outcome)).max_error) != 0:
+        apart = difference(_all_of(original.outcome), _all_of(outcome)).max_error
+        if apart != 0:
             by = f" by {apart:.2g}" if apart else ""
             raise Declined(f"its rewrite must be exact, and the model's outputs differ{by}")
         self.ran |= {step for step in draft.steps if self._has_run(step, original)}

@@ -103,7 +103,8 @@ class Editor:
             node.meta["val"] = target(*map_arg(args, nodes.value), **map_arg(kwargs, nodes.value))
         kind = (*self._draft.places[before], self._step.rule, nodes.op_name(node))
         self._made[kind] += 1
-        self._draft.places[node] = place = (*kind, self._made[kind])
+        place = (*kind, self._made[kind])
+        self._draft.places[node] = place
         self._draft.made_by[node] = (*self._draft.made_by.get(before, ()), self._step)
         self._at[place] = node
         return node

@@ -17,6 +17,7 @@ from splitcheck.stages.fix.assessment import Assessment
 from splitcheck.stages.fix.check import Checked, check
 from splitcheck.stages.fix.commands import gate_command
 from splitcheck.stages.fix.devices import on_a_device_that_runs_it
+from splitcheck.stages.fix.editor import RuleAt
 from splitcheck.stages.fix.recipe import best_recipe
 from splitcheck.stages.fix.rewriter import Rewriter
 from splitcheck.stages.fix.rule import Declined
@@ -30,10 +31,10 @@ from splitcheck.toolchain.call.keywords import spelt_out
 from splitcheck.toolchain.call.text import call_text
 
 
-def fix(search: Search, output: Path, may_stay_on_the_cpu: bool) -> Fix:
+def fix(search: Search, output: Path) -> Fix:
     model = search.model
     job = search.job
-    rewriter, checked, recipe = _rewrites_and_recipe(search, may_stay_on_the_cpu)
+    rewriter, checked, recipe = _rewrites_and_recipe(search)
     settings = _settings(recipe)
     device = "cuda" if recipe.call.moves_the_program else None
     search.progress("writing")
@@ -60,17 +61,17 @@ def fix(search: Search, output: Path, may_stay_on_the_cpu: bool) -> Fix:
     return _with_recipe(found, recipe)
 
 
-def _rewrites_and_recipe(search: Search, may_stay_on_the_cpu: bool) -> tuple[Rewriter, Checked | None, Trial]:
+def _rewrites_and_recipe(search: Search) -> tuple[Rewriter, Checked | None, Trial]:
     def recipe_for(rewritten: Assessment) -> Trial:
         search.progress("looking for settings")
-        remedy = on_a_device_that_runs_it(rewritten) if may_stay_on_the_cpu else rewritten.remedy
+        remedy = on_a_device_that_runs_it(rewritten, search.job)
         needed = (RULES[step.rule].needs for step in rewritten.draft.steps)
         return best_recipe(search, remedy, dict.fromkeys(filter(None, needed)))
 
     search.progress("trying rewrites")
     rewriter = Rewriter(search, list(map(parse_rule, search.job.allow)), _finishing_rules(search.original))
     rewriter.run()
-    if may_stay_on_the_cpu and search.original.call.moves_the_program:
+    if search.job.device is None and search.original.call.moves_the_program:
         rewriter.serve_the_unmoved_file_too()
     checked = _checked(rewriter, search)
     recipe = recipe_for(rewriter.best)
@@ -91,7 +92,7 @@ def _rewrites_and_recipe(search: Search, may_stay_on_the_cpu: bool) -> tuple[Rew
 def _finishing_rules(original: Trial) -> list[str]:
     if original.uses_autocast:
         return FOR_AUTOCAST
-    if original.compile_error or any("complex" in tensor.dtype for tensor in nodes.tensors(*original.plan.refused)):
+    if original.compile_error or any(map(nodes.is_complex, original.plan.refused)):
         return [real_arithmetic.RULE.name]
     return []
 
@@ -126,18 +127,22 @@ def _checked(rewriter: Rewriter, search: Search, adds_steps: bool = True) -> Che
         try:
             return check(search, rewriter.best.draft)
         except Declined as refusal:
+            _drop_first_failing(steps, str(refusal), rewriter, search)
+
+
+def _drop_first_failing(steps: list[RuleAt], why: str, rewriter: Rewriter, search: Search) -> None:
+    """Bisect: steps[:right] passes, and steps[:wrong] fails."""
+    right = 0
+    wrong = len(steps)
+    while wrong - right > 1:
+        middle = (right + wrong) // 2
+        try:
+            check(search, rewriter.draft(steps[:middle]))
+            right = middle
+        except Declined as refusal:
+            wrong = middle
             why = str(refusal)
-        right = 0
-        wrong = len(steps)
-        while wrong - right > 1:  # Bisect: steps[:right] passes, and steps[:wrong] fails.
-            middle = (right + wrong) // 2
-            try:
-                check(search, rewriter.draft(steps[:middle]))
-                right = middle
-            except Declined as refusal:
-                wrong = middle
-                why = str(refusal)
-        rewriter.drop([steps[right]], why)
+    rewriter.drop([steps[right]], why)
 
 
 def _settings(recipe: Trial) -> dict[str, Any]:

@@ -17,11 +17,11 @@ from splitcheck.graph.dimensions import size_at
 from splitcheck.graph.execution.cpu_kernels import Call
 from splitcheck.graph.execution.difference import is_inexact
 from splitcheck.graph.execution.on_host import run_graph
+from splitcheck.graph.operator_kinds import INDEX_ARGUMENTS
 from splitcheck.stages.fix.forms import Traced
 from splitcheck.stages.fix.rule import Rule
 
 _SPECIAL = (torch.nan, torch.inf, -torch.inf, 0.0, -0.0)
-_INDEX_ARGUMENTS = ("index", "indices", "sorter", "offsets")
 Sizes = dict[Any, int]
 """By symbol. A symbol that is missing has the size that it was exported with."""
 
@@ -103,7 +103,7 @@ def _made_up(source: Node, kind: str, sizes: Sizes, reader: Node) -> Any:
 
 def _is_index(source: Node, reader: Node) -> bool:
     arguments = nodes.arguments(reader)
-    return any(source in tree_leaves(arguments.get(name)) for name in _INDEX_ARGUMENTS)
+    return any(source in tree_leaves(arguments.get(name)) for name in INDEX_ARGUMENTS)
 
 
 def _integers(shape: list[int], dtype: torch.dtype, kind: str, is_pointwise: bool, is_index: bool) -> Tensor:

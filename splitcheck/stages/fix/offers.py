@@ -24,16 +24,18 @@ class Offer:
 
 def fix_offers(search: Search) -> list[Offer]:
     """What `fix` would do without `--allow`, and with it if that adds a rewrite. Nothing if the model cannot run."""
-    rewriter = Rewriter(search, (), [real_arithmetic.RULE.name] if search.original.uses_autocast else [])
+    if search.model.stand_in_ops:
+        return []
+    finishing = [real_arithmetic.RULE.name] if search.original.uses_autocast else []
+    rewriter = Rewriter(search, (), finishing)
     offers = []
-    while not search.model.stand_in_ops:
+    while True:
         before = rewriter.best
         rewriter.run()
         if rewriter.best.draft.steps.keys() != before.draft.steps.keys() and rewriter.best.draft.steps:
             offers.append(_offer(rewriter, search.job))
         if not rewriter.allow_all():
-            break
-    return offers
+            return offers
 
 
 def with_offers(report: ModelReport, offers: list[Offer]) -> ModelReport:

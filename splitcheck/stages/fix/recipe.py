@@ -76,11 +76,8 @@ def _with_fewest_changes(best: Trial, needed: Remedies) -> Trial:
 
 def _shipping(best: Trial) -> Trial:
     for route in best.search.job.ship_as:
-        if (
-            not best.compile_error
-            and any(settings_for(Symptoms(best, route=route)))
-            and ship(best, route).verdict == "fails"
-        ):
+        has_a_cure = not best.compile_error and any(settings_for(Symptoms(best, route=route)))
+        if has_a_cure and ship(best, route).verdict == "fails":
             best = next(shipping_cures(best, route), best)
     return best
 

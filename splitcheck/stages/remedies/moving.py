@@ -32,17 +32,16 @@ def with_way_out(original: Trial) -> SplitcheckError:
             f"{error.cause} Move the program to the GPU before compile(), which gives "
             f"{human_text.partition(moved.plan.counts)}: `{MOVE_TO_GPU.step.type_this}`. Here, add --device cuda."
         )
-    program = original.lowering.program
     if original.uses_autocast:
         return CompileRaises(f"{error} If autocast is the cause, `splitcheck fix` with the same settings finds a cure.")
-    if any("complex" in tensor.dtype for tensor in nodes.tensors(*program.graph.nodes)):
+    if any(map(nodes.is_complex, original.lowering.program.graph.nodes)):
         return CompileRaises(f"{error} If complex tensors are the cause, `splitcheck fix` makes real ones of them.")
     return error
 
 
 def _moved(trial: Trial) -> Trial | None:
     """For a CPU export: the moved program, if that compiles and keeps its ranges."""
-    if trial.lowering.job.device or nodes.cuda_device(trial.lowering.program.graph_module):
+    if not trial.call.could_be_moved:
         return None
     try:
         moved = trial.search.added(trial, MOVE_TO_GPU)

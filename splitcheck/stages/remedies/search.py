@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from splitcheck.core.attempts import Progress, no_progress
+from splitcheck.core.attempts import Progress
 from splitcheck.core.jobs import Job
 from splitcheck.core.policies import STOCK, Policy
 from splitcheck.errors import CompileRaises, SplitcheckError, UsageError
@@ -144,9 +144,12 @@ class Trial:
     def verified(self, depth: Depth) -> Verdict:
         """The worst verdict among the forms in which the model ships."""
         routes = set(self.lowering.job.ship_as)
-        shipped = [] if routes == {"engine"} else [self]
-        if "engine" in routes and not (shipped and self.bare_engine.plan.parts == self.plan.parts):
-            shipped.append(self.bare_engine)
+        if routes == {"engine"}:
+            shipped = [self.bare_engine]
+        elif "engine" in routes and self.bare_engine.plan.parts != self.plan.parts:
+            shipped = [self, self.bare_engine]
+        else:
+            shipped = [self]
         verdicts = [trial.lowering.verifier.verify(trial.scenario, trial.compile_error, depth) for trial in shipped]
         worst = max(verdicts, key=lambda verdict: verdict.report.check.status)
         self.search.hardest_case = worst.failing_case or self.search.hardest_case
@@ -177,11 +180,12 @@ class Trouble(NamedTuple):
 
 
 class Search:
-    def __init__(self, model: Model, job: Job, ranges: Ranges, progress: Progress = no_progress) -> None:
+    def __init__(self, model: Model, job: Job, ranges: Ranges, progress: Progress, device: str | None) -> None:
         self.model = model
         self.job = job
         self.ranges = ranges
         self.progress = progress
+        self._device = device
         self.with_quiet_input = False
         self.tried: list[Remedy] = []
         self.hardest_case: Case | None = None
@@ -192,9 +196,10 @@ class Search:
 
     def apply(self, remedies: Iterable[Remedy], policy: Policy = STOCK) -> Trial:
         remedies = tuple(remedies)
-        rewritten = next((x.rewritten for x in reversed(remedies) if x.rewritten), Rewritten(self.model.program, {}))
+        rewrites = (remedy.rewritten for remedy in reversed(remedies) if remedy.rewritten)
+        rewritten = next(rewrites, Rewritten(self.model.program, {}))
         policy = next((remedy.policy for remedy in reversed(remedies) if remedy.policy), policy)
-        device = next((remedy.device for remedy in remedies if remedy.device), self.job.device)
+        device = next((remedy.device for remedy in remedies if remedy.device), self._device)
         settings = with_remedies(self.job.settings, remedies)
         changed = with_remedies({}, remedies)
         late = {name: settings.pop(name) for name in _AFTER_LOWERING if name in changed}
@@ -229,9 +234,11 @@ class Search:
                 break
             helpful = []
             for remedy in propose(trial):
-                if (changed := self.added(trial, remedy)) is None:
+                changed = self.added(trial, remedy)
+                if changed is None:
                     continue
-                if (after := trouble(changed)) is None or before.is_eased_by(after):
+                after = trouble(changed)
+                if after is None or before.is_eased_by(after):
                     helpful.append(changed)
                     if changed.cuts <= trial.cuts:
                         break

@@ -29,14 +29,12 @@ def settings_for(symptoms: Symptoms) -> Iterator[Remedy]:
 
 
 def _moved_program(symptoms: Symptoms) -> Iterator[Remedy]:
-    lowering = symptoms.trial.lowering
-    is_on_the_cpu = lowering.job.device is None and not nodes.cuda_device(lowering.program.graph_module)
-    if symptoms.does_not_lower and is_on_the_cpu:
+    if symptoms.does_not_lower and symptoms.trial.call.could_be_moved:
         yield MOVE_TO_GPU
 
 
 def _fused_resizes(symptoms: Symptoms) -> Iterator[Remedy]:
-    has_resize = any(node.target in policy_rules.RESIZES for node in _with_inside(symptoms.refused))
+    has_resize = policy_rules.has_resize(symptoms.refused_at_any_depth)
     is_advice = not symptoms.trial.lowering.job.fix  # `fix` rewrites a resize, with better weights
     if has_resize and is_advice and location().has_policies and symptoms.trial.scenario.policy == STOCK:
         cost = "float64 weights move pixels by a few thousandths; see `splitcheck drift`"
@@ -49,7 +47,7 @@ def _small_engines(symptoms: Symptoms) -> Iterator[Remedy]:
 
 
 def _truncated_doubles(symptoms: Symptoms) -> Iterator[Remedy]:
-    suspects = [value for node in _with_inside(symptoms.refused) for value in (node, *node.all_input_nodes)]
+    suspects = [value for node in symptoms.refused_at_any_depth for value in (node, *node.all_input_nodes)]
     if symptoms.failing:  # a converter may fail far from the float64 value that it was given
         suspects += nodes.walk(symptoms.trial.partitioner.lowered.module)
     if any(nodes.dtype(node) == torch.float64 for node in suspects):
@@ -161,7 +159,3 @@ def _excluded(names: Iterable[str]) -> Iterator[Remedy]:
 
 def _as_written(node: Node) -> str:
     return nodes.written_as(node) or nodes.op_name(node)
-
-
-def _with_inside(outer: Iterable[Node]) -> list[Node]:
-    return [inner for node in outer for inner in (node, *nodes.inside(node))]

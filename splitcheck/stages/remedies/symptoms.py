@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch.fx import Node
 
 from splitcheck.core.jobs import Route
+from splitcheck.graph import nodes
 from splitcheck.stages.remedies.search import Trial
 from splitcheck.stages.verify.gpu_cautions import GpuCaution
 
@@ -28,6 +29,10 @@ class Symptoms:
     def refused(self) -> list[Node]:
         """In PyTorch for a reason of their own."""
         return [node for node in self.in_pytorch if node not in self.trial.plan.supported]
+
+    @property
+    def refused_at_any_depth(self) -> list[Node]:
+        return [inner for node in self.refused for inner in (node, *nodes.inside(node))]
 
 
 def of_cuts(trial: Trial) -> Symptoms:

@@ -39,7 +39,12 @@ def speedup(over: str, baseline: list[float], candidate: list[float]) -> Speedup
     ratios = np.divide(baseline, candidate)
     medians = np.median(np.random.default_rng(0).choice(ratios, (_RESAMPLES, len(ratios))), axis=1)
     low, high = map(float, np.percentile(medians, [2.5, 97.5]))
-    verdict: Literal["faster", "slower", "no clear difference"] = (
-        "faster" if low > 1 else "slower" if high < 1 else "no clear difference"
-    )
-    return Speedup(over, float(np.median(ratios)), low, high, verdict)
+    return Speedup(over, float(np.median(ratios)), low, high, _verdict(low, high))
+
+
+def _verdict(low: float, high: float) -> Literal["faster", "slower", "no clear difference"]:
+    if low > 1:
+        return "faster"
+    if high < 1:
+        return "slower"
+    return "no clear difference"

@@ -32,9 +32,8 @@ def with_timings(
     timed_as = {}
     for policy, plan in plans.items():
         if not plan.compile_error:
-            has_resize = any(node.target in policy_rules.RESIZES for node in plan.ops(engine=True))
-            stock_weights = has_resize and policy == STOCK
-            timed_as[policy] = first.setdefault((plan.parts, stock_weights), policy)
+            has_stock_weights = policy == STOCK and policy_rules.has_resize(plan.ops(engine=True))
+            timed_as[policy] = first.setdefault((plan.parts, has_stock_weights), policy)
     split = max(first.values(), key=lambda policy: len(plans[policy].ops(engine=False)), default=STOCK)
 
     variants = {}

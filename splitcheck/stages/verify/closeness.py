@@ -14,6 +14,7 @@ from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import Call, is_seeded
 from splitcheck.graph.execution.difference import chunks, is_inexact, largest_error, largest_finite
 from splitcheck.graph.resize.weights import POSITION_SLACK
+from splitcheck.report import human_text
 from splitcheck.stages.verify.choices import orders_equal_values
 from splitcheck.stages.verify.findings import Mismatch
 
@@ -137,7 +138,8 @@ def mismatch(expected: Tensor, actual: Tensor, tolerance: float, slack: Tensor |
         return None
     error = largest_error(a[wrong], b[wrong])
     shown = (tuple(map(_as_text, side[wrong][:_SHOWN].tolist())) for side in (expected, actual))
-    message = f"{int(wrong.sum())} of {wrong.numel()} values differ"
+    count = int(wrong.sum())
+    message = f"{count} of {human_text.count(wrong.numel(), 'value')} {'differs' if count == 1 else 'differ'}"
     return Mismatch(message, error if math.isfinite(error) else None, *shown)
 
 

@@ -12,7 +12,7 @@ from torch.fx import Node
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.difference import is_inexact
 from splitcheck.graph.execution.on_host import Outcome
-from splitcheck.report import Output
+from splitcheck.report import Output, human_text
 from splitcheck.stages.verify.closeness import like, spacing
 from splitcheck.stages.verify.distance import Distance, Piece, distance, outliers
 from splitcheck.stages.verify.original import OriginalRun
@@ -69,19 +69,16 @@ def compare(
 def _pair(watched: Watched, wanted: Any, value: Any, original: OriginalRun) -> _Pair:
     given = _as_tensor(value)
     actual = like(given, given)
-    expected = like(
-        wanted if isinstance(wanted, Tensor) else _as_tensor(wanted).reshape(_shape_for_one(actual)), actual
-    )
-    declared = nodes.dtype(watched.node)
-    if declared not in (None, given.dtype):
-        changed = nodes.dtype_name(declared)
-    else:
-        changed = None
     if isinstance(wanted, Tensor):
+        expected = like(wanted, actual)
         dtype = nodes.dtype_name(given.dtype)
     else:
+        expected = like(_as_tensor(wanted).reshape(_shape_for_one(actual)), actual)
         dtype = type(wanted).__name__
-    output = Output(watched.name, dtype, None, 0, changed, original.case.name)
+    output = Output(watched.name, dtype, relative_error=None, non_finite=0, case=original.case.name)
+    declared = nodes.dtype(watched.node)
+    if declared not in (None, given.dtype):
+        output = replace(output, original_dtype=nodes.dtype_name(declared))
     if expected.shape != actual.shape:
         return _Pair(watched, expected, actual, output, None, [])
     labels = original.pieces.labels_of(wanted)
@@ -108,7 +105,7 @@ def _judged(pair: _Pair, inputs: list[Node], negligible: float, overflowed: Coll
         shapes = f"{list(pair.actual.shape)}, and the original's has {list(pair.expected.shape)}"
         return replace(found, fault=f"{watched.name} has the shape {shapes}")
     if count := pair.distance.new_non_finite:
-        fault = f"{watched.name} has {count:,} values that are NaN or infinite, and should not be"
+        fault = f"{watched.name} has {human_text.count(count, 'new NaN or infinite value')}"
         return replace(found, output=replace(pair.output, non_finite=count), fault=fault)
     if pair.distance.lost_non_finite:
         return replace(found, fault=f"{watched.name} lacks a NaN or an infinity that the original's has")
@@ -201,6 +198,6 @@ def _with_overflow_judged(found: Comparison, pair: _Pair, pieces: list[Piece], o
 def _why_no_proof(expected: Tensor) -> str | None:
     if not expected.numel():
         return "is empty"
-    if not expected.isnan().all():
-        return None
-    return "is all NaN in the original too"
+    if expected.isnan().all():
+        return "is all NaN in the original too"
+    return None

@@ -43,7 +43,8 @@ def distance(expected: Tensor, actual: Tensor, labels: Tensor | None) -> Distanc
     if labels is None:
         labels = torch.zeros((), dtype=torch.int16).expand(expected.shape)
     sums = torch.zeros(4, 2 * (int(labels.max()) + 1) if labels.numel() else 0, dtype=torch.float64)
-    new = lost = 0
+    new = 0
+    lost = 0
     for wanted, got, own_labels in chunks(expected, actual, labels):
         unequal = wanted != got
         wanted = wanted.to(wide)

@@ -41,5 +41,6 @@ def emulated_cautions(
 
 
 def overflow_cautions(found: Findings) -> Iterator[GpuCaution]:
-    for node in found.overflowing_sums[:1]:
-        yield GpuCaution("use_fp32_acc", f"the partial sums of {place_of(node)} overflow if a GPU adds in float16")
+    if found.overflowing_sums:
+        place = place_of(found.overflowing_sums[0])
+        yield GpuCaution("use_fp32_acc", f"the partial sums of {place} overflow if a GPU adds in float16")

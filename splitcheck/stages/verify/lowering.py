@@ -51,7 +51,8 @@ class _SideBySide:
         self._subject = subject
         self._case = case
         self._program = subject.program
-        self._lowered = lowered = subject.lowered
+        lowered = subject.lowered
+        self._lowered = lowered
         self._found = Findings()
         self._originals = lowered.originals
         self._position = {node: position for position, node in enumerate(self._originals)}
@@ -66,7 +67,7 @@ class _SideBySide:
                 self._blame[node] = self._source_of(node), Mismatch("")
         given = widened([own_copy(value) for value in (*case.inputs, *lowered.buffers.values())], subject.wide)
         self._given = [
-            torch.view_as_real(value) if _is_complex(value) and not _is_complex(nodes.value(node)) else value
+            torch.view_as_real(value) if nodes.is_complex(value) and not nodes.is_complex(node) else value
             for node, value in zip(graph.find_nodes(op="placeholder"), given, strict=True)
         ]
         self._steps = steps(lowered.module, self._given, self._visit_lowered)
@@ -85,7 +86,8 @@ class _SideBySide:
         call = self._case.steered(call, self._subject.origins.get(call.node, call.node))
         if position not in self._last_of or self._next is None:
             return call.run()
-        reference = self._references[position] = Reference(call, self._tolerance)
+        reference = Reference(call, self._tolerance)
+        self._references[position] = reference
         if self._last_of[position].op == "get_attr":
             self._folded[position] = reference
         self._catch_up(position)
@@ -123,10 +125,9 @@ class _SideBySide:
         return self._matched(node, result, self._originals[position], reference)
 
     def _as_in_the_original(self, argument: Any, value: Any) -> Any:
-        if isinstance(argument, Node) and argument.op == "get_attr":
-            position = nodes.origin(argument)
-        else:
-            position = None
+        if not isinstance(argument, Node) or argument.op != "get_attr":
+            return value
+        position = nodes.origin(argument)
         if position is None or position not in self._folded or is_uninitialised(self._originals[position]):
             return value
         return self._matched(argument, value, self._originals[position], self._folded[position])
@@ -134,9 +135,10 @@ class _SideBySide:
     def _matched(self, node: Node, result: Tensor, original: Node, reference: Reference) -> Tensor:
         """The original's value, if the result is that."""
         for index, leaf in enumerate(reference.leaves):
-            if not isinstance(leaf, Tensor) or (expected := like(leaf, result)).shape != result.shape:
+            if not isinstance(leaf, Tensor):
                 continue
-            if expected.is_floating_point() != result.is_floating_point():
+            expected = like(leaf, result)
+            if expected.shape != result.shape or expected.is_floating_point() != result.is_floating_point():
                 continue
             found = reference.mismatch(index, like(result, result))
             if found and reference.is_random:
@@ -193,7 +195,3 @@ class _SideBySide:
         """Where no one operator is to blame, as for a constant that lowering folded: the last on the way."""
         original = self._lowered.original_of(node) if isinstance(node, Node) else None
         return original or next(filter(nodes.is_operator, reversed(self._originals)), self._originals[0])
-
-
-def _is_complex(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.is_complex()

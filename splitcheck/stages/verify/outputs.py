@@ -52,7 +52,8 @@ class Watched:
 class Outputs:
     def __init__(self, subject: Subject, own_limits: Sequence[tuple[str, float]]) -> None:
         self._subject = subject
-        self._program = program = subject.model.program
+        program = subject.model.program
+        self._program = program
         self.inputs = nodes.user_inputs(program)
         self._own_limits = {_plain(name): limit for name, limit in own_limits}
         results = tree_leaves(program.graph.output_node().args[0])
@@ -75,12 +76,8 @@ class Outputs:
                 yield self._watch(f"input {node.name}", self._writer(node, node.name)), wanted, value
         for name in dict.fromkeys([*self.state_after(expected), *actual.buffers]):
             if name in self._buffers:
-                value = actual.buffers.get(name, self._initial(name))
-                yield (
-                    self._watch(f"buffer {name}", self._writer(self._buffers[name], name)),
-                    expected.buffers[name],
-                    value,
-                )
+                watched = self._watch(f"buffer {name}", self._writer(self._buffers[name], name))
+                yield watched, expected.buffers[name], actual.buffers.get(name, self._initial(name))
 
     def state_after(self, outcome: Outcome) -> State:
         """The buffers that are no longer as the file has them."""
@@ -88,10 +85,8 @@ class Outputs:
 
     def _initial(self, buffer: str) -> Any:
         if buffer in self._program.state_dict:
-            held = self._program.state_dict
-        else:
-            held = self._program.constants
-        return held[buffer]
+            return self._program.state_dict[buffer]
+        return self._program.constants[buffer]
 
     def _writer(self, written: Node, name: str) -> Node:
         return self._new_values.get(name) or first_writer(written)

@@ -1,6 +1,5 @@
 """Gathering what each case showed, and making one verdict of it. Only the worst case is kept whole."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -32,12 +31,8 @@ class Verdict:
     operators: Findings = field(default_factory=Findings)
     """Every operator that is lowered or converted wrongly, or is unchecked."""
     losses: tuple[Loss, ...] = ()
-    peaks: dict[Node, float] = field(default_factory=dict)
-    """The largest magnitude of each of the original's nodes, in any case."""
     failing_case: Case | None = None
     cautions: tuple[GpuCaution, ...] = ()
-    error: float = 0.0
-    """That of the worst output, in multiples of the usual limit."""
 
 
 class Tally:
@@ -53,7 +48,6 @@ class Tally:
         self._statuses: dict[str, Status] = {}
         self._outputs: dict[str, Comparison] = {}
         self._proven: set[str] = set()
-        self._peaks: dict[Node, float] = {}
         self._highest: tuple[float, Node] | None = None
 
     @property
@@ -86,11 +80,10 @@ class Tally:
             self._outputs[name] = max(self._outputs.get(name, comparison), comparison, key=lambda one: one.severity)
             if not comparison.why_no_proof:
                 self._proven.add(name)
-        for node, peak in judgement.original.peaks.items():
-            self._peaks[node] = max(peak, self._peaks.get(node, 0))
         if (highest := judgement.run.highest) and (self._highest is None or highest[0] > self._highest[0]):
             self._highest = highest
-        self.notes += [note for note in judgement.notes if len(self.notes) < _MOST_NOTES and note not in self.notes]
+        if len(self.notes) < _MOST_NOTES:
+            self.notes += [note for note in judgement.notes if note not in self.notes]
 
     def verdict(self) -> Verdict:
         operators = Findings()
@@ -103,8 +96,7 @@ class Tally:
             cases=tuple(CaseVerdict(name, VERDICT_OF[status]) for name, status in self._statuses.items()),
             sizes=self.sizes,
         )
-        error = self.worst.severity[1][1] if self.worst else math.inf
-        verdict = Verdict(report, operators=operators, peaks=self._peaks, error=error)
+        verdict = Verdict(report, operators=operators)
         return self._differing(verdict) or self._unchecked(verdict) or self._agreeing(verdict)
 
     def _set_status(self, case: Case, status: Status) -> None:

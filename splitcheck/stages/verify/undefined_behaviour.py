@@ -24,9 +24,9 @@ def relied_on(call: Call) -> str | None:
     """The undefined behaviour that this call meets, if any."""
     if nodes.packet(call.node) in _EXTREMES:
         floats = [value for value in call.args if isinstance(value, Tensor) and value.is_floating_point()]
-        if not any(value.numel() and value.max().isnan() for value in floats):
-            return None
-        return NAN
+        if any(value.numel() and value.max().isnan() for value in floats):
+            return NAN
+        return None
     writes = _writes(call)
     if writes and len(writes[0].unique()) < len(writes[0]):
         return REPEATS

@@ -35,8 +35,6 @@ class Depth:
     """How much of the work is done. The default is all of it."""
 
     stops_at_a_failure: bool = False
-    outputs_only: bool = False
-    """No single operator is checked, and nothing is emulated. That can turn a trial down, and never pass one."""
     first: Case | None = None
     """A case that another trial failed, and so the likeliest to fail again."""
     with_quiet_input: bool = False
@@ -62,9 +60,8 @@ class Verifier:
         obstacle = why_no_networks() if has_engines else None
         if compile_error:
             obstacle = "compile() raises, so there is no compiled model"
-        if obstacle:
-            model = None
-        else:
+        model = None
+        if not obstacle:
             model = SimulatedModel(self.subject, self.partitioner, scenario)
         tally = _Session(self, model, depth).run()
         tally.obstacle = obstacle
@@ -114,8 +111,7 @@ class _Session:
             tally.add_findings("lowering", Findings(unchecked=dict.fromkeys(schedule.unvisited, _UNVISITED)))
         tally.notes += schedule.notes
         tally.sizes = schedule.sizes
-        if not self._depth.outputs_only:
-            self._explain_or_caution()
+        self._explain_or_caution()
         return tally
 
     def _runs(self, schedule: Schedule[OriginalRun]) -> Iterator[OriginalRun]:
@@ -135,7 +131,7 @@ class _Session:
         return original
 
     def _examine(self, original: OriginalRun) -> None:
-        if original.case.checks_operators and not self._depth.outputs_only:
+        if original.case.checks_operators:
             self._check_operators(original)
         # Unfilled memory or other random numbers make any outputs differ. A forced branch may not suit the values.
         if self._model is None or self._tally.found["lowering"].unchecked or original.case.forced:

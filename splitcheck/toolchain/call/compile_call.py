@@ -34,6 +34,11 @@ class CompileCall:
         return self.device == "cuda" and nodes.cuda_device(self.program.graph_module) is None
 
     @property
+    def could_be_moved(self) -> bool:
+        """Whether it is a CPU export for which no device has been chosen."""
+        return self.device is None and nodes.cuda_device(self.program.graph_module) is None
+
+    @property
     def gpu(self) -> torch.device:
         exported_on = nodes.cuda_device(self.program.graph_module)
         if exported_on:

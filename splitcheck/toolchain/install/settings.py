@@ -52,13 +52,18 @@ _TYPES: dict[str, Any] = {
 def check_settings(settings: Mapping[str, Any], precision: str | None, toolchain: Location) -> dict[str, Any]:
     """The settings as plain data of the right types, with those that `precision` is short for."""
     checked = dict(check_setting(name, value, toolchain) for name, value in settings.items())
-    implied: dict[str, Any] = {"enable_autocast": True, "autocast_low_precision_type": precision} if precision else {}
-    if precision and "enable_autocast" not in signature(toolchain):
-        implied = {"enabled_precisions": sorted([precision, "float32"])}
-    for name, value in implied.items():
+    if precision is None:
+        return checked
+    for name, value in _implied_by(precision, toolchain).items():
         if checked.setdefault(name, value) != value:
             raise UsageError(f"--precision {precision} sets {name} to {value}, and it is set to {checked[name]}.")
     return checked
+
+
+def _implied_by(precision: str, toolchain: Location) -> dict[str, Any]:
+    if "enable_autocast" in signature(toolchain):
+        return {"enable_autocast": True, "autocast_low_precision_type": precision}
+    return {"enabled_precisions": sorted([precision, "float32"])}
 
 
 def without_precision(settings: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
@@ -108,7 +113,10 @@ def _readings(value: Any) -> list[Any]:
         return [value]
     text = _as_text(value)
     literal = re.fullmatch(r"\{(.*)\}|\[((?:torch\.|b?float|half|['\"]).*)\]", text)  # a set or list as Python has it
-    items = (literal[1] or literal[2] or "" if literal else text).split(",")
+    listed = text
+    if literal:
+        listed = literal[1] or literal[2] or ""
+    items = listed.split(",")
     return [_WORDS.get(text.lower(), text), text, [item.strip(" '\"") for item in items if item.strip()]]
 
 
@@ -149,13 +157,9 @@ def _expected(name: str, annotation: ast.expr) -> str:
         return "an object that a report cannot record, so here it takes only None"
     written = ast.unparse(annotation)
     if "bool" in written:
-        example = "True"
-    elif re.search(r"\bint\b", written):
-        example = "1"
-    else:
-        example = None
-    if example:
-        return f"{written} (for example, {name}={example})"
+        return f"{written} (for example, {name}=True)"
+    if re.search(r"\bint\b", written):
+        return f"{written} (for example, {name}=1)"
     return written
 
 

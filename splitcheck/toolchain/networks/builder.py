@@ -106,8 +106,10 @@ class Builder:
         return self._failure(message[:2000], node)
 
     def _failure(self, message: str, node: Node | None, rtx_only: bool = False) -> Build:
-        name, source = (node.name, nodes.source(node)) if node else (None, None)
-        return Build(False, error=message, builder=self.name, node=name, source=source, rtx_only=rtx_only)
+        failure = Build(False, error=message, builder=self.name, rtx_only=rtx_only)
+        if node is None:
+            return failure
+        return replace(failure, node=node.name, source=nodes.source(node))
 
 
 def network_of(engine: Engine, settings: Any) -> Any:

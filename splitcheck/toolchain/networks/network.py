@@ -73,8 +73,9 @@ class Network:
         found = {}
         start = 0
         for node, (result, stop) in self._results.items():
-            has_shapes = node not in self.failed and node not in self.unchecked
-            layers = [reader.layer(network.get_layer(index)) for index in range(start, stop) if has_shapes]
+            layers = []
+            if node not in self.failed and node not in self.unchecked:  # the layers of those have no shapes
+                layers = [reader.layer(network.get_layer(index)) for index in range(start, stop)]
             found[node] = Converted(tree_map_only(sys.modules["tensorrt"].ITensor, reader.wire, result), layers)
             start = stop
         return found
@@ -121,9 +122,9 @@ class Network:
             return "TensorRT-RTX, which stands in for standard TensorRT here, lacks it"
         if self.is_weakly_typed and complaints.is_about_two_float_types(message):
             return f"it mixes floating-point types; {complaints.WEAK_TYPING}"
-        if not re.search("NVIDIA driver|CUDA GPU|with CUDA", message):
-            return ""
-        return "its converter needs a GPU"
+        if re.search("NVIDIA driver|CUDA GPU|with CUDA", message):
+            return "its converter needs a GPU"
+        return ""
 
     def _stand_in(self, node: Node) -> Any:
         def new_input(value: torch.Tensor) -> Any:

@@ -23,7 +23,7 @@ def own_rules() -> dict[str, bool]:
 def is_emulated(policy: Policy, module: GraphModule) -> bool:
     """Whether the policy uses a rule that the toolchain lacks, and the graph has a node for that rule to judge."""
     graph = list(nodes.walk(module))
-    has_resize = any(node.target in policy_rules.RESIZES for node in graph)
+    has_resize = policy_rules.has_resize(graph)
     if policy.antialias == "default" and has_resize and not resize_rule.toolchain_has_default_rule():
         return True
     return policy.uint8 is not None and uint8_rule.differs(policy.uint8, graph)

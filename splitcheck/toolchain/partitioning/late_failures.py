@@ -79,8 +79,9 @@ def _unbounded(in_engines: list[Node]) -> Iterator[str]:
     if has(Hook.INVENTED_RANGES):
         return
     inside = set(in_engines)
-    read = (source for reader in in_engines for source in reader.all_input_nodes)
-    for node in (source for source in read if nodes.producer(source) not in inside):
+    read = [source for reader in in_engines for source in reader.all_input_nodes]
+    entering = [node for node in read if nodes.producer(node) not in inside]
+    for node in entering:
         sizes = nodes.dynamic_sizes(node).values()
         if any(size.node.shape_env.bound_sympy(size.node.expr).upper > 2**62 for size in sizes):
             yield f"a size of {node.name} has no upper bound; export with Dim(max=...), or use torch._check"

@@ -161,9 +161,7 @@ def lower(call: CompileCall) -> Lowered:
         if has(Hook.CAUSAL_MASKS) and not has(Hook.CAUSAL_PROOF):  # these drop the mask without a look at it
             masked = _once_masked(module, program)
         unmasked = tuple(node for node in masked if nodes.packet(node) is _EFFICIENT_ATTENTION and node.args[3] is None)
-        unlowered, mutated = lifted[0] if lifted else (module, [])
-        caches, written_back = (_listed(unlowered, key) if mutated else () for key in (_KV_CACHES, _WRITTEN_BACK))
-        buffers = {name: tensor for _, name, tensor in mutated}
+        buffers, caches, written_back = _lifted_state(lifted)
         originals = list(nodes.walk(program.graph_module))
         narrowed = {originals[-1 if position is None else position]: how for position, how in narrowings.items()}
         return Lowered(module, compilation_settings, caches, unmasked, buffers, written_back, call, narrowed)
@@ -207,6 +205,15 @@ def _once_masked(lowered: GraphModule, program: ExportedProgram) -> list[Node]:
     originals = enumerate(nodes.walk(program.graph_module))
     masked = {at for at, node in originals if "attention" in str(nodes.packet(node)) and any(node.args[3:4])}
     return [node for node in lowered.graph.nodes if nodes.origin(node) in masked]
+
+
+def _lifted_state(results: list[Any]) -> tuple[dict[str, torch.Tensor], tuple[str, ...], tuple[str, ...]]:
+    """From the results of `lift_mutated_buffers`: the buffers, the caches among them, and those written back."""
+    for module, mutated in results:
+        if mutated:
+            buffers = {name: tensor for _, name, tensor in mutated}
+            return buffers, _listed(module, _KV_CACHES), _listed(module, _WRITTEN_BACK)
+    return {}, (), ()
 
 
 def _listed(module: GraphModule, key: str) -> tuple[str, ...]:

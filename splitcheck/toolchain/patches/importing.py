@@ -118,7 +118,8 @@ def _is_file(is_file: Any, path: Any) -> bool:
 def _import_from(location: Location, native_libraries_missing: bool) -> None:
     spec = importlib.util.spec_from_file_location("torch_tensorrt", location.package / "__init__.py")
     assert spec and spec.loader
-    sys.modules["torch_tensorrt"] = module = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules["torch_tensorrt"] = module
     try:
         with _as_if_native(location) if native_libraries_missing else nullcontext():
             spec.loader.exec_module(module)
@@ -158,7 +159,9 @@ def _alias(real: ModuleType | None, version: str) -> ModuleType:
             return alias
         if name == "tensorrt_rtx" or name.startswith("_"):
             raise AttributeError(name)
-        return getattr(_Names if name in _NOT_IN_RTX and not hasattr(real, name) else real or _Names, name)
+        if real is None or (name in _NOT_IN_RTX and not hasattr(real, name)):
+            return getattr(_Names, name)
+        return getattr(real, name)
 
     vars(alias).update(__getattr__=lookup)
     return alias
@@ -206,7 +209,8 @@ class _AnyName(type):
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        setattr(cls, name, made := _AnyName(name, (), {"__init__": lambda *_, **__: None, "__getattr__": _of_class}))
+        made = _AnyName(name, (), {"__init__": lambda *_, **__: None, "__getattr__": _of_class})
+        setattr(cls, name, made)
         return made
 
 

@@ -167,7 +167,6 @@ def test_a_pickled_weight_needs_the_flag(pt2, marker, cli):
     ("limit", "value"),
     [
         ("MEMBERS", 3),
-        ("DIRECTORY_BYTES", 100),
         ("JSON_BYTES", 1000),
         ("JSON_VALUES", 100),
         ("NESTING", 4),
@@ -181,6 +180,12 @@ def test_each_limit_refuses(limit, value, pt2, monkeypatch):
     text_rules.size_expression.cache_clear()
     with pytest.raises(splitcheck.SplitcheckError, match="over the limit"):
         splitcheck.audit(path)
+
+
+def test_a_huge_zip_directory_is_refused(pt2, monkeypatch):
+    monkeypatch.setattr("splitcheck.graph.archive.container.MOST_DIRECTORY_BYTES", 100)
+    with pytest.raises(splitcheck.SplitcheckError, match="bytes of zip directory"):
+        splitcheck.audit(pt2("dynamic_width"))
 
 
 def test_deep_json_and_a_weight_bomb_are_refused(pt2, monkeypatch):

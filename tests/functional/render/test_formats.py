@@ -11,7 +11,7 @@ def test_one_run_writes_several_formats_with_one_exit_code(pt2, cli):
     run = cli(*common, "--format", "junit=out/a.xml", "--format", "json", "--output", "b", "--format", "markdown")
     assert run.code == 1
     assert run.out[:2] == "##"
-    assert "max-torch-segments under stock" in run.err
+    assert "max-torch-segments: found" in run.err
     assert ElementTree.parse("out/a.xml").getroot().get("failures") == "1"
     assert not json.loads(Path("b").read_text())["models"][0]["gate"]["passed"]
 

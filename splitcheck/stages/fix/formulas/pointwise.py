@@ -21,7 +21,8 @@ def _hypot(x: Tensor, y: Tensor) -> Tensor:
 
 def _erfcx(x: Tensor) -> Tensor:
     """`1 - erf(x)` would lose the tail, so from 2 on it is Laplace's continued fraction."""
-    fraction = far = x.clamp(min=2)
+    far = x.clamp(min=2)
+    fraction = far
     for term in range(14, 0, -1):
         fraction = far + (term / 2) / fraction
     return torch.where(x < 2, (1 - x.erf()) * (x * x).exp(), 1 / (fraction * torch.pi**0.5))

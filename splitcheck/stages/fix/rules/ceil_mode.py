@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -18,13 +18,18 @@ _MAXIMA = {aten.max_pool1d.default: 1, aten.max_pool2d.default: 2, aten.max_pool
 def _offer(node: Node) -> Form | None:
     pool: Any = node.target
     rank = (_AVERAGES | _MAXIMA).get(pool)
-    given = nodes.arguments(node) if rank else {}
-    if not rank or not (given["ceil_mode"] or given.get("divisor_override")):
+    if rank is None:
+        return None
+    given = nodes.arguments(node)
+    if not (given["ceil_mode"] or given.get("divisor_override")):
         return None
     image = given.pop("self")
-    sizes_in, sizes_out = (nodes.value(end).shape[-rank:] for end in (image, node))
-    typed = given["kernel_size"], given["stride"] or given["kernel_size"], given["padding"], given.get("dilation", [1])
-    kernel, stride, padding, dilation = ((list(argument) * rank)[:rank] for argument in typed)
+    sizes_in = nodes.value(image).shape[-rank:]
+    sizes_out = nodes.value(node).shape[-rank:]
+    kernel = _for_each_axis(given["kernel_size"], rank)
+    stride = _for_each_axis(given["stride"] or kernel, rank)
+    padding = _for_each_axis(given["padding"], rank)
+    dilation = _for_each_axis(given.get("dilation", [1]), rank)
     overhangs = [
         _overhang(sizes_in[i] + 2 * padding[i], sizes_out[i], dilation[i] * (kernel[i] - 1) + 1, stride[i])
         for i in range(rank)
@@ -40,6 +45,11 @@ def _offer(node: Node) -> Form | None:
     ones = torch.ones(1, *sizes_in, dtype=torch.float64)
     scale = pool(ones, **given) / pool(F.pad(ones, pads), *window)  # each window's own divisor, for the kernel's size
     return Form(_pooled, (image, pool, window, pads, 0.0, None if (scale == 1).all() else scale.float()))
+
+
+def _for_each_axis(argument: Sequence[int], rank: int) -> list[int]:
+    """One value stands for all axes."""
+    return (list(argument) * rank)[:rank]
 
 
 def _overhang(padded: Any, windows: Any, reach: int, stride: int) -> int:

@@ -100,8 +100,7 @@ def _apply(editor: Editor, node: Node) -> None:
     def renew(alias: Node) -> Node:
         if alias not in renewed:
             source = renew(alias.all_input_nodes[0])
-            is_a_write = nodes.writes_in_place(alias)
-            if is_a_write:
+            if nodes.writes_in_place(alias):
                 renewed[alias] = source
             else:
                 renewed[alias] = call(alias.target, source, *alias.args[1:], **alias.kwargs)

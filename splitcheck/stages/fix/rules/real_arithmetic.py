@@ -4,7 +4,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves
 
 from splitcheck.graph import nodes
 from splitcheck.graph.walks import reachable, writes_to
@@ -15,12 +14,8 @@ from splitcheck.stages.fix.formulas.complex_numbers import ENDS, FORMULAS, Parts
 from splitcheck.stages.fix.rule import ROUNDING, Declined, Edit, Form, Rule, Trigger
 
 
-def _is_complex(node: Any) -> bool:
-    return any(isinstance(leaf, Tensor) and leaf.is_complex() for leaf in tree_leaves(nodes.value(node)))
-
-
 def _offer(node: Node) -> Edit | None:
-    if nodes.packet(node) not in ENDS or not _is_complex(node.args[0]):
+    if nodes.packet(node) not in ENDS or not nodes.is_complex(node.args[0]):
         return None
     for step in _stretch(node):
         is_known = step.op == "placeholder" or step.target is operator.getitem or nodes.packet(step) in FORMULAS
@@ -33,14 +28,14 @@ def _offer(node: Node) -> Edit | None:
 
 def _stretch(end: Node) -> list[Node]:
     """The complex nodes that lead to it, in running order."""
-    return sorted(reachable(end.all_input_nodes, lambda node: filter(_is_complex, node.all_input_nodes)))
+    return sorted(reachable(end.all_input_nodes, lambda node: filter(nodes.is_complex, node.all_input_nodes)))
 
 
 def _apply(editor: Editor, node: Node) -> None:
     stretch = _stretch(node)
     given: dict[Node, Node | Tensor] = {}
     for step in stretch:
-        given |= {source: source for source in step.all_input_nodes if not _is_complex(source)}
+        given |= {source: source for source in step.all_input_nodes if not nodes.is_complex(source)}
         if step.op == "placeholder":
             weight = editor.weight(step)
             if weight is None:

@@ -48,10 +48,9 @@ def _run_of(node: Node) -> set[Node]:
 
 
 def _is_uint8(node: Any) -> bool:
-    if isinstance(node, Node) and node.op != "output":
-        leaves = tree_leaves(nodes.value(node))
-    else:
-        leaves = []
+    if not isinstance(node, Node) or node.op == "output":
+        return False
+    leaves = tree_leaves(nodes.value(node))
     return bool(leaves) and all(getattr(leaf, "dtype", None) == torch.uint8 for leaf in leaves)
 
 
@@ -86,10 +85,9 @@ def _why_left(node: Node) -> str:
         return (
             "standard TensorRT takes int8 as quantized data and fails to build this cast, though TensorRT-RTX may not"
         )
-    source = nodes.dtype_name(nodes.dtype(node.args[0]))
     if nodes.changes_device(node):
         return "it changes device"
-    return f"TensorRT lacks {source}"
+    return f"TensorRT lacks {nodes.dtype_name(nodes.dtype(node.args[0]))}"
 
 
 def _apply(editor: Editor, start: Node) -> None:

@@ -18,8 +18,10 @@ def _offer(node: Node) -> Form | None:
     given = nodes.arguments(node)
     correction = given.get("correction", given.get("unbiased"))
     dims = given.get("dim") or range(nodes.value(given["self"]).ndim)
-    how = list(dims), 1 if correction is None else correction * 1, given.get("keepdim", False)
-    return Form(_by_sums, (given["self"], nodes.packet(node), *how))
+    if correction is None:
+        correction = 1
+    keepdim = given.get("keepdim", False)
+    return Form(_by_sums, (given["self"], nodes.packet(node), list(dims), correction * 1, keepdim))
 
 
 def _by_sums(x: Tensor, kind: Any, dims: list[int], correction: float, keepdim: bool) -> Tensor | tuple[Tensor, Tensor]:

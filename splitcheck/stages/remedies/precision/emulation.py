@@ -12,13 +12,11 @@ from torch.utils._pytree import tree_map_only
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import HALVES, Call
 from splitcheck.graph.execution.on_host import run_program
-from splitcheck.graph.operator_kinds import is_cast
+from splitcheck.graph.operator_kinds import INDEX_ARGUMENTS, is_cast
 from splitcheck.graph.walks import writes_to
 from splitcheck.stages.verify.simulated import RunOptions, SimulatedRun
 from splitcheck.stages.verify.subject import Subject
 from splitcheck.stages.verify.traces import Excerpt, dense_tensors, peak
-
-_INDEX_ARGUMENTS = ("index", "indices", "offsets")
 
 
 class EmulatedModel:
@@ -60,7 +58,7 @@ class EmulatedModel:
         if isinstance(source, Node) and source in self._narrowed:
             return value
         is_integer = isinstance(value, Tensor) and value.dtype in (torch.int32, torch.int64)
-        if is_integer and nodes.packet(node) and list(nodes.arguments(node))[position] not in _INDEX_ARGUMENTS:
+        if is_integer and nodes.packet(node) and list(nodes.arguments(node))[position] not in INDEX_ARGUMENTS:
             value = value.float()
         return tree_map_only(Tensor, self._rounded, value)
 

@@ -1,11 +1,20 @@
 """Layers that combine values along whole axes."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from splitcheck.toolchain.networks.simulation.layer import EngineFails, Layer, LayerFunctions, NotSimulated, axes_of
+
+_REDUCTIONS: dict[str, Callable[..., Tensor]] = {
+    "MAX": torch.amax,
+    "MIN": torch.amin,
+    "PROD": torch.prod,
+    "SUM": torch.sum,
+    "AVG": torch.sum,
+}
 
 
 def _reduce(layer: Layer, x: Tensor) -> Tensor:
@@ -13,10 +22,7 @@ def _reduce(layer: Layer, x: Tensor) -> Tensor:
     operation = layer.options.op.name
     count = math.prod(x.shape[axis] for axis in axes)
     for axis in axes:
-        if operation in ("MAX", "MIN"):
-            x = x.amax(axis, True) if operation == "MAX" else x.amin(axis, True)
-        else:
-            x = x.prod(axis, True) if operation == "PROD" else x.sum(axis, True)
+        x = _REDUCTIONS[operation](x, axis, keepdim=True)
     if operation == "AVG":
         x = x.div(count, rounding_mode=None if x.is_floating_point() else "trunc")
     if layer.options.keep_dims:
