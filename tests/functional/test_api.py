@@ -49,7 +49,9 @@ def test_a_module_is_exported_and_the_gate_covers_stock():
     clip = pixels(2, 2, 3, 24, 32)
     how = {"args": (clip,), "dynamic_shapes": ({1: Dim("batch", max=8)},), "gate": {"max_torch_segments": 0}}
     report = splitcheck.audit(net, **how)
-    assert (len(report.models[0].results), report.models[0].gate.policies, report.exit_code) == (4, ("stock",), 1)
+    assert len(report.models[0].results) == 4
+    assert report.models[0].gate.policies == ("stock",)
+    assert report.exit_code == 1
     assert isinstance(report.models[0].results[0].fallbacks[0].outputs[0].shape[0], str)
     splitcheck.audit(net, "default", **how).raise_for_gate()
 
@@ -82,7 +84,9 @@ def test_fix_in_memory_leaves_the_original_and_writes_nothing(cli):
     clip = pixels(2, 1, 3, 24, 32)
     before = str(program.graph)
     fixed = splitcheck.fix(program)
-    assert (fixed.report.models[0].fix.after, str(program.graph), list(Path().iterdir())) == (Counts(1, 0), before, [])
+    assert fixed.report.models[0].fix.after == Counts(1, 0)
+    assert str(program.graph) == before
+    assert list(Path().iterdir()) == []
     splitcheck.audit(fixed.program, gate={"max_torch_segments": 0}).raise_for_gate()
     torch.testing.assert_close(fixed.program.module()(clip), program.module()(clip), atol=0.01, rtol=0)
 

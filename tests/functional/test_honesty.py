@@ -36,7 +36,8 @@ def test_a_pass_says_how_far_the_gate_looked(name, pt2, cli, monkeypatch):
 
 def test_require_conversion(pt2, cli, monkeypatch):
     run = cli(pt2("whole"), *ONE, "--require-conversion", "--format", "json")
-    assert (run.code, run.model["gate"]["checked"]) == (0, ["partition", "conversion"])
+    assert run.code == 0
+    assert run.model["gate"]["checked"] == ["partition", "conversion"]
     plugin = export(lambda x, at: x.index_put((at,), x[:2], accumulate=True) + 1, torch.rand(4), torch.tensor([1, 1]))
     torch.export.save(plugin, "plugin.pt2")
     assert [cli("plugin.pt2", *ONE, *gate).code for gate in (["--max-engines", 1], ["--require-conversion"])] == [0, 1]
@@ -132,16 +133,12 @@ def test_hard_inputs_catch_a_formula_that_is_wrong_only_on_large_integers(monkey
 def test_a_rewrite_lists_its_checks(monkeypatch):
     program = export(lambda x: x.exp2() + 1, torch.rand(4))
     (rewrite,) = splitcheck.fix(program, min_block_size=1).report.models[0].fix.rewrites
-    assert (rewrite.checked, rewrite.unchecked) == (
-        ("hard inputs", "the whole model", "conversion", "engine values"),
-        {},
-    )
+    assert rewrite.checked == ("hard inputs", "the whole model", "conversion", "engine values")
+    assert rewrite.unchecked == {}
     monkeypatch.setattr(machine, "bindings", lambda name: None)
     report = splitcheck.fix(program, min_block_size=1).report
-    assert (report.models[0].fix.after, list(report.models[0].fix.rewrites[0].unchecked)) == (
-        Counts(1, 0),
-        ["conversion", "engine values"],
-    )
+    assert report.models[0].fix.after == Counts(1, 0)
+    assert list(report.models[0].fix.rewrites[0].unchecked) == ["conversion", "engine values"]
     assert "Not checked: conversion, engine values (tensorrt-rtx" in " ".join(str(report).split())
 
 

@@ -13,8 +13,9 @@ from splitcheck.toolchain.quiet import quiet
 
 
 class Unbuilt(torch.nn.Module):
-    def __init__(self, module, *args, **kwargs):
+    def __init__(self, module, inputs, *args, **kwargs):
         super().__init__()
+        self.inputs = inputs
         caches = module.graph.find_nodes(op="placeholder")
         writes = (torch.ops.aten.index_copy.default, torch.ops.aten.slice_scatter.default)
         written = [
@@ -26,8 +27,7 @@ class Unbuilt(torch.nn.Module):
         pass
 
 
-def compiled_partition(path, policy="stock", inputs=None, **settings):
-    """The number of engines, and the operators left in PyTorch."""
+def compiled_model(path, policy="stock", inputs=None, **settings):
     with quiet():
         compiler = upstream("dynamo._compiler")
         program = torch.export.load(path)
@@ -38,9 +38,18 @@ def compiled_partition(path, policy="stock", inputs=None, **settings):
             mock.patch("torch.cuda.mem_get_info", lambda: (1, 1)),
         ):
             device = upstream().Device(gpu_id=0)
-            compiled = compiler.compile(
-                program, arg_inputs=inputs or args, kwarg_inputs=kwargs, device=device, **settings
-            )
+            return compiler.compile(program, arg_inputs=inputs or args, kwarg_inputs=kwargs, device=device, **settings)
+
+
+def largest_batch(path):
+    """The one that the model's only engine would be built for."""
+    (engine,) = (module for module in compiled_model(path).modules() if isinstance(module, Unbuilt))
+    return engine.inputs[0].shape["max_shape"][0]
+
+
+def compiled_partition(path, policy="stock", inputs=None, **settings):
+    """The number of engines, and the operators left in PyTorch."""
+    compiled = compiled_model(path, policy, inputs, **settings)
     graphs = [
         each
         for name, each in compiled.named_modules()

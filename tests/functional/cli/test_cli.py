@@ -43,7 +43,8 @@ def test_exit_codes(arguments, code, folder):
     done = run(arguments, folder)
     assert done.returncode == code
     assert "Traceback" not in done.stderr
-    assert code > 1 or all(line.startswith("[0/1]") for line in done.stderr.splitlines())  # progress, and no warnings
+    beside_progress = [line for line in done.stderr.splitlines() if not line.startswith("[")]
+    assert bool(beside_progress) == (code > 1)
 
 
 @pytest.mark.parametrize("arguments", ["--help", "audit --help", "--version", "explain rank", "batch typo.yaml"])

@@ -53,7 +53,8 @@ def test_nothing_is_overwritten(command, models, cli):
     Path("base.json").write_text('{"baseline_version": 1, "models": {}}')
     Path("audits.yaml").write_text("models: [a.pt2, {path: b.pt2, inputs: inputs.bin}]")
     before = contents()
-    assert (cli(*command.split()).code, contents()) == (2, before)
+    assert cli(*command.split()).code == 2
+    assert contents() == before
 
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"

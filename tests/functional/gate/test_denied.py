@@ -68,7 +68,8 @@ def test_denying_any_operator_left_in_pytorch_at_any_depth_fails_the_gate(cli, n
     for holder in holders:
         step = holder(step)
     run = cli(save(step), *QUICK, "--deny-op", name, "--format", "json")
-    assert (run.code, {violation["rule"] for violation in run.model["gate"]["violations"]}) == (1, {"deny-op"})
+    assert run.code == 1
+    assert {violation["rule"] for violation in run.model["gate"]["violations"]} == {"deny-op"}
 
 
 @pytest.mark.parametrize("region", [in_no_grad, in_autocast])
@@ -125,7 +126,8 @@ def test_a_name_that_can_match_nothing(typed, says, pt2, cli):
 def test_an_operator_that_the_model_lacks_may_be_denied(pt2, cli):
     names = "torchvision.nms,higher_order.cond,_operator.add,vendor.softmax"
     run = cli(pt2("whole"), *QUICK, "--deny-op", names, "--format", "json")
-    assert (run.code, [note.split()[2] for note in run.model["notes"]]) == (0, ["vendor.softmax,"])
+    assert run.code == 0
+    assert [note.split()[2] for note in run.model["notes"]] == ["vendor.softmax,"]
 
 
 def test_commas_separate_names_in_yaml_too(pt2, cli):
@@ -142,7 +144,8 @@ def test_commas_separate_names_in_yaml_too(pt2, cli):
 )
 def test_a_baseline_sees_inside_branches(after, says, cli):
     command = (save(in_branch(torch.lgamma)), *QUICK, "--baseline", "baseline.json")
-    assert (cli(*command, "--update-baseline").code, cli(*command).code) == (0, 0)
+    assert cli(*command, "--update-baseline").code == 0
+    assert cli(*command).code == 0
     save(in_branch(after))
     run = cli(*command)
     assert run.code == 1

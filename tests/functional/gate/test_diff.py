@@ -72,7 +72,8 @@ def against_baseline(cli, saved, body, *flags, edit=lambda text: text):
 )
 def test_what_changed(body, kinds, code, saved, cli):
     run = cli("diff", saved(before), saved(body), *BLOCK_1, "--format", "json")
-    assert ([change["kind"] for change in run.model["results"][0]["diff"]["changes"]], run.code) == (kinds, code)
+    assert [change["kind"] for change in run.model["results"][0]["diff"]["changes"]] == kinds
+    assert run.code == code
 
 
 def test_a_report_serves_as_a_side_in_every_format(saved, cli):

@@ -62,11 +62,9 @@ def test_the_baseline_is_small_sorted_and_versioned(recorded, cli):
     text = recorded.read_text()
     stored = json.loads(text)
     entry = stored["models"]["../model.pt2"]["stock"]
-    assert (stored["baseline_version"], entry["engines"], entry["causes"]) == (
-        1,
-        2,
-        ["no-converter on aten.lgamma.default"],
-    )
+    assert stored["baseline_version"] == 1
+    assert entry["engines"] == 2
+    assert entry["causes"] == ["no-converter on aten.lgamma.default"]
     assert text == json.dumps(stored, indent=1, sort_keys=True) + "\n"
     cli("model.pt2", *BASELINE, "--update-baseline")
     assert recorded.read_text() == text

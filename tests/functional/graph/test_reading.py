@@ -40,7 +40,8 @@ def test_a_cause_has_the_users_line_the_librarys_and_the_class(strict):
         torch.export.export(Camera(), (torch.rand(1, 3, 20, 20),), strict=strict), min_block_size=1
     )
     (found,) = report.models[0].results[0].fallbacks
-    assert (found.source.text, found.module_class) == ("small = self.steps(x * 2)", "Resize")
+    assert found.source.text == "small = self.steps(x * 2)"
+    assert found.module_class == "Resize"
     assert found.library_source.file.endswith("_geometry.py" if strict else "_transform.py")
     twice = dataclasses.replace(report, models=report.models * 2)
     assert "in Resize (steps.0)" in words(twice)

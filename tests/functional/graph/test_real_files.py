@@ -158,7 +158,8 @@ def test_import_loads_the_real_operator_and_its_converter(custom, cli, tmp_path)
     assert cli(*common).model["results"][0]["engines"] == 2
     for name in ("shop_ops", "shop_ops.py"):
         model = cli(*common, "--import", name).model
-        assert (model["results"][0]["engines"], model["notes"]) == (1, [])
+        assert model["results"][0]["engines"] == 1
+        assert model["notes"] == []
     assert cli(*common, "--import", "no_such_module").code == 2
 
 
@@ -211,7 +212,9 @@ BAD_FILES = {
 def test_a_refusal_is_one_line_with_the_cause(says, pt2, cli, tmp_path):
     (tmp_path / "model.pt2").write_bytes(BAD_FILES[says](pt2, tmp_path))
     run = cli("model.pt2")
-    assert (run.code, run.out, len(run.err.splitlines())) == (3, "", 1)
+    assert run.code == 3
+    assert run.out == ""
+    assert len(run.err.splitlines()) == 1
     assert says in run.err
 
 

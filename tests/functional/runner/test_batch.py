@@ -34,7 +34,8 @@ def test_the_order_is_stable_and_shards_merge_to_the_whole(fleet, cli):
         0,
     ]
     merged = cli("merge", "2.json", "1.json", *JSON)
-    assert (merged.code, merged.out) == (whole.code, whole.out)
+    assert merged.code == whole.code
+    assert merged.out == whole.out
     assert "<testsuites" in cli("merge", "1.json", "2.json", "--format", "junit").out
     missing = cli("merge", "2.json")
     assert missing.code == 3
@@ -100,7 +101,8 @@ def test_a_wrong_entry_costs_one_model_and_names_it(pt2, cli):
     wrong = {"path": str(pt2("dynamic_batch")), "model_outputs": True, "sizes": {"frames:0": 4}}
     Path("audits.yaml").write_text(json.dumps({"models": [str(pt2("whole")), wrong]}))
     run = cli("batch", "audits.yaml", *JSON)
-    assert (run.code, [bool(model["results"]) for model in run.json["models"]]) == (2, [True, False])
+    assert run.code == 2
+    assert [bool(model["results"]) for model in run.json["models"]] == [True, False]
     assert "dynamic_batch.pt2: 'frames:0' is not a dynamic dimension" in run.err
 
 
@@ -109,15 +111,15 @@ def test_an_infinite_setting_is_valid_json(pt2, cli):
     run = cli(*command, "--update-baseline")
     for text in (run.out, Path("base.json").read_text()):
         assert json.loads(text, parse_constant=pytest.fail)
-    assert (run.model["settings"], cli(*command).model["gate"]["notes"]) == (
-        {"autocast_max_output_threshold": "Infinity"},
-        [],
-    )
+    assert run.model["settings"] == {"autocast_max_output_threshold": "Infinity"}
+    assert cli(*command).model["gate"]["notes"] == []
 
 
 def test_a_shard_may_be_empty(fleet, cli):
     run = cli("batch", fleet, "--shard", "7/7", *JSON)
-    assert (run.code, run.json["models"], run.json["shard"]["index"]) == (0, [], 7)
+    assert run.code == 0
+    assert run.json["models"] == []
+    assert run.json["shard"]["index"] == 7
 
 
 def test_a_crash_a_kill_and_a_hang_each_cost_one_model(pt2, cli):
@@ -133,8 +135,11 @@ def test_a_crash_a_kill_and_a_hang_each_cost_one_model(pt2, cli):
     Path("audits.yaml").write_text(json.dumps({"models": entries}))
     run = cli("batch", "audits.yaml", "--timeout", 8, *JSON)
     errors = [model["error"] for model in run.json["models"]]
-    assert (run.code, errors[1::2]) == (3, [None] * 3)
-    assert ["SIGABRT" in errors[0], "memory" in errors[2], "Timed out" in errors[4]] == [True] * 3
+    assert run.code == 3
+    assert errors[1::2] == [None] * 3
+    assert "SIGABRT" in errors[0]
+    assert "memory" in errors[2]
+    assert "Timed out" in errors[4]
 
 
 def test_one_models_imports_do_not_reach_the_next(pt2, cli):

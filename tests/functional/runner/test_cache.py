@@ -42,16 +42,19 @@ main()"""
     first, second = (
         subprocess.run(command + more, env=env, capture_output=True) for more in ([], ["--max-engines", "1"])
     )
-    assert (first.returncode, second.returncode) == (0, 1)
+    assert first.returncode == 0
+    assert second.returncode == 1
     old, new = (json.loads(each.stdout)["models"][0] | {"gate": None} for each in (first, second))
-    assert (old, (tmp_path / "results/.gitignore").read_text()) == (new, "*\n")
+    assert old == new
+    assert (tmp_path / "results/.gitignore").read_text() == "*\n"
 
 
 def test_no_cache_neither_reads_nor_writes(cli, monkeypatch, tmp_path):
     monkeypatch.delenv("SPLITCHECK_NO_CACHE")
     monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path)
     torch.export.save(export(torch.sin, torch.rand(2)), "model.pt2")
-    assert (cli("model.pt2", "--no-cache").code, list(tmp_path.glob("results/*"))) == (0, [])
+    assert cli("model.pt2", "--no-cache").code == 0
+    assert list(tmp_path.glob("results/*")) == []
     (request,) = make_requests("model.pt2", {})
     (audited,) = splitcheck.audit("model.pt2").models
     cache.entry_for(request.job, Attempt()).write(dataclasses.replace(audited, notes=("kept",)))

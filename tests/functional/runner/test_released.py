@@ -28,7 +28,8 @@ def holds(new, old):
 
 def test_the_config_and_its_baseline_still_pass(stored, cli):
     run = cli("batch", "audits.yaml", "--format", "json")
-    assert (run.code, [model["gate"]["policies"] for model in run.json["models"]]) == (0, [["stock", "default"]] * 3)
+    assert run.code == 0
+    assert [model["gate"]["policies"] for model in run.json["models"]] == [["stock", "default"]] * 3
     assert [waiver["matches"] for waiver in run.model["gate"]["waivers"]] == [1]
 
 
@@ -53,7 +54,8 @@ def test_a_report_loses_no_value(names, stored, cli):
 def test_the_second_releases_files(stored, cli):
     shutil.copytree(ROOT / "tests/released/7140c57", ".", dirs_exist_ok=True)
     run = cli("batch", "audits.yaml", "--format", "json")
-    assert (run.code, [model["gate"]["policies"] for model in run.json["models"]]) == (0, [["stock", "default"]] * 2)
+    assert run.code == 0
+    assert [model["gate"]["policies"] for model in run.json["models"]] == [["stock", "default"]] * 2
     for name in ("checked.json", "report.json"):
         assert holds(cli("merge", name, "--format", "json").json, json.loads(Path(name).read_text()))
 

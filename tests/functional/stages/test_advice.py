@@ -33,11 +33,9 @@ def test_steps_that_only_help_together(pt2):
 
 def test_a_missing_converter(audited):
     (advice,) = audited("many_cuts", "quick").models[0].advice
-    assert (advice.steps[0].action, advice.cuts_removed, advice.engines) == (
-        "write a converter for aten.lgamma.default",
-        40,
-        1,
-    )
+    assert advice.steps[0].action == "write a converter for aten.lgamma.default"
+    assert advice.cuts_removed == 40
+    assert advice.engines == 1
 
 
 def test_the_other_partitioner_is_offered_where_it_is_better():
@@ -78,7 +76,8 @@ def test_the_fix_command_comes_first_and_works_as_typed(body, sample, flags, cli
     advice = cli("my model.pt2", *flags, "--format", "json").model["advice"]
     assert not any("converter" in step["action"] for each in advice for step in each["steps"])
     program, *arguments = shlex.split(advice[0]["steps"][0]["type_this"])
-    assert (program, cli(*arguments).code) == ("splitcheck", 0)
+    assert program == "splitcheck"
+    assert cli(*arguments).code == 0
     result = cli("my model.fixed.pt2", *flags, "--format", "json").model["results"][0]
     assert (
         (result["engines"], result["torch_segments"]) == (advice[0]["engines"], advice[0]["torch_segments"]) == (1, 0)
@@ -94,7 +93,8 @@ def test_the_python_snippet_works_as_typed():
 def test_fix_is_above_a_converter_that_would_remove_more_cuts():
     program = export(lambda x: ((x + 1).lgamma().sin().lgamma() + 1).exp2() + 1, torch.rand(4))
     advice = splitcheck.audit(program, min_block_size=1).models[0].advice
-    assert (advice[0].steps[0].action, advice[0].cuts_removed) == ("rewrite the file", 2)
+    assert advice[0].steps[0].action == "rewrite the file"
+    assert advice[0].cuts_removed == 2
     assert max(each.cuts_removed for each in advice) > 2
 
 

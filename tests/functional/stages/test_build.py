@@ -40,7 +40,10 @@ def test_an_identical_engine_is_built_once(pt2, cli):
         [build["reused"] for build in result["builds"]]
         for result in cli("build", pt2("thumbnailer"), *JSON).model["results"]
     )
-    assert (stock, off, default, all_) == ([False] * 3, [True] * 3, [False], [True])
+    assert stock == [False] * 3
+    assert off == [True] * 3
+    assert default == [False]
+    assert all_ == [True]
     repeated = cli("build", pt2("many_cuts"), "--policy", "stock", *JSON).model["results"][0]["builds"]
     assert [each["reused"] for each in repeated] == [False] + [True] * 19 + [False]
 
@@ -89,7 +92,8 @@ def test_a_failed_build_fails_the_run_under_any_policy_that_was_built(pt2, cli, 
     (tmp_path / "sabotage.py").write_text(SABOTAGE.format(statement))
     command = (pt2("thumbnailer"), "--require-build", "--import", "sabotage.py", "--advice", "none", *JSON)
     run = cli(*command)
-    assert (run.code, {violation["policy"] for violation in run.model["gate"]["violations"]}) == (1, {"default", "all"})
+    assert run.code == 1
+    assert {violation["policy"] for violation in run.model["gate"]["violations"]} == {"default", "all"}
     assert cli(*command, "--policy", "stock").code == 0
 
 

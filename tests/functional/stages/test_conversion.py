@@ -43,13 +43,16 @@ def test_a_converter_that_fails_fails_the_gate_and_its_way_out_builds(op, cli):
     run = cli(path, "--min-block-size", 1, "--max-engines", 9, "--format", "json")
     result = run.model["results"][0]
     (violation,) = run.model["gate"]["violations"]
-    assert (run.code, violation["rule"], violation["source"]) == (1, "compile", result["compile_error_source"])
+    assert run.code == 1
+    assert violation["rule"] == "compile"
+    assert violation["source"] == result["compile_error_source"]
     assert result["compile_error"].startswith(op) and says in result["compile_error"]
     assert "Error Code" not in result["compile_error"] and violation["source"]["line"]
     assert not all(build.ok for build in stock(path, splitcheck.build).builds)
     way = result["conversion"]["ways_out"][0]
     mended = stock(path, splitcheck.build, settings=eval(f"dict({way['type_this']})"))
-    assert (mended.compile_error, [build.ok for build in mended.builds]) == (None, [True] * way["engines"])
+    assert mended.compile_error is None
+    assert [build.ok for build in mended.builds] == [True] * way["engines"]
     assert ("truncate_double" in way["type_this"]) == (says == "float64")
 
 

@@ -23,7 +23,9 @@ def test_rows_are_held_against_the_simulated_cuda_kernel(cli):
     (resize,) = cli("drift", path, *JSON).model["resizes"]
     against = resize["against"]
     assert list(against)[2:] == ["pillow", "jax", "tensorflow", "opencv", "pytorch-cpu"]
-    assert (resize["taps"], resize["edges"], resize["cubic_coefficient"]) == ([3, 3], "cut", None)
+    assert resize["taps"] == [3, 3]
+    assert resize["edges"] == "cut"
+    assert resize["cubic_coefficient"] is None
     assert resize["reference"] == "simulated-cuda"
     for name, largest, changed in [("tensorrt-float64-weights", 0.0035, 0.0021), ("pytorch-cpu", 0.0034, 0.0011)]:
         assert [against[name]["max"], against[name]["uint8_flips"]] == pytest.approx([largest, changed], rel=0.15)
@@ -44,7 +46,9 @@ def test_a_uint8_resize_shows_what_calling_float_costs(cli):
     torch.export.save(export(body, pixels(1, 3, 240, 320)), "model.pt2")
     run = cli("drift", "model.pt2", "--policy", "default", "--min-block-size", 1, "--max-uint8-flips", 0.1, *JSON)
     integer = run.model["resizes"][0]["against"]["pytorch-cpu-uint8"]
-    assert (run.code, integer["max"], integer["uint8_flips"]) == (1, 1, pytest.approx(0.19, abs=0.005))
+    assert run.code == 1
+    assert integer["max"] == 1
+    assert integer["uint8_flips"] == pytest.approx(0.19, abs=0.005)
     assert "Calling .float() before it" in cli("drift", "model.pt2").words
 
 
@@ -65,7 +69,8 @@ def test_a_pass_that_rests_on_float32_weights_says_so(policy, noted, pt2, cli):
 
 def test_causes_and_matching_calls(pt2, cli):
     against = cli("drift", pt2("plain_bicubic"), *JSON).model["resizes"][0]["against"]
-    assert (against["opencv"]["causes"], against["opencv"]["match"]) == ([], [])
+    assert against["opencv"]["causes"] == []
+    assert against["opencv"]["match"] == []
     assert against["opencv"]["max"] < 1e-3 < 1 < against["pillow"]["interior"]["max"]
     assert against["pillow"]["causes"] == ["coefficient", "edges"]
     assert against["pillow"]["match"] == ['in the model: F.interpolate(x, (32, 40), mode="bicubic", antialias=True)']

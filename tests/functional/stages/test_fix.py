@@ -61,10 +61,12 @@ def rewritten(program, kind):
 )
 def test_a_cuda_export_becomes_one_engine_that_builds_and_agrees(name, pt2, cli):
     run = cli("fix", archives.labelled_cuda(pt2(name), Path("cuda.pt2"), index=1), *FIX)
-    assert (run.code, run.model["fix"]["after"]) == (0, {"engines": 1, "torch_segments": 0})
+    assert run.code == 0
+    assert run.model["fix"]["after"] == {"engines": 1, "torch_segments": 0}
     (result,) = cli("build", "fixed.pt2", "--policy", "stock", "--require-verify", *FIX[2:]).model["results"]
     assert result["verification"]["verdict"] == "agrees"
-    assert (result["torch_segments"], [build["ok"] for build in result["builds"]]) == (0, [True])
+    assert result["torch_segments"] == 0
+    assert [build["ok"] for build in result["builds"]] == [True]
     assert not any(b'"cpu"' in data for name, data in archives.members("fixed.pt2").items() if name.endswith(".json"))
 
 

@@ -86,10 +86,12 @@ def test_an_export_with_wrong_attributes_is_reported_and_corrected(coefficient, 
         "image.pt",
         *JSON,
     )
-    assert (run.code, [mismatch["code"] for mismatch in run.model["onnx"]["mismatches"]]) == (int(bool(wrong)), wrong)
+    assert run.code == int(bool(wrong))
+    assert [mismatch["code"] for mismatch in run.model["onnx"]["mismatches"]] == wrong
     against = run.model["resizes"][0]["against"]["onnx"]
     if wrong:
-        assert (against["mean"], against["max"]) == (pytest.approx(mean, rel=0.15), pytest.approx(largest, rel=0.35))
+        assert against["mean"] == pytest.approx(mean, rel=0.15)
+        assert against["max"] == pytest.approx(largest, rel=0.35)
         assert (against["interior"]["max"] < 1e-4) == (
             coefficient == -0.5
         )  # mending the coefficient leaves the edges wrong
@@ -132,7 +134,8 @@ def test_bilinear_exports(how, attributes, wrong, cli):
 def test_nodes_that_cannot_be_paired_are_named(cli):
     onnx.save(onnx_model((40, 40), (16, 16), (8, 8), mode="linear"), "model.onnx")
     run = cli("drift", saved((40, 40), (16, 16), "bilinear"), "--onnx", "model.onnx", *JSON)
-    assert (run.code, run.model["onnx"]["unpaired"]) == (1, ["resize1 in model.onnx"])
+    assert run.code == 1
+    assert run.model["onnx"]["unpaired"] == ["resize1 in model.onnx"]
     assert "onnx" in run.model["resizes"][0]["against"]
 
 

@@ -19,8 +19,10 @@ from splitcheck.core.releases import LAST_PATCH, NEWEST
 from splitcheck.core.stored_recipe import MEMBER, read_recipe
 from splitcheck.report import Counts
 from splitcheck.toolchain.call.code import Invocation, as_text
+from tests.support.archives import labelled_cuda
 from tests.support.models import export, module
 from tests.support.pasted import fixed_and_pasted
+from tests.support.reference import largest_batch
 from tests.support.verifying import seeded
 
 pytest.importorskip("tensorrt_rtx")
@@ -100,14 +102,30 @@ def test_python_reads_each_printed_value_back(value):
 def test_a_cpu_kernels_guard_ends_the_batch_and_moving_is_the_first_way_out(cli):
     net = nn.Sequential(*list(torchvision.models.resnet18().children())[:5]).eval()
     path = saved(torch.export.export(net, (seeded(2, 3, 64, 64),), dynamic_shapes=({0: Dim("batch", min=1, max=32)},)))
-    as_it_is = cli(path, "--max-engines", 1, "--format", "json")
+    if largest_batch(path) == 32:
+        pytest.skip("this torch's CPU convolution has no guard on the batch")
+    gate = ("--max-engines", 1, "--policy", "stock", "--advice", "none", "--format", "json")
+    as_it_is = cli(path, *gate)
     assert as_it_is.code == 1
+    assert "at most 15" in as_it_is.model["narrowed"][0]["message"]
     assert "move_to_device_pass" in as_it_is.model["ways_out"][0]["type_this"]
-    moved = cli(path, "--max-engines", 1, "--device", "cuda", "--format", "json")
+    moved = cli(path, *gate, "--device", "cuda")
     assert moved.code == 0
     assert moved.model["device"] == "cuda"
-    assert "move_to_device_pass" in splitcheck.fix(path).report.models[0].fix.compile_call
-    assert "move_to_device_pass" not in splitcheck.fix(path, device="cpu").report.models[0].fix.compile_call
+
+
+@pytest.mark.parametrize(("device", "is_moved"), [(None, True), ("cpu", False)])
+def test_the_call_moves_a_cpu_export_unless_told_not_to(device, is_moved):
+    fix = splitcheck.fix(export(torch.sin, seeded(4)), device=device).report.models[0].fix
+    assert ("move_to_device_pass" in fix.compile_call) == is_moved
+
+
+def test_the_call_names_the_gpu_of_the_export(pt2, tmp_path):
+    fixed = splitcheck.fix(labelled_cuda(pt2("whole"), tmp_path / "second.pt2", index=1))
+    call = fixed.report.models[0].fix.compile_call
+    assert "torch_tensorrt.Device(gpu_id=1)" in call
+    assert "move_to_device_pass" not in call
+    assert fixed.settings["device"] == "cuda:1"
 
 
 def test_lowering_that_mixes_devices_is_cured_by_moving(cli):
@@ -144,7 +162,8 @@ def test_a_bare_engine_has_the_range_that_was_given():
     program = torch.export.export(convolutions(), (seeded(2, 3, 8, 8),), dynamic_shapes=({0: Dim("batch", max=64)},))
     fixed = splitcheck.fix(program, ship_as="engine", ranges={"input:0": (2, 4, 12)}).report.models[0].fix
     binding = fixed.shipping[0].bindings[0]
-    assert (binding.min_shape[0], binding.max_shape[0]) == (2, 12)
+    assert binding.min_shape[0] == 2
+    assert binding.max_shape[0] == 12
     assert "max_shape=[12, 3, 8, 8]" in fixed.compile_call
 
 

@@ -63,12 +63,11 @@ def test_a_reason_has_its_numbers(audited):
 def test_a_fallback_names_its_source_shapes_and_cures(audited):
     resize = audited("thumbnailer").models[0].results[0].fallbacks[1]
     lines, first = inspect.getsourcelines(Thumbnailer.forward)
-    assert (resize.source.file, resize.source.line, resize.source.text) == (
-        inspect.getfile(Thumbnailer),
-        first + 2,
-        lines[2].strip(),
-    )
-    assert (str(resize.inputs[0]), str(resize.outputs[0])) == ("float32[1, 3, 24, 32]", "float32[1, 3, 20, 26]")
+    assert resize.source.file == inspect.getfile(Thumbnailer)
+    assert resize.source.line == first + 2
+    assert resize.source.text == lines[2].strip()
+    assert str(resize.inputs[0]) == "float32[1, 3, 24, 32]"
+    assert str(resize.outputs[0]) == "float32[1, 3, 20, 26]"
     assert resize.cured_by == ("default", "all")
 
 
@@ -83,7 +82,8 @@ def test_an_excluded_layer_is_traced_to_the_users_line_not_torchs(settings, pt2)
         .results[0]
         .fallbacks
     )
-    assert ([reason.code for reason in fallback.reasons], fallback.module) == (["excluded"], "conv")
+    assert [reason.code for reason in fallback.reasons] == ["excluded"]
+    assert fallback.module == "conv"
     assert "self.conv(" in fallback.source.text
 
 
@@ -125,7 +125,8 @@ def test_a_silent_validator_is_explained_by_the_part_that_failed(pt2):
 
     with with_validator(narrow_only):
         (found,) = reasons(splitcheck.audit(pt2("whole"), "stock", min_block_size=1))
-    assert (found.code, found.message) == ("converter-refused", "narrow_only needs `width < 3`, and here width is 4")
+    assert found.code == "converter-refused"
+    assert found.message == "narrow_only needs `width < 3`, and here width is 4"
 
 
 def test_a_validator_that_throws_is_an_error_at_its_node(pt2):
@@ -148,5 +149,6 @@ def test_a_lowering_pass_that_throws_is_an_error_at_its_stage(pt2, monkeypatch):
 
 def test_only_a_fused_resize_that_feeds_a_rounding_gets_the_caution(audited, pt2, tmp_path):
     stock, _, default, _ = splitcheck.audit(labelled_cuda(pt2("thumbnailer"), tmp_path / "cuda.pt2")).models[0].results
-    assert (stock.cautions, [caution.code for caution in default.cautions]) == ((), ["resize-feeds-rounding"])
+    assert stock.cautions == ()
+    assert [caution.code for caution in default.cautions] == ["resize-feeds-rounding"]
     assert audited("six_taps").models[0].results[2].cautions == ()

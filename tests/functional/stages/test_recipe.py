@@ -62,7 +62,9 @@ def error(compiled, net, image):
 def test_rewrites_and_settings_are_found_together(troubled):
     report = troubled[2].report
     found = report.models[0].fix
-    assert (report.exit_code, found.with_settings, found.verification.verdict) == (0, Counts(1, 0), "agrees")
+    assert report.exit_code == 0
+    assert found.with_settings == Counts(1, 0)
+    assert found.verification.verdict == "agrees"
     assert [rewrite.rule for rewrite in found.rewrites] == ["ceil-mode", "decomposition", "output-type"]
     assert found.settings["autocast_excluded_nodes"] == ["^$"]
     assert 0.8 < found.half_share < 1
@@ -111,11 +113,9 @@ def test_a_query_with_every_key_masked_is_named_and_kept_in_float32():
     assert found.verdict == "differs"
     assert "every key is masked" in found.message
     way = found.ways_out[0]
-    assert (way.type_this, way.engines, way.torch_segments) == (
-        'autocast_excluded_ops={"torch.ops.aten.scaled_dot_product_attention.default"}',
-        1,
-        0,
-    )
+    assert way.type_this == 'autocast_excluded_ops={"torch.ops.aten.scaled_dot_product_attention.default"}'
+    assert way.engines == 1
+    assert way.torch_segments == 0
 
 
 def test_attention_that_is_refused_in_half_precision_is_spelt_out():
@@ -131,10 +131,12 @@ def test_attention_that_is_refused_in_half_precision_is_spelt_out():
 def test_with_no_recipe_only_precision_changes_the_exit_code():
     program = export(lambda x: (x * x).sum(1) * 2, torch.rand(4, 8) * 1000)
     fixed = splitcheck.fix(program, min_block_size=1, precision="float16", settings={"autocast_excluded_ops": []})
-    assert (fixed.report.exit_code, fixed.report.models[0].fix.verification.verdict) == (0, "agrees")
+    assert fixed.report.exit_code == 0
+    assert fixed.report.models[0].fix.verification.verdict == "agrees"
     halved = export(lambda x: ((x * x).sum(1) * 2).half(), torch.rand(4, 8).half() * 1000)
     plain, strict = (splitcheck.fix(halved, min_block_size=1, precision=kind).report for kind in (None, "float16"))
-    assert (plain.exit_code, strict.exit_code) == (0, 1)
+    assert plain.exit_code == 0
+    assert strict.exit_code == 1
     assert "it still differs" in str(strict)
     assert strict.models[0].fix.tried != ()
 

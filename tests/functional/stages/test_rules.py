@@ -133,7 +133,8 @@ def test_a_cuda_twin_is_cured_too_and_verifies(rule, tmp_path):
     cuda = archives.labelled_cuda(tmp_path / "cpu.pt2", tmp_path / "cuda.pt2")
     assert fixed(cuda, allow="stft", output=tmp_path / "fixed.pt2")[0].before.cuts
     (result,) = splitcheck.verify(tmp_path / "fixed.pt2", "stock", min_block_size=1).models[0].results
-    assert (result.counts, result.verification.verdict) == (Counts(1, 0), "agrees")
+    assert result.counts == Counts(1, 0)
+    assert result.verification.verdict == "agrees"
 
 
 def test_a_rule_that_changes_the_numbers_waits_to_be_allowed(cli):
@@ -205,4 +206,6 @@ def test_a_global_pool_with_the_channels_last_and_a_dynamic_batch():
         return F.adaptive_avg_pool2d(frames.permute(0, 3, 1, 2) * 2, 1).flatten(1) + 1
 
     fix, _ = fixed(export(body, torch.rand(2, 5, 6, 3), dynamic=({0: Dim("batch", max=8)},)))
-    assert (fix.before.torch_segments, fix.after, fix.verification.verdict) == (1, Counts(1, 0), "agrees")
+    assert fix.before.torch_segments == 1
+    assert fix.after == Counts(1, 0)
+    assert fix.verification.verdict == "agrees"

@@ -67,7 +67,8 @@ def ways_out(found):
 def test_a_plain_model_ships_every_way_and_leaves_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     report, routes = shipped(plain(), cache_built_engines=True, immutable_weights=False, engine_cache_dir=str(tmp_path))
-    assert (report.exit_code, verdicts(routes)) == (0, ["works"] * 3)
+    assert report.exit_code == 0
+    assert verdicts(routes) == ["works"] * 3
     assert routes["engine"].bindings == (
         Binding("inputs_0", "input", "float32", (-1, 4), (1, 4), (8, 4)),
         Binding("output0", "output", "float32", (-1, 4)),
@@ -78,7 +79,8 @@ def test_a_plain_model_ships_every_way_and_leaves_nothing(tmp_path, monkeypatch)
 
 def test_require_full_compilation_breaks_saving_and_a_plain_audit_says_so():
     report, routes = shipped(plain(), ["saved", "engine"], require_full_compilation=True)
-    assert (report.exit_code, verdicts(routes)) == (1, ["fails", "works"])
+    assert report.exit_code == 1
+    assert verdicts(routes) == ["fails", "works"]
     assert ways_out(routes["saved"]) == ["require_full_compilation=False"]
     audit = shipped(plain(), [], require_full_compilation=True)[0]
     assert audit.exit_code == 0
@@ -87,12 +89,14 @@ def test_require_full_compilation_breaks_saving_and_a_plain_audit_says_so():
 
 def test_a_bare_engine_would_ignore_autocast():
     _, routes = shipped(plain(), "engine", enable_autocast=True, autocast_low_precision_type="float16")
-    assert (verdicts(routes), ways_out(routes["engine"])) == (["fails"], ["--ship-as saved"])
+    assert verdicts(routes) == ["fails"]
+    assert ways_out(routes["engine"]) == ["--ship-as saved"]
 
 
 def test_an_output_that_is_none():
     _, routes = shipped(export(lambda x: (x.sin() * 2, None), torch.rand(4)))
-    assert (verdicts(routes), ways_out(routes["engine"])) == (["works", "fails", "fails"], ["--ship-as saved"])
+    assert verdicts(routes) == ["works", "fails", "fails"]
+    assert ways_out(routes["engine"]) == ["--ship-as saved"]
 
 
 def test_state_is_saved_and_a_bare_engine_loses_it():
@@ -104,7 +108,8 @@ def test_state_is_saved_and_a_bare_engine_loses_it():
 def test_fix_makes_a_cache_ship_as_an_engine_and_its_call_runs(tmp_path):
     program = module(Cache(), torch.rand(1, 2, 1, 4))
     routes = shipped(program, ["saved", "engine"])[1]
-    assert (routes["saved"].verdict, ways_out(routes["engine"])) == ("works", ["lift_mutable_buffers=True"])
+    assert routes["saved"].verdict == "works"
+    assert ways_out(routes["engine"]) == ["lift_mutable_buffers=True"]
     report = splitcheck.fix(
         program, ship_as="engine", min_block_size=1, device="cpu", output=tmp_path / "cache.pt2"
     ).report
@@ -132,7 +137,8 @@ def test_a_split_cuda_export_from_yaml_and_an_old_release(cli, pt2):
     labelled_cuda(pt2("thumbnailer"), "model.pt2")
     Path("audits.yaml").write_text("version: 1\nmodels: [{path: model.pt2, policies: stock, ship_as: [saved, engine]}]")
     run = cli("batch", "audits.yaml", "--advice", "none", "--format", "json")
-    assert (run.code, [found["verdict"] for found in run.model["results"][0]["shipping"]]) == (1, ["works", "fails"])
+    assert run.code == 1
+    assert [found["verdict"] for found in run.model["results"][0]["shipping"]] == ["works", "fails"]
     old = cli(pt2("whole"), "--ship-as", "saved", "--release", "2.12")
     assert old.code == 3
     assert "C++ runtime" in old.words

@@ -239,7 +239,8 @@ def test_cuda_graphs_change_no_compared_output_and_their_failure_costs_no_timing
 def test_with_no_gpu_nothing_is_timed(pt2, cli, tmp_path):
     (tmp_path / "timed.yaml").write_text(f"models: [{{path: '{pt2('whole')}', gate: {{max_ms: 1000}}}}]")
     for run in (cli("time", pt2("whole")), cli("batch", "timed.yaml")):
-        assert (run.code, run.out) == (3, "")
+        assert run.code == 3
+        assert run.out == ""
         assert "`splitcheck build` works" in run.err
 
 

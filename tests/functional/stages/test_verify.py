@@ -64,13 +64,11 @@ WRONG = {
 def test_the_first_wrong_operator_is_named_with_values_from_both_sides(op):
     program, stage, expected, actual = WRONG[op]
     found = verified(program())
-    assert (found.verdict, found.stage, found.op, found.expected, found.actual) == (
-        "differs",
-        stage,
-        op,
-        expected,
-        actual,
-    )
+    assert found.verdict == "differs"
+    assert found.stage == stage
+    assert found.op == op
+    assert found.expected == expected
+    assert found.actual == actual
     assert found.source.line and found.max_error > 0.5
     ways = [way.type_this for way in found.ways_out]
     assert ways == ([f'torch_executed_ops={{"torch.ops.{op}"}}'] if stage == "engine" else [])
@@ -78,11 +76,9 @@ def test_the_first_wrong_operator_is_named_with_values_from_both_sides(op):
 
 def test_a_mask_that_lowering_drops_and_the_setting_that_keeps_it():
     found = verified(masked())
-    assert (found.verdict, found.stage, found.ways_out[0].type_this) == (
-        "differs",
-        "lowering",
-        'attn_bias_is_causal="proven"',
-    )
+    assert found.verdict == "differs"
+    assert found.stage == "lowering"
+    assert found.ways_out[0].type_this == 'attn_bias_is_causal="proven"'
     assert verified(masked(), settings=eval(f"dict({found.ways_out[0].type_this})")).verdict == "agrees"
 
 
@@ -119,7 +115,8 @@ class Hard(nn.Module):
 def test_no_false_alarm():
     torch.manual_seed(0)
     found = verified(module(Hard(), torch.rand(4, 64) / 4))
-    assert (found.verdict, found.message) == ("agrees", "")
+    assert found.verdict == "agrees"
+    assert found.message == ""
 
 
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-3), (torch.float16, 0.05)])
@@ -129,7 +126,8 @@ def test_a_converter_that_is_slightly_wrong_is_caught(dtype, error):
 
     with converter_of(aten.neg.default, convert):
         found = verified(export(lambda x: (-x.exp()).tanh(), torch.rand(9, dtype=dtype)))
-    assert (found.verdict, found.op) == ("differs", "aten.neg.default")
+    assert found.verdict == "differs"
+    assert found.op == "aten.neg.default"
 
 
 def test_a_size_that_a_converter_bakes_in_shows_at_the_second_size():
@@ -164,10 +162,8 @@ def test_a_write_to_an_input_that_lowering_drops():
 
 def test_what_cannot_be_simulated_never_agrees(monkeypatch):
     plugin = verified(export(lambda x, at: x.index_put((at,), x, accumulate=True) + 1, torch.rand(4), GROUPS))
-    assert (plugin.verdict, [complaint.op for complaint in plugin.unchecked]) == (
-        "unchecked",
-        ["aten.index_put.default"],
-    )
+    assert plugin.verdict == "unchecked"
+    assert [complaint.op for complaint in plugin.unchecked] == ["aten.index_put.default"]
     scaled = verified(export(lambda x: F.interpolate(x, scale_factor=1.5), torch.rand(1, 1, 5, 5)))
     assert scaled.verdict == "unchecked"
     assert "no whole size" in scaled.message
@@ -188,7 +184,8 @@ def test_exit_codes_inputs_and_yaml(cli):
     assert cli(*verify[1:], "--require-verify", "--inputs", "outside.pt").code == 1
     Path("audits.yaml").write_text("models: [{path: model.pt2, inputs: negative.pt, gate: {require_verify: true}}]")
     run = cli("batch", "audits.yaml", "--min-block-size", 1, "--format", "json=report.json")
-    assert (run.code, cli("merge", "report.json").code) == (1, 1)
+    assert run.code == 1
+    assert cli("merge", "report.json").code == 1
     assert (
         json.loads(Path("report.json").read_text())["models"][0]["results"][0]["verification"]["verdict"] == "differs"
     )
@@ -236,12 +233,10 @@ def test_an_overflow_is_named_with_its_module_and_the_outputs_error():
     net = Normed()
     loud = torch.randn(4, 8) * 900
     for found in (verified(module(net, loud), precision="float16"), verified(halved(net, loud))):
-        assert (found.verdict, found.stage, found.op, found.module) == (
-            "differs",
-            "outputs",
-            "aten.pow.Tensor_Scalar",
-            "norm",
-        )
+        assert found.verdict == "differs"
+        assert found.stage == "outputs"
+        assert found.op == "aten.pow.Tensor_Scalar"
+        assert found.module == "norm"
         (output,) = found.outputs
         assert output.name == "scores"
         assert output.dtype == "float16"
@@ -279,7 +274,8 @@ def test_the_step_that_rounds_is_blamed(body, sample, op, says):
 
 def test_operators_that_are_each_close_can_still_miss_the_output():
     found = verified(export(lambda x: x.expm1() / x, torch.logspace(-12, 0, 9)))
-    assert (found.verdict, found.op) == ("differs", "aten.expm1.default")
+    assert found.verdict == "differs"
+    assert found.op == "aten.expm1.default"
     cancelling = verified(export(lambda x: (x.expm1() - x.expm1().mean()).sum(), torch.linspace(0.1, 2, 500)))
     assert cancelling.verdict == "agrees"
 
@@ -315,7 +311,8 @@ def test_planted_faults_are_caught(planted, dtype, monkeypatch):
     assert verified(program).verdict == "agrees"
     if planted == "wiring":
         monkeypatch.setattr(Partitioner, "_compile", crossed)
-        assert (verified(program).verdict, verified(program).stage) == ("differs", "outputs")
+        assert verified(program).verdict == "differs"
+        assert verified(program).stage == "outputs"
     else:
         with converter_of(aten.neg.default, convert):
             assert verified(program).op == "aten.neg.default"

@@ -22,7 +22,8 @@ def agrees(body, *inputs, **settings):
 
 def test_the_cast_truncates_then_wraps_and_the_output_is_uint8():
     found = agrees(lambda x: x.to(torch.uint8), torch.tensor(HARD))
-    assert (found.dtype, found.tolist()) == (np.uint8, WRAPPED)
+    assert found.dtype == np.uint8
+    assert found.tolist() == WRAPPED
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32])

@@ -60,7 +60,9 @@ def test_derived_dimensions_audit_as_in_memory_and_build(name, cli):
         assert loaded.models[0].results[0].crossing_bytes == in_memory.models[0].results[0].crossing_bytes > 0
     run = cli("build", "model.pt2", "--range", "image:2=33,64,96", *STOCK)
     (result,) = run.model["results"]
-    assert (run.code, len(result["builds"]), result["cautions"]) == (0, 2, [])
+    assert run.code == 0
+    assert len(result["builds"]) == 2
+    assert result["cautions"] == []
     assert "has no effect" in run.model["notes"][0]
 
 
@@ -87,14 +89,16 @@ def audio(cli):
 def test_an_unbounded_dimension_is_warned_of_and_a_range_mends_it(partitioner, audio, cli):
     run = cli(audio(), "--set", partitioner, *STOCK)
     (caution,) = run.model["results"][0]["cautions"]
-    assert (run.code, caution["code"]) == (0, "unbounded-dimension")
+    assert run.code == 0
+    assert caution["code"] == "unbounded-dimension"
     assert "4,096. The exported size is 16,000, so compile() raises" in caution["message"]
     assert "--range inputs_0:1=MIN,OPT,MAX" in caution["message"]
     with pytest.raises(ValueError, match="max=4096"):
         compiled_partition("audio.pt2", min_block_size=1)
     assert cli("build", "audio.pt2", *STOCK).code == 1
     run = cli("build", "audio.pt2", "--range", "inputs_0:1=100,16000,48000", *STOCK)
-    assert (run.code, run.model["results"][0]["cautions"]) == (0, [])
+    assert run.code == 0
+    assert run.model["results"][0]["cautions"] == []
 
 
 def test_ranges_in_yaml_and_the_warning_in_annotations(audio, cli):
@@ -115,7 +119,8 @@ def test_a_range_that_compile_would_lose_is_warned_of(cli):
     torch.export.save(program, "model.pt2")
     assert "--range input:2=" in cli("model.pt2", *STOCK).out
     run = cli("build", "model.pt2", "--range", "input:2=100,16000,48000", *STOCK)
-    assert (run.code, [caution["code"] for caution in run.model["results"][0]["cautions"]]) == (0, ["range-ignored"])
+    assert run.code == 0
+    assert [caution["code"] for caution in run.model["results"][0]["cautions"]] == ["range-ignored"]
     given = upstream().Input(min_shape=(1, 1, 100), opt_shape=(1, 1, 16000), max_shape=(1, 1, 48000))
     with pytest.raises(ValueError, match="Invalid optimization profile"):
         compiled_partition("model.pt2", inputs=[given], min_block_size=1)

@@ -73,7 +73,10 @@ def test_modelopts_quantizer_without_the_package(exponent_bits, cli):
     schema = "quantize_op(Tensor input, Tensor amax, int num_bits, int exponent_bits, bool unsigned, bool narrow_range)"
     run = cli("build", saved_with("tensorrt", f"{schema} -> Tensor", body), *STOCK)
     (result,) = run.model["results"]
-    assert (run.code, result["engines"], result["torch_segments"], result["segments"][0]["ops"]) == (0, 1, 0, 4)
+    assert run.code == 0
+    assert result["engines"] == 1
+    assert result["torch_segments"] == 0
+    assert result["segments"][0]["ops"] == 4
     assert "nvidia-modelopt" in run.model["notes"][0]
 
 

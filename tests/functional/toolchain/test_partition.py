@@ -141,7 +141,9 @@ def test_figures_of_a_split(audited):
     assert stock.emulated is False
     assert off.emulated is False
     assert default.emulated is True
-    assert (default.counts, default.today, default.crossing_bytes) == (Counts(1, 0), Counts(3, 3), 0)
+    assert default.counts == Counts(1, 0)
+    assert default.today == Counts(3, 3)
+    assert default.crossing_bytes == 0
 
 
 def test_the_matrix_separates_the_two_rules(pt2):

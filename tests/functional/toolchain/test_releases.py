@@ -89,9 +89,12 @@ def test_each_release_partitions_as_its_own_compile_does_and_can_be_timed(every_
     done = run("tests.support.own_compile", folder / "weak.pt2", *files)
     assert done.returncode == 0, done.stderr
     answers = json.loads(done.stdout.splitlines()[-1])
-    assert [answer["timing_error"] < 1e-5 for answer in answers] == [True] * 8
+    assert len(answers) == 8
+    assert max(answer["timing_error"] for answer in answers) < 1e-5
     own = {(Path(path).stem, x["release"]): found for x in answers for path, found in x["partitions"].items()}
-    assert (len(own), own["sort", "2.13.0"], own["sort", "2.14.0"][0]) == (21, "raises", 2)
+    assert len(own) == 21
+    assert own["sort", "2.13.0"] == "raises"
+    assert own["sort", "2.14.0"][0] == 2
     assert {key: partition(models[key]) for key in own} == own
 
 
@@ -121,11 +124,9 @@ def test_what_did_not_run_or_is_unreliable_never_passes(every_release):
         violation["rule"] for violation in models["attention_float32", "2.11.0"]["gate"]["violations"]
     }
     lost = models["cache", "2.12.1"]["results"][0]["verification"]
-    assert (lost["message"], lost["expected"], lost["actual"]) == (
-        "the write to the buffer steps is lost",
-        ["1"],
-        ["0"],
-    )
+    assert lost["message"] == "the write to the buffer steps is lost"
+    assert lost["expected"] == ["1"]
+    assert lost["actual"] == ["0"]
 
 
 def test_no_setting_fails_a_sound_model_for_want_of_a_gpu(every_release):
@@ -146,7 +147,8 @@ def test_older_releases_convert_build_and_agree(release, every_release):
 def test_an_older_releases_faults_are_found_and_an_upgrade_is_offered(release, every_release):
     (sliced,), (scaled,) = (every_release[1][name, release]["results"] for name in ("bytes", "scaled"))
     assert "UInt8" in sliced["compile_error"]
-    assert (scaled["verification"]["actual"], scaled["verification"]["expected"]) == (["0", "0"], ["0.25", "0.5"])
+    assert scaled["verification"]["actual"] == ["0", "0"]
+    assert scaled["verification"]["expected"] == ["0.25", "0.5"]
     for found in (sliced["conversion"], scaled["verification"]):
         assert found["ways_out"][0]["type_this"] == "pip install torch-tensorrt==2.15.0"
     text = " ".join((every_release[0] / "r.txt").read_text().split())
@@ -209,7 +211,8 @@ def test_an_older_installed_release_answers_and_the_newest_stands_in_for_its_pol
     assert asked() == [("2.12.1", ["stock"], None)]
     assert asked("stock", "default") == [("2.12.1", ["stock"], None), ("2.15.0", ["default"], "2.12.1")]
     report = splitcheck.audit(pt2("thumbnailer"), "default", gate={"max_engines": 1}, min_block_size=1)
-    assert (report.exit_code, str(report).count("This needs an upgrade")) == (0, 2)
+    assert report.exit_code == 0
+    assert str(report).count("This needs an upgrade") == 2
 
 
 def test_an_older_torch_gets_its_own_release_and_a_way_to_the_policies(monkeypatch):

@@ -47,7 +47,9 @@ def test_the_readmes_commands_give_what_they_give_elsewhere(command, cli, tmp_pa
     beside = python("standard", tmp_path, "-m", "splitcheck", *arguments)
     elsewhere = cli(*arguments)
     found = json.loads(beside.stdout)["models"]
-    assert (beside.returncode, elsewhere.code, found[-1]["toolchain"]["origin"]) == (0, 0, "installed")
+    assert beside.returncode == 0
+    assert elsewhere.code == 0
+    assert found[-1]["toolchain"]["origin"] == "installed"
     assert all(model["results"][0]["conversion"]["checked_by"] for model in found)
     assert [model | {"toolchain": None} for model in found] == [
         model | {"toolchain": None} for model in elsewhere.json["models"]

@@ -106,7 +106,10 @@ def test_text_stays_text_in_a_self_contained_page(hostile):
 def test_junit_is_valid_and_its_names_are_unique(hostile):
     root = ElementTree.fromstring(junit.render(hostile))
     names = [case.get("name") for case in root.iter("testcase")]
-    assert (len(set(names)), root.get("tests"), root.get("failures"), root.get("errors")) == (3, "3", "2", "1")
+    assert len(set(names)) == 3
+    assert root.get("tests") == "3"
+    assert root.get("failures") == "2"
+    assert root.get("errors") == "1"
     assert "found 3 engines; the limit is 1" in root.find(".//failure").text
 
 
@@ -145,7 +148,8 @@ def test_a_strip_has_its_width_and_hides_no_segment_that_fits(count):
     cells = Strip(
         tuple(Segment(("tensorrt", "pytorch")[index % 2], 1 + 500 * (index == 0)) for index in range(count))
     ).cells(30)
-    assert (sum(len(marks) for _, marks in cells), len(cells)) == (30, min(count, 30))
+    assert sum(len(marks) for _, marks in cells) == 30
+    assert len(cells) == min(count, 30)
 
 
 def test_github_says_where_it_has_to_cut_an_annotation(hostile):

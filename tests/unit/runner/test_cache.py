@@ -77,7 +77,8 @@ def test_every_part_of_a_large_file_counts(results):
 )
 def test_the_job_counts(asked, results):
     entry().write(REPORT)
-    assert (entry(**asked).read(), entry(gate={"max_engines": 1}).read()) == (None, REPORT)
+    assert entry(**asked).read() is None
+    assert entry(gate={"max_engines": 1}).read() == REPORT
 
 
 def test_the_inputs_file_counts(results):

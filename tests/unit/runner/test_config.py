@@ -79,11 +79,9 @@ models:
     assert first.job.covered == ["stock"]
     assert len(first.job.chosen_policies) == 4
     assert first.job.build is False
-    assert (second.job.path, second.job.covered, second.job.imports) == (
-        "ci/exports/b.pt2",
-        ["antialias=off,uint8=on"],
-        ["ci/ops.py", "json"],
-    )
+    assert second.job.path == "ci/exports/b.pt2"
+    assert second.job.covered == ["antialias=off,uint8=on"]
+    assert second.job.imports == ["ci/ops.py", "json"]
     assert second.job.settings == {"min_block_size": 2, "convert_antialiased_resize": None}
     assert second.limits.model_dump(exclude_defaults=True) == {
         "max_engines": 3,
