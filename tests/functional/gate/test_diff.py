@@ -112,7 +112,8 @@ def test_a_new_failure_to_convert_is_worse():
 @pytest.mark.parametrize(("body", "line"), [(added_first, "(x * 2).lgamma()"), (in_a_branch, "y.digamma()")])
 def test_one_regression_is_one_finding_at_the_new_line(body, line, saved, cli):
     run = against_baseline(cli, saved, body, "--format", "json", "--format", "terminal=report.txt")
-    assert [line in violation["source"]["text"] for violation in run.model["gate"]["violations"]] == [True]
+    (violation,) = run.model["gate"]["violations"]
+    assert line in violation["source"]["text"]
     assert [fallback["known"] for fallback in run.model["results"][0]["fallbacks"]] == [False, True]
     assert [Path("report.txt").read_text().count(mark) for mark in ("  new: ", "  known: ")] == [1, 1]
 

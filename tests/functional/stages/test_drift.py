@@ -57,7 +57,9 @@ def test_the_outputs_of_chained_resizes(pt2, cli):
     errors = [
         {name: row["model_outputs"]["max_error"] for name, row in resize["against"].items()} for resize in resizes
     ]
-    assert [problem["pytorch-cpu"] < 1e-3 < 1 < problem["opencv"] for problem in errors] == [True, True]
+    assert len(errors) == 2
+    assert max(error["pytorch-cpu"] for error in errors) < 1e-3
+    assert min(error["opencv"] for error in errors) > 1
 
 
 @pytest.mark.parametrize(("policy", "noted"), [("all", True), ("stock,all", False)])

@@ -33,8 +33,8 @@ from splitcheck.gate.limits import Limits
 )
 def test_limits(limits, rules, audited):
     gate = judge(audited("thumbnailer").models[0], Limits(**limits), ["stock"])
-    assert ([violation.rule for violation in gate.violations] == rules)
-    assert (gate.passed == not rules)
+    assert [violation.rule for violation in gate.violations] == rules
+    assert gate.passed == (not rules)
     assert all(
         violation.source.file.endswith("models.py") and violation.message.startswith("found")
         for violation in gate.violations
