@@ -24,7 +24,7 @@ from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.patches import complex_passes, host, narrowing, newer_torch, no_gpu, origins, stand_in_order
 from splitcheck.toolchain.patches.capture import Captured, stopping_at, unproven_masks, watching
 from splitcheck.toolchain.patches.tensorrt_10 import is_weakly_typed
-from splitcheck.toolchain.patches.tuning import operators_listed_once
+from splitcheck.toolchain.patches.tuning import operators_listed_once, other_accelerators_left_out
 from splitcheck.toolchain.quiet import collector_paused
 
 _EFFICIENT_ATTENTION = nodes.aten._scaled_dot_product_efficient_attention
@@ -129,6 +129,7 @@ def ready_to_compile(call: CompileCall) -> Iterator[tuple[CompileCall, ExportedP
     with (
         host.any_host(),
         operators_listed_once(),
+        other_accelerators_left_out(copy.graph_module),
         no_gpu.lowering(copy),
         complex_passes.complex_pass_on_host(),
         complex_passes.legacy_complex_pass_faked(),

@@ -40,8 +40,9 @@ def replaced_everywhere(home: Any, name: str, value: Any) -> Iterator[None]:
     """Replace it in its home module, and in every module of Torch-TensorRT that imported it by name."""
 
     def swap(old: Any, new: Any) -> None:
-        for module_name, module in list(sys.modules.items()):
-            if module_name.startswith("torch_tensorrt") and getattr(module, "__dict__", {}).get(name) is old:
+        modules = [sys.modules[path] for path in list(sys.modules) if path.startswith("torch_tensorrt")]
+        for module in modules:
+            if getattr(module, "__dict__", {}).get(name) is old:
                 setattr(module, name, new)
 
     current = original(home, name)

@@ -1,10 +1,16 @@
 """Skipping work that Torch-TensorRT and torch repeat, and that alters no answer."""
 
 import functools
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
+import torch
 from torch._export import utils as export_utils
+from torch.export import exported_program
+from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves
 
+from splitcheck.graph import nodes
 from splitcheck.toolchain.install.hooks import original
 from splitcheck.toolchain.install.upstream import converter_registry
 from splitcheck.toolchain.patches.scoped import replaced
@@ -19,3 +25,16 @@ def operators_listed_once() -> AbstractContextManager[None]:
     """For one lowering. torch looks up every composite operator again for each namespace of operators."""
     name = "_materialize_cpp_cia_ops"
     return replaced(export_utils, name, functools.cache(original(export_utils, name)))
+
+
+@contextmanager
+def other_accelerators_left_out(module: GraphModule) -> Iterator[None]:
+    """For one lowering. torch overrides a thousand operators for each kind of device that it knows, such as XLA."""
+    leaves = tree_leaves([nodes.value(node) for node in nodes.walk(module)])
+    in_use = {"cpu", "cuda", "meta"} | {leaf.device.type for leaf in leaves if isinstance(leaf, torch.Tensor)}
+    with ExitStack() as stack:
+        for name in ("_BACKEND_KEYS_TO_OVERRIDE", "_AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE"):
+            keys = original(exported_program, name)
+            needed = [key for key in keys if key.name.removeprefix("Autograd").lower() in in_use]
+            stack.enter_context(replaced(exported_program, name, needed))
+        yield
