@@ -22,5 +22,9 @@ if __name__ == "__main__":
             torch.export.save(zoo.exported(name), path)
         outcomes = fixed_and_pasted(release, paths)
     for name, outcome in zip(names, outcomes, strict=True):
-        print(f"{name}: fix checked {outcome['checked']}, and the script gives {outcome['script']}")
+        print(
+            "{name}: fix checked {checked}, and the script gives {script} ({seconds:.0f} s)".format(
+                name=name, **outcome
+            )
+        )
     sys.exit(any(outcome["checked"] != outcome["script"] for outcome in outcomes))

@@ -2,7 +2,7 @@
 
 Each script runs in a process of its own, which has never seen the model, with torch's loader and the release's real
 `compile()`. Only the build and the GPU are stood in for. For each model it prints, as JSON, the engines and PyTorch
-segments that `fix` checked, and those that the script gives, or its error.
+segments that `fix` checked, and those that the script gives, or its error, and the seconds that both took.
 """
 
 import gc
@@ -11,6 +11,7 @@ import multiprocessing
 import runpy
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
@@ -37,15 +38,17 @@ def fixed_and_pasted(release, models):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def _fix(release, models):
+def _fix(release, model):
     precision = "float16" if Hook.AUTOCAST.is_in(release) else None
-    checked = []
-    for model in map(Path, models):
-        files = {"output": model.with_suffix(".fixed.pt2"), "script": model.with_suffix(".py")}
-        fixed = splitcheck.fix(model, allow=["stft", "uint8-resize"], precision=precision, release=release, **files)
-        fix = fixed.report.models[0].fix
-        checked.append(fix.compile_error or [fix.with_settings.engines, fix.with_settings.torch_segments])
-    return checked
+    files = {"output": model.with_suffix(".fixed.pt2"), "script": model.with_suffix(".py")}
+    fixed = splitcheck.fix(model, allow=["stft", "uint8-resize"], precision=precision, release=release, **files)
+    fix = fixed.report.models[0].fix
+    return fix.compile_error or [fix.with_settings.engines, fix.with_settings.torch_segments]
+
+
+def _timed(function, *arguments):
+    started = time.process_time()
+    return function(*arguments), time.process_time() - started
 
 
 def _run(script):
@@ -76,13 +79,22 @@ def _partition(compiled):
     return [engines, len(calls) - engines]
 
 
-if __name__ == "__main__":
-    release, *models = sys.argv[1:]
+def main(release, models):
     torch.set_num_threads(1)
     with quiet():
         load(locate(release))
     gc.freeze()  # Torch-TensorRT runs the collector often
-    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        checked = pool.apply(_fix, (release, models))
-        ran = pool.map(_run, [str(Path(model).with_suffix(".py")) for model in models], chunksize=1)
-    print(json.dumps([{"checked": first, "script": second} for first, second in zip(checked, ran, strict=True)]))
+    forking = multiprocessing.get_context("fork")
+    with forking.Pool(1) as pool:
+        checked = pool.starmap(_timed, [(_fix, release, model) for model in models])
+    with forking.Pool(1, maxtasksperchild=1) as pool:
+        ran = pool.starmap(_timed, [(_run, str(model.with_suffix(".py"))) for model in models], chunksize=1)
+    outcomes = [
+        {"checked": partition, "script": scripts_partition, "seconds": fixing + running}
+        for (partition, fixing), (scripts_partition, running) in zip(checked, ran, strict=True)
+    ]
+    print(json.dumps(outcomes))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], list(map(Path, sys.argv[2:])))
