@@ -9,6 +9,7 @@ import hypothesis
 import pytest
 import torch
 
+import splitcheck
 from splitcheck import api
 from splitcheck.cli.main import main
 from splitcheck.toolchain.install import machine
@@ -98,8 +99,15 @@ class Run:
         return " ".join(f"{self.out} {self.err}".split())
 
 
+@pytest.fixture(scope="session")
+def warm(pt2):
+    """A first run imports and caches a good deal. Every worker that is forked later inherits that."""
+    splitcheck.audit(pt2("dynamic_batch"), min_block_size=1, gate={"require_verify": True})
+    gc.freeze()
+
+
 @pytest.fixture
-def cli(monkeypatch, capfd, tmp_path):
+def cli(warm, monkeypatch, capfd, tmp_path):
     """The command line, in an empty working folder. It runs in this process, so that torch is imported once."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")

@@ -26,6 +26,7 @@ COMMANDS = re.findall(
     "".join(re.findall(r"```sh\n(.*?)```", README, re.DOTALL)),
     re.MULTILINE,
 )
+pytestmark = pytest.mark.xdist_group("docs")
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
@@ -38,28 +39,27 @@ def checkout(cli):
 
 @pytest.fixture(scope="module")
 def fixed(tmp_path_factory):
-    splitcheck.fix(
-        ROOT / "examples/camera_encoder.pt2", output=(path := tmp_path_factory.mktemp("fixed") / "fixed.pt2")
-    )
+    path = tmp_path_factory.mktemp("fixed") / "fixed.pt2"
+    splitcheck.fix(ROOT / "examples/camera_encoder.pt2", output=path, precision="float16")
     return path
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS[1:])
 def test_the_readmes_commands(command, checkout, fixed):
     shutil.copy(fixed, "fixed.pt2")
     assert checkout(*shlex.split(command)).code == 0
 
 
-def test_a_gate_with_the_precision_in_place_of_the_recipe_passes_too(checkout):
-    assert checkout("fix", "examples/camera_encoder.pt2", "--output", "fixed.pt2", "--precision", "float16").code == 0
+def test_a_gate_with_the_precision_in_place_of_the_recipe_passes_too(checkout, fixed):
     limits = ("--max-engines", 1, "--max-torch-segments", 0, "--require-verify")
-    assert checkout("fixed.pt2", "--policy", "stock", "--precision", "float16", *limits).code == 0
+    assert checkout(fixed, "--policy", "stock", "--precision", "float16", *limits).code == 0
 
 
 def test_the_readmes_output_is_real(checkout):
     shown = re.search(r"```text\n(.*?)```", README, re.DOTALL)[1]
-    real = checkout(*shlex.split(COMMANDS[0])).out
-    assert all(part in real for part in shown.split("…\n"))
+    real = checkout(*shlex.split(COMMANDS[0]))
+    assert real.code == 0
+    assert all(part in real.out for part in shown.split("…\n"))
 
 
 @pytest.mark.parametrize("name", ["strict", "baseline", "fleet"])

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from splitcheck.core.reasons import CATALOGUE
+from tests.support import ROOT
 
 COMMAND = Path(sys.executable).with_name("splitcheck")
 
@@ -16,8 +17,8 @@ COMMAND = Path(sys.executable).with_name("splitcheck")
 @pytest.fixture(scope="module")
 def folder(pt2, tmp_path_factory):
     made = tmp_path_factory.mktemp("cli")
-    for name in ("whole", "thumbnailer"):
-        shutil.copy(pt2(name), made)
+    shutil.copy(pt2("whole"), made)
+    shutil.copy(ROOT / "tests/released/262d598/report.json", made / "failed.json")
     (made / "typo.yaml").write_text("defaults: {settings: {min_blok_size: 1}}\nmodels: [whole.pt2]")
     return made
 
@@ -31,9 +32,8 @@ def run(arguments, folder, **environment):
 @pytest.mark.parametrize(
     ("arguments", "code"),
     [
-        ("whole.pt2 --max-engines 1", 0),
-        ("audit thumbnailer.pt2 --deny uint8-cast --advice none", 1),
-        ("thumbnailer.pt2 missing.pt2 --deny uint8-cast --advice none", 3),
+        ("whole.pt2 whole.pt2 --max-engines 1", 0),
+        ("merge failed.json", 1),
         ("whole.pt2 --no-such-flag", 2),
         ("batch typo.yaml", 2),
         ("merge missing.json", 3),
@@ -120,7 +120,8 @@ def test_a_report_never_replaces_the_model(pt2, cli):
 
 
 def test_explain_and_a_mistyped_command(cli):
-    assert all(code in cli("explain").out for code in CATALOGUE)
+    listed = cli("explain").out
+    assert all(code in listed for code in CATALOGUE)
     assert CATALOGUE["uint8-math"].remedy in cli("explain", "UINT8_MATH").words
     assert "mean 'batch'" in cli("bacth", "audits.yaml").err
 

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.running import started
+
 SPLITCHECK = f"{sys.executable} -m splitcheck"
 QUICK = ("--min-block-size", 1, "--policy", "stock", "--advice", "none")
 
@@ -94,8 +96,8 @@ def test_fix_leaves_a_pipe_alone(models, cli):
 
 
 @pytest.fixture
-def report(models, cli):
-    cli("a.pt2", "missing.pt2", *QUICK, "--output", "report.json")
+def report(cli):
+    cli("missing.pt2", "absent.pt2", "--output", "report.json")
 
 
 @pytest.mark.parametrize("target", ["/dev/stdout >>log", "/dev/stderr 2>>log", "/dev/fd/5 5>>log"])
@@ -125,10 +127,10 @@ def test_a_config_in_a_symlinked_folder_names_what_the_shell_would(pattern, pt2,
     Path("deploy/ci").mkdir(parents=True)
     Path("ci").symlink_to("deploy/ci")
     shutil.copy(pt2("whole"), "model.pt2")
-    shutil.copy(pt2("many_cuts"), "deploy/model.pt2")
+    shutil.copy(pt2("thumbnailer"), "deploy/model.pt2")
     Path("ci/a.yaml").write_text(f"models: [{{path: '{pattern}', gate: {{baseline: base.json}}}}]")
     run = cli("batch", "ci/a.yaml", *QUICK, "--update-baseline", "--format", "json")
-    assert run.model["results"][0]["engines"] == 21
+    assert run.model["results"][0]["engines"] == 3
     assert Path(run.model["path"]).samefile("deploy/model.pt2") is True
     assert cli("batch", "deploy/ci/a.yaml", *QUICK).code == 0
 
@@ -154,18 +156,11 @@ def test_a_baseline_is_not_written_while_it_is_locked(models, cli, monkeypatch):
 def test_an_interrupted_fix_leaves_nothing(stop, send, models):
     Path("slow.py").write_text("import time, torch\ntorch._C.PyTorchFileWriter = lambda _: time.sleep(600)")
     Path("out").mkdir()
-    with subprocess.Popen(
-        [*SPLITCHECK.split(), "fix", "a.pt2", "--output", "out/fixed.pt2", "--import", "slow"],
-        stderr=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    ) as process:
+    with started("fix", "a.pt2", "--output", "out/fixed.pt2", "--import", "slow") as process:
         while not list(Path("out").iterdir()):
-            assert process.poll() is None
+            assert process.is_alive()
             time.sleep(0.1)
         send(process.pid, stop)
-        process.communicate(timeout=60)
     assert list(Path("out").iterdir()) == []
 
 

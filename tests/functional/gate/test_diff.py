@@ -9,6 +9,7 @@ import torch
 import splitcheck
 from splitcheck.render.formats import SUFFIXES
 from tests.support.models import Function, export
+from tests.support.running import audit_without_advice
 
 BLOCK_1 = ("--min-block-size", 1)
 
@@ -98,7 +99,7 @@ def test_a_fleet_is_paired_by_path(saved, cli):
 
 
 def test_in_python(saved):
-    old = splitcheck.audit(saved(before), min_block_size=1)
+    old = audit_without_advice(saved(before), min_block_size=1)
     splitcheck.diff(old, export(renamed, torch.rand(64, 8)), min_block_size=1).raise_for_gate()
     with pytest.raises(AssertionError, match="added"):
         splitcheck.diff(old, saved(added), min_block_size=1).raise_for_gate()
@@ -135,7 +136,7 @@ def test_a_baseline_notes_a_cut_that_grew_and_a_limit_fails_it(saved, cli):
 
 def test_an_unknown_size_fails_the_limit():
     program = export(lambda x: x[x > 0].lgamma() + 1, torch.rand(4))
-    gate = splitcheck.audit(program, min_block_size=1, gate={"max_crossing_bytes": 10**9}).models[0].gate
+    gate = audit_without_advice(program, min_block_size=1, gate={"max_crossing_bytes": 10**9}).models[0].gate
     assert "depends on the data" in gate.violations[0].message
 
 
@@ -145,7 +146,7 @@ def test_causes_are_in_the_order_of_their_bytes_and_the_edge_is_told_from_the_mi
         large = (x + small).digamma()
         return (large.sum(0) + 1).i0()
 
-    report = splitcheck.audit(export(body, torch.rand(64, 8)), "stock", min_block_size=1)
+    report = audit_without_advice(export(body, torch.rand(64, 8)), "stock", min_block_size=1)
     found = [(fallback.crossing_bytes, fallback.at_edge) for fallback in report.models[0].results[0].fallbacks]
     assert found == [(64, False), (4096, False), (32, True)]
     text = str(report)
@@ -161,7 +162,7 @@ def test_a_skip_connection_crosses_because_of_the_cut_that_it_passes():
         skip = x + 1
         return (skip.sum(0).lgamma() + skip).relu()
 
-    (result,) = splitcheck.audit(export(body, torch.rand(64, 8)), "stock", min_block_size=1).models[0].results
+    (result,) = audit_without_advice(export(body, torch.rand(64, 8)), "stock", min_block_size=1).models[0].results
     assert result.fallbacks[0].crossing_bytes == result.crossing_bytes == 2048 + 32 + 32
 
 

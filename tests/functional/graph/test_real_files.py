@@ -14,6 +14,7 @@ from splitcheck.graph.archive.load import open_model
 from splitcheck.report import Counts
 from tests.support import archives
 from tests.support.models import MODELS, export, module
+from tests.support.running import audit_without_advice
 
 
 def summary(report):
@@ -28,9 +29,10 @@ def summary(report):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.xdist_group("audited")
 def test_a_cuda_export_gives_its_cpu_twins_answer(name, pt2, audited, tmp_path):
     twin = archives.labelled_cuda(pt2(name), tmp_path / "twin.pt2", index=len(name) % 3)
-    assert summary(splitcheck.audit(twin, min_block_size=1)) == summary(audited(name))
+    assert summary(audit_without_advice(twin, min_block_size=1)) == summary(audited(name))
 
 
 @pytest.mark.parametrize(
@@ -42,7 +44,7 @@ def test_transformer_parts_are_one_engine(name, audited):
 
 def test_the_legacy_complex_pass_on_a_cuda_export(pt2, tmp_path):
     paths = (pt2("rotary"), archives.labelled_cuda(pt2("rotary"), tmp_path / "twin.pt2", index=1))
-    cpu, cuda = (splitcheck.audit(path, "stock", settings={"use_complex_decomposition": False}) for path in paths)
+    cpu, cuda = (audit_without_advice(path, "stock", settings={"use_complex_decomposition": False}) for path in paths)
     assert summary(cpu) == summary(cuda)
 
 
@@ -74,7 +76,7 @@ def test_weights_are_the_files_and_tied_ones_stay_tied(pt2):
 )
 def test_a_rezipped_archive(compression, root, pt2, audited, tmp_path):
     path = archives.write(tmp_path / "again.pt2", archives.members(pt2("thumbnailer")), compression, root)
-    assert summary(splitcheck.audit(path, min_block_size=1)) == summary(audited("thumbnailer"))
+    assert summary(audit_without_advice(path, min_block_size=1)) == summary(audited("thumbnailer"))
 
 
 def test_large_compressed_weights_keep_their_values(tmp_path):
@@ -142,7 +144,7 @@ def custom(tmp_path_factory):
 
 def test_unregistered_operators_get_stand_ins_that_do_not_stay(custom, tmp_path):
     for path in (custom / "mixed.pt2", archives.labelled_cuda(custom / "mixed.pt2", tmp_path / "cuda.pt2")):
-        model = splitcheck.audit(path, "stock", min_block_size=1).models[0]
+        model = audit_without_advice(path, "stock", min_block_size=1).models[0]
         assert {"shop.blur.default", "shop.pick.default"} <= {fallback.op for fallback in model.results[0].fallbacks}
         assert [note.split()[0] for note in model.notes] == [
             "shop.blur.default",
@@ -235,4 +237,4 @@ def test_a_file_from_an_older_torch_has_no_node_names(pt2, audited, tmp_path):
             del node["name"]
 
     older = archives.edited(pt2("thumbnailer"), tmp_path / "older.pt2", as_older)
-    assert summary(splitcheck.audit(older, min_block_size=1)) == summary(audited("thumbnailer"))
+    assert summary(audit_without_advice(older, min_block_size=1)) == summary(audited("thumbnailer"))

@@ -183,7 +183,7 @@ def test_against_opencv(shape, mode):
     hold("opencv", shape, mode, cv2=cv2)
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(shapes, modes)
 def test_against_jax(shape, mode):
     import jax

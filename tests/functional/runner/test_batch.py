@@ -3,8 +3,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -12,7 +10,10 @@ import psutil
 import pytest
 import torch
 
+from tests.support.running import started
+
 JSON = ("--format", "json")
+NO_ADVICE = ("--advice", "none")
 
 
 @pytest.fixture
@@ -20,19 +21,18 @@ def fleet(pt2, cli):
     for index, name in enumerate(["thumbnailer", "whole", "six_taps", "whole", "rank_9"]):
         shutil.copy(pt2(name), f"{index}.pt2")
     Path("fleet.yaml").write_text(
-        "defaults: {settings: {min_block_size: 1}, gate: {max_engines: 2}}\nmodels: ['*.pt2']"
+        "defaults: {policies: stock, settings: {min_block_size: 1}, gate: {max_engines: 2}}\nmodels: ['*.pt2']"
     )
     return "fleet.yaml"
 
 
 def test_the_order_is_stable_and_shards_merge_to_the_whole(fleet, cli):
-    whole = cli("batch", fleet, "--jobs", 3, *JSON)
+    whole = cli("batch", fleet, "--jobs", 3, *NO_ADVICE, *JSON)
     assert [model["path"] for model in whole.json["models"]] == [f"{index}.pt2" for index in range(5)]
     assert "[5/5]" in whole.err
-    assert [cli("batch", fleet, "--shard", f"{index}/2", "--output", f"{index}.json").code for index in (1, 2)] == [
-        1,
-        0,
-    ]
+    assert [
+        cli("batch", fleet, "--shard", f"{index}/2", *NO_ADVICE, "--output", f"{index}.json").code for index in (1, 2)
+    ] == [1, 0]
     merged = cli("merge", "2.json", "1.json", *JSON)
     assert merged.code == whole.code
     assert merged.out == whole.out
@@ -43,14 +43,14 @@ def test_the_order_is_stable_and_shards_merge_to_the_whole(fleet, cli):
     assert "1/2 is missing" in missing.err
     assert cli("merge", "1.json", "2.json", "2.json").code == 3
     Path("4.pt2").unlink()
-    cli("batch", fleet, "--shard", "2/2", "--output", "2.json")
+    cli("batch", fleet, "--shard", "2/2", *NO_ADVICE, "--output", "2.json")
     assert "different lists" in cli("merge", "1.json", "2.json").err
 
 
 @pytest.fixture
 def shards(fleet, cli):
     def run(index, *options):
-        cli("batch", fleet, "--shard", f"{index}/2", "--advice", "none", "--output", f"{index}.json", *options)
+        cli("batch", fleet, "--shard", f"{index}/2", *NO_ADVICE, "--output", f"{index}.json", *options)
 
     run(1)
     run(2)
@@ -133,7 +133,7 @@ def test_a_crash_a_kill_and_a_hang_each_cost_one_model(pt2, cli):
         Path(f"{name}.py").write_text(code)
         entries += [{"path": str(pt2("whole")), "imports": name}, {"path": str(pt2("whole"))}]
     Path("audits.yaml").write_text(json.dumps({"models": entries}))
-    run = cli("batch", "audits.yaml", "--timeout", 8, *JSON)
+    run = cli("batch", "audits.yaml", "--timeout", 5, "--policy", "stock", *JSON)
     errors = [model["error"] for model in run.json["models"]]
     assert run.code == 3
     assert errors[1::2] == [None] * 3
@@ -149,27 +149,21 @@ def test_one_models_imports_do_not_reach_the_next(pt2, cli):
     )
     path = str(pt2("many_cuts"))
     Path("audits.yaml").write_text(json.dumps({"models": [{"path": path, "imports": "lgamma.py"}, path]}))
-    models = cli("batch", "audits.yaml", "--jobs", 1, "--min-block-size", 1, *JSON).json["models"]
+    models = cli("batch", "audits.yaml", "--jobs", 1, "--min-block-size", 1, *NO_ADVICE, *JSON).json["models"]
     assert [model["results"][0]["engines"] for model in models] == [1, 21]
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_no_worker_outlives_the_command(stop, code, pt2, tmp_path):
-    (tmp_path / "hang.py").write_text("import os, time\nopen(f'{os.getpid()}.started', 'w').close()\ntime.sleep(600)")
-    command = [sys.executable, "-m", "splitcheck", pt2("whole"), pt2("whole"), "--import", "hang", "--jobs", "2"]
-    with subprocess.Popen(
-        command,
-        cwd=tmp_path,
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    ) as process:
-        while len(started := list(tmp_path.glob("*.started"))) < 2:
-            assert process.poll() is None
+def test_no_worker_outlives_the_command(stop, code, pt2, cli, capfd):
+    Path("hang.py").write_text("import os, time\nopen(f'{os.getpid()}.started', 'w').close()\ntime.sleep(600)")
+    with started(pt2("whole"), pt2("whole"), "--import", "hang", "--jobs", 2) as process:
+        while len(marks := list(Path().glob("*.started"))) < 2:
+            assert process.is_alive()
             time.sleep(0.1)
-        workers = [psutil.Process(int(each.stem)) for each in started]
+        workers = [psutil.Process(int(mark.stem)) for mark in marks]
         os.kill(process.pid, stop)
-        assert b"Traceback" not in process.communicate(timeout=60)[1]
-    assert process.returncode == code
+    assert process.exitcode == code
+    assert "Traceback" not in capfd.readouterr().err
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(workers, 3)[1])
 
 

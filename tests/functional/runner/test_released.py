@@ -27,7 +27,7 @@ def holds(new, old):
 
 
 def test_the_config_and_its_baseline_still_pass(stored, cli):
-    run = cli("batch", "audits.yaml", "--format", "json")
+    run = cli("batch", "audits.yaml", "--advice", "none", "--format", "json")
     assert run.code == 0
     assert [model["gate"]["policies"] for model in run.json["models"]] == [["stock", "default"]] * 3
     assert [waiver["matches"] for waiver in run.model["gate"]["waivers"]] == [1]
@@ -53,7 +53,7 @@ def test_a_report_loses_no_value(names, stored, cli):
 
 def test_the_second_releases_files(stored, cli):
     shutil.copytree(ROOT / "tests/released/7140c57", ".", dirs_exist_ok=True)
-    run = cli("batch", "audits.yaml", "--format", "json")
+    run = cli("batch", "audits.yaml", "--advice", "none", "--format", "json")
     assert run.code == 0
     assert [model["gate"]["policies"] for model in run.json["models"]] == [["stock", "default"]] * 2
     for name in ("checked.json", "report.json"):
@@ -62,7 +62,7 @@ def test_the_second_releases_files(stored, cli):
 
 def test_the_third_releases_files(stored, cli):
     shutil.copytree(ROOT / "tests/released/f88f951", ".", dirs_exist_ok=True)
-    run = cli("batch", "audits.yaml")
+    run = cli("batch", "audits.yaml", "--advice", "none")
     assert run.code == 0
     assert "The inputs are unchecked: the baseline does not record them" in run.words
     for name in ("fix.json", "report.json"):

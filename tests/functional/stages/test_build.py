@@ -75,7 +75,9 @@ def test_the_compute_capability_is_the_users_choice(cli):
 )
 def test_a_failure_costs_one_engine(statement, says, node, pt2, cli, tmp_path):
     (tmp_path / "sabotage.py").write_text(SABOTAGE.format(statement))
-    run = cli(pt2("thumbnailer"), "--require-build", "--policy", "stock", "--import", "sabotage.py", *JSON)
+    run = cli(
+        pt2("thumbnailer"), "--require-build", "--policy", "stock", "--advice", "none", "--import", "sabotage.py", *JSON
+    )
     first, second, third = run.model["results"][0]["builds"]
     assert run.code == 1
     assert first["ok"] is True

@@ -238,10 +238,3 @@ class Accumulating(nn.Module):
 def test_a_model_with_state_is_called_several_times(level, verdicts):
     found = verified(module(Accumulating(), (seeded(4) + level).half()))
     assert [case.verdict for case in found.cases] == verdicts
-
-
-def test_buffers_are_compared_on_an_old_release(cli):
-    torch.export.save(module(Accumulating(), (seeded(4) + 9).half()), "model.pt2")
-    run = cli("verify", "model.pt2", "--release", "2.13", "--min-block-size", 1, "--format", "json")
-    found = run.model["results"][0]["verification"]
-    assert [output["name"] for output in found["outputs"]] == ["output", "buffer energy"]

@@ -40,7 +40,9 @@ def test_a_converter_that_fails_fails_the_gate_and_its_way_out_builds(op, cli):
     program, says = FAILING[op]
     torch.export.save(program(), "cpu.pt2")
     path = labelled_cuda("cpu.pt2", Path("cuda.pt2"))
-    run = cli(path, "--min-block-size", 1, "--max-engines", 9, "--format", "json")
+    run = cli(
+        path, "--policy", "stock", "--advice", "none", "--min-block-size", 1, "--max-engines", 9, "--format", "json"
+    )
     result = run.model["results"][0]
     (violation,) = run.model["gate"]["violations"]
     assert run.code == 1
@@ -65,6 +67,7 @@ def test_every_failing_node_is_named_and_no_other():
     assert "The model converts with this change, giving" in str(report)
 
 
+@pytest.mark.xdist_group("audited")
 def test_no_model_that_builds_is_said_to_fail(audited):
     conversions = [result.conversion for name in MODELS for result in audited(name).models[0].results]
     assert [

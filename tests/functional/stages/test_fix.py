@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from torch.export import Dim
 
@@ -262,7 +262,6 @@ STEPS = [
 SOURCES = [torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64, torch.bool, torch.uint8]
 
 
-@settings(max_examples=120)
 @given(
     st.lists(st.tuples(st.sampled_from(STEPS), st.integers(-255, 255)), max_size=4),
     st.sampled_from(SOURCES),

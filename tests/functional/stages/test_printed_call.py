@@ -23,6 +23,7 @@ from tests.support.archives import labelled_cuda
 from tests.support.models import export, module
 from tests.support.pasted import fixed_and_pasted
 from tests.support.reference import largest_batch
+from tests.support.running import audit_without_advice
 from tests.support.verifying import seeded
 
 pytest.importorskip("tensorrt_rtx")
@@ -134,17 +135,19 @@ def test_lowering_that_mixes_devices_is_cured_by_moving(cli):
     assert refused.code == 3
     assert "which gives 1 engine" in refused.words
     assert "--device cuda" in refused.words
-    assert splitcheck.audit(path, "stock", min_block_size=1, device="cuda").models[0].results[0].counts == Counts(1, 0)
+    assert audit_without_advice(path, "stock", min_block_size=1, device="cuda").models[0].results[0].counts == Counts(
+        1, 0
+    )
 
 
 def test_a_weight_that_would_stay_on_the_cpu_is_named():
     program = module(WeightInPyTorch(), seeded(2, 4))
-    (as_it_is,) = splitcheck.audit(program, "stock", min_block_size=1).models
+    (as_it_is,) = audit_without_advice(program, "stock", min_block_size=1).models
     (caution,) = as_it_is.results[0].cautions
     assert caution.code == "weight-left-on-cpu"
     assert caution.message.startswith("The weight scale ")
     assert len(as_it_is.ways_out) == 1
-    assert splitcheck.audit(program, "stock", min_block_size=1, device="cuda").models[0].results[0].cautions == ()
+    assert audit_without_advice(program, "stock", min_block_size=1, device="cuda").models[0].results[0].cautions == ()
 
 
 def test_a_step_with_no_cuda_kernel_keeps_the_program_on_the_cpu():
@@ -154,7 +157,7 @@ def test_a_step_with_no_cuda_kernel_keeps_the_program_on_the_cpu():
     program = export(shrink, torch.randint(256, (1, 3, 20, 20), dtype=torch.uint8))
     assert splitcheck.fix(program, min_block_size=1).report.models[0].device is None
     assert splitcheck.fix(program, min_block_size=1, allow="uint8-resize").report.models[0].device == "cuda"
-    (forced,) = splitcheck.audit(program, "stock", min_block_size=1, device="cuda").models[0].results
+    (forced,) = audit_without_advice(program, "stock", min_block_size=1, device="cuda").models[0].results
     assert "no CUDA kernel" in forced.compile_error
 
 
@@ -239,6 +242,6 @@ def test_the_fixed_file_is_one_engine_where_it_is_not_moved_too():
         return F.adaptive_avg_pool2d(frames.permute(0, 3, 1, 2).relu(), 1).flatten(1) * 2
 
     program = export(body, seeded(2, 6, 6, 3), dynamic=({0: Dim("batch", max=8)},))
-    assert splitcheck.audit(program, "stock", min_block_size=1).models[0].results[0].torch_segments == 1
+    assert audit_without_advice(program, "stock", min_block_size=1).models[0].results[0].torch_segments == 1
     fixed = splitcheck.fix(program, min_block_size=1).program
-    assert splitcheck.audit(fixed, "stock", min_block_size=1).models[0].results[0].counts == Counts(1, 0)
+    assert audit_without_advice(fixed, "stock", min_block_size=1).models[0].results[0].counts == Counts(1, 0)

@@ -13,6 +13,7 @@ from splitcheck.toolchain.patches.converters import converters_replaced
 from tests.support.archives import labelled_cuda
 from tests.support.models import MODELS, Thumbnailer, export
 from tests.support.refusals import REFUSALS
+from tests.support.running import audit_without_advice
 
 
 def reasons(report, index=0):
@@ -77,7 +78,7 @@ def test_a_fallback_names_its_source_shapes_and_cures(audited):
 )
 def test_an_excluded_layer_is_traced_to_the_users_line_not_torchs(settings, pt2):
     (fallback,) = (
-        splitcheck.audit(pt2("thumbnailer"), "default", min_block_size=1, settings=settings)
+        audit_without_advice(pt2("thumbnailer"), "default", min_block_size=1, settings=settings)
         .models[0]
         .results[0]
         .fallbacks
@@ -89,18 +90,22 @@ def test_an_excluded_layer_is_traced_to_the_users_line_not_torchs(settings, pt2)
 
 def test_a_fallback_at_the_end_of_a_long_chain():
     program = export(lambda x: functools.reduce(lambda value, _: value.sin(), range(600), x).lgamma(), torch.rand(2))
-    assert [reason.code for reason in reasons(splitcheck.audit(program, "stock"))] == ["no-converter"]
+    assert [reason.code for reason in reasons(audit_without_advice(program, "stock"))] == ["no-converter"]
 
 
 def test_data_dependent(pt2):
-    report = splitcheck.audit(pt2("nonzero"), "stock", min_block_size=1, settings={"fallback_data_dependent_ops": True})
+    report = audit_without_advice(
+        pt2("nonzero"), "stock", min_block_size=1, settings={"fallback_data_dependent_ops": True}
+    )
     assert [reason.code for reason in reasons(report)] == ["data-dependent"]
 
 
 def test_a_real_move_to_the_cpu_is_seen():
     with torch._subclasses.FakeTensorMode():
         x = torch.empty(4, device="cuda:0")
-    report = splitcheck.audit(export(lambda x: ((x + 1).cpu() * 2).to(x.device).relu(), x), "stock", min_block_size=1)
+    report = audit_without_advice(
+        export(lambda x: ((x + 1).cpu() * 2).to(x.device).relu(), x), "stock", min_block_size=1
+    )
     assert report.models[0].results[0].engines == 2
     assert {reason.code for reason in reasons(report)} == {"device-transfer"}
 
@@ -124,7 +129,7 @@ def test_a_silent_validator_is_explained_by_the_part_that_failed(pt2):
         return settings is not None and width < 3
 
     with with_validator(narrow_only):
-        (found,) = reasons(splitcheck.audit(pt2("whole"), "stock", min_block_size=1))
+        (found,) = reasons(audit_without_advice(pt2("whole"), "stock", min_block_size=1))
     assert found.code == "converter-refused"
     assert found.message == "narrow_only needs `width < 3`, and here width is 4"
 
@@ -134,7 +139,7 @@ def test_a_validator_that_throws_is_an_error_at_its_node(pt2):
         with_validator(lambda *_: 1 / 0),
         pytest.raises(splitcheck.SplitcheckError, match=r"aten.sin.default failed on node sin .*ZeroDivision"),
     ):
-        splitcheck.audit(pt2("whole"))
+        audit_without_advice(pt2("whole"))
 
 
 def test_a_lowering_pass_that_throws_is_an_error_at_its_stage(pt2, monkeypatch):
@@ -144,11 +149,13 @@ def test_a_lowering_pass_that_throws_is_an_error_at_its_stage(pt2, monkeypatch):
     manager = upstream("dynamo.lowering.passes._aten_lowering_pass").ATEN_POST_LOWERING_PASSES
     monkeypatch.setattr(manager, "passes", [*manager.passes, broken_pass])
     with pytest.raises(splitcheck.SplitcheckError, match="failed in broken_pass: RuntimeError: no good"):
-        splitcheck.audit(pt2("whole"))
+        audit_without_advice(pt2("whole"))
 
 
 def test_only_a_fused_resize_that_feeds_a_rounding_gets_the_caution(audited, pt2, tmp_path):
-    stock, _, default, _ = splitcheck.audit(labelled_cuda(pt2("thumbnailer"), tmp_path / "cuda.pt2")).models[0].results
+    stock, _, default, _ = (
+        audit_without_advice(labelled_cuda(pt2("thumbnailer"), tmp_path / "cuda.pt2")).models[0].results
+    )
     assert stock.cautions == ()
     assert [caution.code for caution in default.cautions] == ["resize-feeds-rounding"]
     assert audited("six_taps").models[0].results[2].cautions == ()

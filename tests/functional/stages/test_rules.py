@@ -106,7 +106,8 @@ def fixed(program, **options):
 def test_every_rule_has_a_case_and_explains_itself(cli):
     assert set(CURES) | IN_TEST_ONE_ENGINE == set(RULES)
     assert all(" ".join(rule.cost.split()) in cli("explain", name).words for name, rule in RULES.items())
-    assert all(name in cli("explain", "rules").out for name in RULES)
+    listed = cli("explain", "rules").out
+    assert all(name in listed for name in RULES)
 
 
 @pytest.mark.parametrize(

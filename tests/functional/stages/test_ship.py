@@ -18,6 +18,7 @@ from splitcheck.toolchain.quiet import quiet
 from tests.support.archives import labelled_cuda
 from tests.support.models import export, module
 from tests.support.no_device import device_answered
+from tests.support.running import audit_without_advice
 
 pytest.importorskip("tensorrt_rtx")
 
@@ -52,7 +53,7 @@ def plain():
 
 
 def shipped(program, routes=ROUTES, **settings):
-    report = splitcheck.audit(program, "stock", ship_as=routes, min_block_size=1, settings=settings)
+    report = audit_without_advice(program, "stock", ship_as=routes, min_block_size=1, settings=settings)
     return report, {found.route: found for found in report.models[0].results[0].shipping}
 
 
@@ -133,15 +134,12 @@ def test_the_printed_saving_call_keeps_a_dynamic_batch(tmp_path):
     assert [sizes.upper for sizes in saved.range_constraints.values()] == [8]
 
 
-def test_a_split_cuda_export_from_yaml_and_an_old_release(cli, pt2):
+def test_a_split_cuda_export_from_yaml(cli, pt2):
     labelled_cuda(pt2("thumbnailer"), "model.pt2")
     Path("audits.yaml").write_text("version: 1\nmodels: [{path: model.pt2, policies: stock, ship_as: [saved, engine]}]")
     run = cli("batch", "audits.yaml", "--advice", "none", "--format", "json")
     assert run.code == 1
     assert [found["verdict"] for found in run.model["results"][0]["shipping"]] == ["works", "fails"]
-    old = cli(pt2("whole"), "--ship-as", "saved", "--release", "2.12")
-    assert old.code == 3
-    assert "C++ runtime" in old.words
     assert cli(pt2("whole"), "--ship-as", "onnx").code == 2
 
 

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-import splitcheck
 from splitcheck.core.jobs import Options
 from splitcheck.errors import UsageError
 from splitcheck.graph.archive.load import open_model
@@ -18,6 +17,7 @@ from tests.functional.graph.test_real_files import summary
 from tests.support.archives import labelled_cuda
 from tests.support.models import export
 from tests.support.reference import compiled_partition
+from tests.support.running import audit_without_advice
 
 STOCK = ("--policy", "stock", "--min-block-size", 1, "--format", "json")
 
@@ -53,9 +53,9 @@ def test_derived_dimensions_audit_as_in_memory_and_build(name, cli):
     net, shape, dynamic = DERIVED[name]
     program = torch.export.export(net().eval(), (torch.rand(shape),), dynamic_shapes=(dynamic,))
     torch.export.save(program, "model.pt2")
-    in_memory = splitcheck.audit(program, min_block_size=1)
+    in_memory = audit_without_advice(program, min_block_size=1)
     for path in ("model.pt2", labelled_cuda("model.pt2", Path("cuda.pt2"))):
-        loaded = splitcheck.audit(path, min_block_size=1)
+        loaded = audit_without_advice(path, min_block_size=1)
         assert summary(loaded) == summary(in_memory)
         assert loaded.models[0].results[0].crossing_bytes == in_memory.models[0].results[0].crossing_bytes > 0
     run = cli("build", "model.pt2", "--range", "image:2=33,64,96", *STOCK)

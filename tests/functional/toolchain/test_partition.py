@@ -18,6 +18,7 @@ from splitcheck.toolchain.patches.policy import applied
 from tests.support.archives import labelled_cuda
 from tests.support.models import MODELS, RotaryDecoder, export, module, pixels
 from tests.support.reference import audited_partition, compiled_partition
+from tests.support.running import audit_without_advice
 
 RULED = ["thumbnailer", "six_taps", "seven_taps", "bicubic", "from_int8", "uint8_sum", "cast_in_branch"]
 
@@ -28,6 +29,7 @@ def only(report):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.xdist_group("audited")
 def test_stock_matches_compile(name, pt2, audited):
     if name == "keywords":
         assert "<class 'str'>" in audited(name).models[0].results[0].compile_error
@@ -39,6 +41,7 @@ def test_stock_matches_compile(name, pt2, audited):
 
 
 @pytest.mark.parametrize("name", RULED)
+@pytest.mark.xdist_group("audited")
 def test_policies_match_compile_under_the_same_policy(name, pt2, audited):
     for result in audited(name).models[0].results[2:]:
         assert audited_partition(result) == compiled_partition(pt2(name), result.policy, min_block_size=1)
@@ -56,7 +59,7 @@ def test_policies_match_compile_under_the_same_policy(name, pt2, audited):
     ids=str,
 )
 def test_settings_match_compile(name, settings, pt2):
-    assert audited_partition(only(splitcheck.audit(pt2(name), "stock", settings=settings))) == compiled_partition(
+    assert audited_partition(only(audit_without_advice(pt2(name), "stock", settings=settings))) == compiled_partition(
         pt2(name), **settings
     )
 
@@ -71,7 +74,7 @@ def test_all_is_what_ships_with_the_setting_on(pt2, audited):
 
 def test_a_graph_under_the_block_size_gets_no_engine(pt2):
     """The dry run would show one."""
-    result = only(splitcheck.audit(pt2("six_taps"), "all", settings={"require_full_compilation": True}))
+    result = only(audit_without_advice(pt2("six_taps"), "all", settings={"require_full_compilation": True}))
     assert result.counts == Counts(0, 1)
     assert {reason.code for fallback in result.fallbacks for reason in fallback.reasons} == {"small-block"}
     assert compiled_partition(pt2("six_taps"), "all", require_full_compilation=True)[0] == 0
@@ -79,7 +82,7 @@ def test_a_graph_under_the_block_size_gets_no_engine(pt2):
 
 @pytest.mark.parametrize(("name", "raises"), [("whole", False), ("thumbnailer", True)])
 def test_require_full_compilation(name, raises, pt2):
-    result = only(splitcheck.audit(pt2(name), "stock", settings={"require_full_compilation": True}))
+    result = only(audit_without_advice(pt2(name), "stock", settings={"require_full_compilation": True}))
     assert bool(result.compile_error) == raises
     if raises:
         with pytest.raises(AssertionError, match="require_full_compilation"):
@@ -90,7 +93,7 @@ def test_require_full_compilation(name, raises, pt2):
 
 def test_a_cache_write_outside_an_engine_is_a_compile_error(pt2, audited):
     assert audited("cache").models[0].results[0].compile_error is None
-    assert "KV cache" in only(splitcheck.audit(pt2("cache"), "stock", min_block_size=50)).compile_error
+    assert "KV cache" in only(audit_without_advice(pt2("cache"), "stock", min_block_size=50)).compile_error
     with pytest.raises(RuntimeError, match="KV-cache"):
         compiled_partition(pt2("cache"), min_block_size=50)
 
@@ -104,13 +107,13 @@ def decoder(tmp_path):
 
 def test_a_cache_that_the_complex_pass_renames_is_a_compile_error(decoder):
     cpu, cuda = decoder
-    on_cpu, on_cuda = (only(splitcheck.audit(path, "stock", min_block_size=1)) for path in (cpu, cuda))
+    on_cpu, on_cuda = (only(audit_without_advice(path, "stock", min_block_size=1)) for path in (cpu, cuda))
     assert "renames the KV cache" in on_cpu.compile_error == on_cuda.compile_error
     assert "export on the GPU" in on_cpu.fallbacks[0].reasons[0].message
     assert on_cuda.counts == Counts(1, 0)
     with pytest.raises(RuntimeError, match="KV-cache"):
         compiled_partition(cpu, min_block_size=1)
-    legacy = only(splitcheck.audit(cpu, "stock", min_block_size=1, settings={"use_complex_decomposition": False}))
+    legacy = only(audit_without_advice(cpu, "stock", min_block_size=1, settings={"use_complex_decomposition": False}))
     assert legacy.compile_error is None
     assert audited_partition(legacy) == compiled_partition(cpu, min_block_size=1, use_complex_decomposition=False)
 
@@ -120,10 +123,10 @@ def test_a_complex_pass_that_fails_for_want_of_a_gpu_is_not_passed_over(tmp_path
     program = export(lambda x: torch.view_as_complex(x + torch.rand(4, 2)).square().real, torch.rand(4, 2))
     torch.export.save(program, cpu := tmp_path / "cpu.pt2")
     cuda = labelled_cuda(cpu, tmp_path / "cuda.pt2")
-    assert only(splitcheck.audit(cuda, "stock")).counts == only(splitcheck.audit(cpu, "stock")).counts
+    assert only(audit_without_advice(cuda, "stock")).counts == only(audit_without_advice(cpu, "stock")).counts
     monkeypatch.setattr(complex_passes, "detect_fake_mode", lambda _: None)
     with pytest.raises(splitcheck.SplitcheckError, match="needs a GPU"):
-        splitcheck.audit(cuda)
+        audit_without_advice(cuda)
 
 
 def test_figures_of_a_split(audited):
@@ -147,7 +150,7 @@ def test_figures_of_a_split(audited):
 
 
 def test_the_matrix_separates_the_two_rules(pt2):
-    results = splitcheck.audit(pt2("thumbnailer"), "matrix", min_block_size=1).models[0].results
+    results = audit_without_advice(pt2("thumbnailer"), "matrix", min_block_size=1).models[0].results
     assert {result.policy: (result.torch_segments, result.emulated) for result in results} == {
         "antialias=off,uint8=off": (3, False),
         "antialias=off,uint8=on": (1, True),
@@ -212,7 +215,7 @@ def test_a_patch_whose_target_has_moved_fails_loudly(pt2, monkeypatch):
         upstream("dynamo.lowering.passes.complex_decomposition_adapter"), "_offloaded_constants_on_device"
     )
     with pytest.raises(splitcheck.SplitcheckError, match=r"relies on .*_offloaded_constants_on_device"):
-        splitcheck.audit(pt2("whole"))
+        audit_without_advice(pt2("whole"))
 
 
 def test_a_renamed_kv_cache_key_fails_loudly(pt2, monkeypatch):
@@ -225,12 +228,12 @@ def test_a_renamed_kv_cache_key_fails_loudly(pt2, monkeypatch):
 
     monkeypatch.setattr(upstream("dynamo._compiler"), "lift_mutated_buffers", renaming)
     with pytest.raises(splitcheck.SplitcheckError, match=r"relies on .*_predicted_kv_bindings"):
-        splitcheck.audit(pt2("cache"))
+        audit_without_advice(pt2("cache"))
 
 
 def test_plugins_of_a_standard_install_count_as_present():
     program = export(lambda x, at: x.index_put((at,), x[:2], accumulate=True), torch.rand(4), torch.tensor([1, 2]))
-    assert only(splitcheck.audit(program, "stock", min_block_size=1)).counts == Counts(1, 0)
+    assert only(audit_without_advice(program, "stock", min_block_size=1)).counts == Counts(1, 0)
 
 
 def resnet_behind_resize():
@@ -250,7 +253,7 @@ def test_resnet_on_uint8_frames_fuses_under_default():
 
 
 def test_torchvision_on_the_cpu_picks_an_integer_resize_and_is_told_so():
-    result = only(splitcheck.audit(module(v2.Resize(24), pixels(1, 3, 48, 64)), "all", min_block_size=1))
+    result = only(audit_without_advice(module(v2.Resize(24), pixels(1, 3, 48, 64)), "all", min_block_size=1))
     assert any("export on the GPU" in reason.message for fallback in result.fallbacks for reason in fallback.reasons)
 
 

@@ -16,6 +16,7 @@ from torch import nn
 import splitcheck
 from splitcheck.core.releases import LAST_PATCH, parse_releases
 from splitcheck.errors import UsageError
+from splitcheck.report import Toolchain
 from splitcheck.runner.request import make_requests
 from splitcheck.toolchain.install import fetch, hooks, locate
 from splitcheck.toolchain.install.upstream import upstream
@@ -33,9 +34,13 @@ def run(*arguments, cwd=ROOT):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
 
 
+def masked(x, at):
+    return (x @ x)[x > 0.5].index_put((at,), x[0, :1], accumulate=True) * 2
+
+
 @pytest.fixture(scope="module")
 def every_release(pt2, tmp_path_factory):
-    """The folder of one run of `--release all`, and its entries by model and release."""
+    """The folder of one run of `--release all`, and its entries by model and toolchain."""
     folder = tmp_path_factory.mktemp("releases")
     dropouts = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Dropout(), nn.Linear(8, 8), nn.Dropout())
     torch.export.save(module(dropouts, torch.rand(2, 8)), folder / "dropouts.pt2")
@@ -44,6 +49,9 @@ def every_release(pt2, tmp_path_factory):
     for name, program in {
         "bytes": export(lambda x: x[1:3].float() * 2, torch.ones(4, 4, dtype=torch.uint8)),
         "scaled": export(lambda x: x * 0.25, torch.tensor([1, 2])),
+        "masked": export(masked, torch.ones(4, 4), torch.tensor([0])),
+        "linear": module(nn.Sequential(nn.ReLU(), nn.Linear(8, 8), nn.Tanh()), torch.rand(2, 8)),
+        "saved": export(torch.sin, torch.rand(2)),
         "weak": module(net, torch.rand(1, 3, 8, 8)),
         "half": module(copy.deepcopy(net).half(), torch.rand(1, 3, 8, 8).half()),
     }.items():
@@ -69,11 +77,16 @@ models:
   - {{path: scaled.pt2, releases: [2.9, 2.12, 2.15], verify: true}}
   - {{path: half.pt2, releases: [2.9, 2.10, 2.11, 2.12], verify: true, build: true}}
   - {{path: weak.pt2, releases: 2.9, verify: true, settings: {{enabled_precisions: [torch.float16, float32]}}}}
+  - {{path: saved.pt2, releases: 2.12, ship_as: saved}}
+  - {{path: masked.pt2, releases: 2.15, targets: [standard, rtx]}}
+  - {{path: masked.pt2, releases: 2.15, tensorrt_version: 10.3}}
+  - {{path: linear.pt2, releases: 2.15, targets: [rtx, rtx-turing], build: true}}
+  - {{path: '{pt2("six_taps")}', releases: 2.15, targets: [standard, rtx], policies: default}}
 {"".join(f"  - {json.dumps(entry)}{chr(10)}" for entry in with_settings)}""")
     formats = ("--format", "json=r.json", "--format", "junit=r.xml", "--format", "terminal=r.txt")
-    run("splitcheck", "batch", "audits.yaml", "--update-baseline", *formats, cwd=folder)
+    run("splitcheck", "batch", "audits.yaml", "--advice", "none", "--update-baseline", *formats, cwd=folder)
     models = json.loads((folder / "r.json").read_text())["models"]
-    return folder, {(Path(model["path"]).stem, model["toolchain"]["torch_tensorrt"]): model for model in models}
+    return folder, {(Path(model["path"]).stem, Toolchain(**model["toolchain"]).name): model for model in models}
 
 
 def partition(model):
@@ -167,32 +180,37 @@ def test_the_table_the_baseline_and_junit_tell_releases_apart(every_release):
     assert "sort.pt2 (2.14.0) [stock]" in names
 
 
-def test_targets_and_jetson(tmp_path):
-    def body(x, at):
-        return (x @ x)[x > 0.5].index_put((at,), x[0, :1], accumulate=True) * 2
+def test_buffers_are_compared_on_an_old_release(every_release):
+    (result,) = every_release[1]["cache", "2.13.0"]["results"]
+    assert "buffer steps" in [output["name"] for output in result["verification"]["outputs"]]
 
-    torch.export.save(export(body, torch.ones(4, 4), torch.tensor([0])), tmp_path / "model.pt2")
-    torch.export.save(
-        module(nn.Sequential(nn.ReLU(), nn.Linear(8, 8), nn.Tanh()), torch.rand(2, 8)), tmp_path / "linear.pt2"
-    )
-    (tmp_path / "audits.yaml").write_text("""
-defaults: {policies: stock, settings: {min_block_size: 1}}
-models:
-  - {path: model.pt2, targets: [standard, rtx]}
-  - {path: model.pt2, tensorrt_version: 10.3}
-  - {path: linear.pt2, targets: [rtx, rtx-turing], build: true}
-""")
-    done = run("splitcheck", "batch", "audits.yaml", "--advice", "none", "--format", "json", cwd=tmp_path)
-    models = json.loads(done.stdout)["models"]
-    assert [model["toolchain"]["target"] for model in models] == ["standard", "rtx", "standard", "rtx", "rtx-turing"]
-    assert [sorted(partition(model)[1]) for model in models] == [
-        [],
-        ["aten.index.Tensor", "aten.index_put.default"],
-        ["aten.index_put.default"],
-        [],
-        ["aten.linear.default"],
-    ]
-    builds = models[-1]["results"][0]["builds"]
+
+def test_saving_is_unchecked_before_2_13(every_release):
+    model = every_release[1]["saved", "2.12.1"]
+    (route,) = model["results"][0]["shipping"]
+    assert route["verdict"] == "unchecked"
+    assert "C++ runtime" in route["message"]
+    assert model["gate"]["passed"] is False
+
+
+@pytest.mark.parametrize(
+    ("name", "toolchain", "in_pytorch"),
+    [
+        ("masked", "2.15.0", []),
+        ("masked", "2.15.0 rtx", ["aten.index.Tensor", "aten.index_put.default"]),
+        ("masked", "2.15.0 TensorRT 10.3", ["aten.index_put.default"]),
+        ("linear", "2.15.0 rtx", []),
+        ("linear", "2.15.0 rtx-turing", ["aten.linear.default"]),
+        ("six_taps", "2.15.0", []),
+        ("six_taps", "2.15.0 rtx", ["aten._upsample_bilinear2d_aa.default"]),
+    ],
+)
+def test_targets_and_jetson(name, toolchain, in_pytorch, every_release):
+    assert sorted(partition(every_release[1][name, toolchain])[1]) == in_pytorch
+
+
+def test_engines_are_built_for_turing(every_release):
+    builds = every_release[1]["linear", "2.15.0 rtx-turing"]["results"][0]["builds"]
     assert [(build["ok"], build["builder"][-3:]) for build in builds] == [(True, "7.5")] * 2
 
 
@@ -224,21 +242,10 @@ def test_an_older_torch_gets_its_own_release_and_a_way_to_the_policies(monkeypat
 
 
 def test_a_baseline_with_no_release_applies_to_a_named_one(pt2, cli):
-    cli(pt2("side_by_side"), "--baseline", "baseline.json", "--update-baseline", *ONE)
-    assert cli(pt2("side_by_side"), "--baseline", "baseline.json", "--release", "2.15", *ONE).code == 0
-    assert (
-        cli(
-            pt2("side_by_side"),
-            "--baseline",
-            "baseline.json",
-            "--release",
-            "2.15",
-            *ONE,
-            "--set",
-            "torch_executed_ops=aten.exp",
-        ).code
-        == 1
-    )
+    gate = (pt2("side_by_side"), "--baseline", "baseline.json", "--policy", "stock", "--advice", "none", *ONE)
+    cli(*gate, "--update-baseline")
+    assert cli(*gate, "--release", "2.15").code == 0
+    assert cli(*gate, "--release", "2.15", "--set", "torch_executed_ops=aten.exp").code == 1
 
 
 def test_a_hook_that_has_moved_is_an_error(monkeypatch):

@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch import nn
 
-import splitcheck
 from splitcheck.report import Counts
 from tests.support.models import module
 from tests.support.reference import compiled_partition
+from tests.support.running import audit_without_advice
 
 lab = torch.ops.lab
 
@@ -96,7 +96,7 @@ def exported(tmp_path_factory):
 
 
 def audited(path, **settings):
-    return splitcheck.audit(path, "stock", min_block_size=1, settings=settings).models[0]
+    return audit_without_advice(path, "stock", min_block_size=1, settings=settings).models[0]
 
 
 @pytest.mark.parametrize("body", WITH_A_REFERENCE, ids=lambda body: body.__name__)
