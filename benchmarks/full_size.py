@@ -12,11 +12,6 @@ def gpt2() -> ExportedProgram:
     return export(hf.GPT2LMHeadModel(hf.GPT2Config()), lambda net, ids: net(ids, use_cache=False).logits, tokens(1, 64))
 
 
-def rt_detr() -> ExportedProgram:
-    net = hf.RTDetrForObjectDetection(hf.RTDetrConfig())
-    return export(net, lambda net, x: tuple(net(x).values())[:2], torch.rand(1, 3, 640, 640))
-
-
 def resnet50() -> ExportedProgram:
     return export(torchvision.models.resnet50(), forward, torch.rand(1, 3, 224, 224))
 

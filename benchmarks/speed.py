@@ -36,7 +36,6 @@ def medians(*commands: tuple[object, ...], rounds: int = 3) -> list[tuple[float,
 
 
 def peer(folder: Path) -> str:
-
     torch.export.save(full_size.gpt2(), path := folder / "gpt2.pt2")
     # Each first audit finds no results, and writes one. The second finds it.
     cached = ("env", "SPLITCHECK_NO_CACHE=0", *SPLITCHECK, path)
