@@ -1,4 +1,4 @@
-"""What users stored with a release opens whole. Each folder of released/ was written by the commit that names it."""
+"""What users stored with a release opens whole. A folder of released/ names the commit or version that wrote it."""
 
 import json
 import shutil
@@ -69,3 +69,13 @@ def test_the_third_releases_files(stored, cli):
         assert holds(cli("merge", name, "--format", "json").json, json.loads(Path(name).read_text()))
         assert cli("merge", name).code == 0
     assert cli("fix", "resize_small.pt2", "--output", "fixed.pt2").code == 0
+
+
+def test_the_first_stored_recipe_and_a_baseline_with_inputs(cli):
+    shutil.copytree(ROOT / "tests/released/0.3.0", ".", dirs_exist_ok=True)
+    run = cli("batch", "audits.yaml", "--advice", "none", "--format", "json")
+    assert run.code == 0
+    assert run.model["settings"] == {"enable_autocast": True, "autocast_low_precision_type": "float16"}
+    assert run.model["device"] == "cuda"
+    assert "inputs are unchecked" not in run.words
+    assert holds(cli("merge", "report.json", "--format", "json").json, json.loads(Path("report.json").read_text()))
