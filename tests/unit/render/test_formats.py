@@ -156,7 +156,7 @@ def test_github_says_where_it_has_to_cut_an_annotation(hostile):
     lines = github.render(dataclasses.replace(hostile, models=hostile.models * 100)).splitlines()
     messages = [line.split("::", 2)[2] for line in lines]
     assert 3500 < max(map(len, messages)) <= 4096
-    assert re.search(r"Cut here, with \d+ more lines to go", max(messages, key=len))
+    assert re.search(r"Cut here, with [\d,]+ more lines to go", max(messages, key=len))
 
 
 def test_a_page_sets_code_as_code_and_draws_no_bar_where_compile_raises(audited):
