@@ -22,9 +22,5 @@ if __name__ == "__main__":
             torch.export.save(zoo.exported(name), path)
         outcomes = fixed_and_pasted(release, paths)
     for name, outcome in zip(names, outcomes, strict=True):
-        print(
-            "{name}: fix checked {checked}, and the script gives {script} ({seconds:.0f} s)".format(
-                name=name, **outcome
-            )
-        )
+        print(f"{name}: fix checked {outcome['checked']}, script {outcome['script']} ({outcome['seconds']:.0f} s)")
     sys.exit(any(outcome["checked"] != outcome["script"] for outcome in outcomes))

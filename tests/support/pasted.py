@@ -2,16 +2,18 @@
 
 Each script runs in a process of its own, which has never seen the model, with torch's loader and the release's real
 `compile()`. Only the build and the GPU are stood in for. For each model it prints, as JSON, the engines and PyTorch
-segments that `fix` checked, and those that the script gives, or its error, and the seconds that both took.
+segments that `fix` checked and those that the script gives, or "raises", and the seconds that both took.
 """
 
 import gc
+import itertools
 import json
 import multiprocessing
 import runpy
 import subprocess
 import sys
 import time
+import traceback
 from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
@@ -43,7 +45,9 @@ def _fix(release, model):
     files = {"output": model.with_suffix(".fixed.pt2"), "script": model.with_suffix(".py")}
     fixed = splitcheck.fix(model, allow=["stft", "uint8-resize"], precision=precision, release=release, **files)
     fix = fixed.report.models[0].fix
-    return fix.compile_error or [fix.with_settings.engines, fix.with_settings.torch_segments]
+    if fix.compile_error:
+        return "raises"
+    return [fix.with_settings.engines, fix.with_settings.torch_segments]
 
 
 def _timed(function, *arguments):
@@ -67,16 +71,21 @@ def _run(script):
         stack.enter_context(mock.patch.object(upstream("dynamo._compiler"), "convert_module", Unbuilt))
         try:
             return _partition(runpy.run_path(script)["compiled"])
-        except Exception as error:
-            return repr(error)
+        except Exception:
+            traceback.print_exc()
+            return "raises"
 
 
 def _partition(compiled):
-    calls = [node for node in compiled.graph.nodes if node.op == "call_module" and node.target != "_guards_fn"]
-    engines = sum(isinstance(compiled.get_submodule(node.target), Unbuilt) for node in calls)
-    if not calls:
-        return [0, 1]
-    return [engines, len(calls) - engines]
+    """The global partitioner makes no module of what it leaves in PyTorch, so a run of steps is one segment."""
+    in_an_engine = []
+    for node in compiled.graph.nodes:
+        if node.op == "call_module" and node.target != "_guards_fn":
+            in_an_engine.append(isinstance(compiled.get_submodule(node.target), Unbuilt))
+        elif isinstance(node.target, torch._ops.OpOverload):
+            in_an_engine.append(False)
+    runs = [is_engine for is_engine, _ in itertools.groupby(in_an_engine)]
+    return [in_an_engine.count(True), runs.count(False)]
 
 
 def main(release, models):

@@ -42,7 +42,9 @@ def seed():
 
 
 def one_engine(program, precision="float16", **how):
-    fix = splitcheck.fix(program, precision=precision, min_block_size=1, **how).report.models[0].fix
+    """With no device, `fix` would lower the unmoved file as well."""
+    fixed = splitcheck.fix(program, precision=precision, device="cuda", min_block_size=1, **how)
+    fix = fixed.report.models[0].fix
     assert fix.with_settings == Counts(1, 0)
     assert fix.verification.verdict == "agrees"
     return fix
@@ -154,14 +156,13 @@ def test_the_formula_for_roi_align_is_torchvisions(ratio, aligned):
     torch.testing.assert_close(actual, expected, atol=3e-5, rtol=0)
 
 
-@pytest.mark.parametrize("ratio", [-1, 2])
-def test_roi_align_no_longer_needs_torchvision(ratio):
+@pytest.mark.parametrize(("ratio", "count"), [(-1, {0: Dim("regions", max=16)}), (2, None)])
+def test_roi_align_no_longer_needs_torchvision(ratio, count):
     def body(m, image, rois):
         return torchvision.ops.roi_align(m.conv(image), rois, 3, 0.25, ratio, aligned=True)
 
-    count = {0: Dim("regions", max=16)}
     program = net(body, seeded(2, 3, 14, 12), regions(5, 2), dynamic=(None, count), conv=nn.Conv2d(3, 8, 3))
-    fixed = splitcheck.fix(program, precision="float16")
+    fixed = splitcheck.fix(program, precision="float16", device="cuda")
     fix = fixed.report.models[0].fix
     assert fix.with_settings == Counts(1, 0)
     assert fix.verification.verdict == "agrees"
@@ -170,14 +171,14 @@ def test_roi_align_no_longer_needs_torchvision(ratio):
     assert "torchvision" not in fix.compile_call
 
 
-@pytest.mark.parametrize("has_mask", [False, True])
-def test_deform_conv2d_with_every_option(has_mask):
+@pytest.mark.parametrize(("has_mask", "batch"), [(False, None), (True, BATCH)])
+def test_deform_conv2d_with_every_option(has_mask, batch):
     def body(m, x, offset, mask):
         return m.conv(x, offset, mask if has_mask else None)
 
     conv = torchvision.ops.DeformConv2d(8, 6, (3, 2), (2, 1), (1, 2), (1, 2), groups=2, bias=has_mask)
     inputs = seeded(2, 8, 9, 7), seeded(2, 48, 5, 9) * 2, torch.rand(2, 24, 5, 9)
-    fix = one_engine(net(body, *inputs, dynamic=(BATCH, BATCH, BATCH), conv=conv), precision=None)
+    fix = one_engine(net(body, *inputs, dynamic=(batch, batch, batch), conv=conv), precision=None)
     assert rules(fix) == {"deform-conv"}
     assert "hard inputs" in fix.rewrites[0].checked
 

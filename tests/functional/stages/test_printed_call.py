@@ -28,8 +28,8 @@ from tests.support.verifying import seeded
 
 pytest.importorskip("tensorrt_rtx")
 OLDEST = next(iter(LAST_PATCH.values()))
-QUICK_ZOO = ("deformable_alignment", "mel_front_end", "rcnn_head")
-"""`python -m benchmarks.printed_calls` takes the whole zoo."""
+QUICK_ZOO = ("mel_front_end", "gpt2", "vit_half")
+"""Those that take under 15 seconds, and need no `zoo` extra. `python -m benchmarks.printed_calls` takes them all."""
 
 
 class InverseOrder(nn.Module):

@@ -98,8 +98,9 @@ def exported(rule, body, make):
     return export(body, *(each.clone() for each in make()), dynamic=dynamic)
 
 
-def fixed(program, **options):
-    found = splitcheck.fix(program, min_block_size=1, **options)
+def fixed(program, device="cuda", **options):
+    """With no device, `fix` would lower the unmoved file as well."""
+    found = splitcheck.fix(program, device=device, min_block_size=1, **options)
     return found.report.models[0].fix, found
 
 
