@@ -32,7 +32,7 @@ def run(arguments, folder, **environment):
 @pytest.mark.parametrize(
     ("arguments", "code"),
     [
-        ("whole.pt2 whole.pt2 --max-engines 1", 0),
+        ("whole.pt2 whole.pt2 --max-engines 1 --policy stock", 0),
         ("merge failed.json", 1),
         ("whole.pt2 --no-such-flag", 2),
         ("batch typo.yaml", 2),
@@ -58,7 +58,7 @@ def test_torch_is_not_imported(arguments, folder):
 
 
 def test_verbose_shows_upstreams_warnings_away_from_the_report(folder):
-    done = run("whole.pt2 --verbose --min-block-size 50 --format json", folder)
+    done = run("whole.pt2 --verbose --min-block-size 50 --policy stock --advice none --format json", folder)
     assert "min_block_size" in done.stderr
     assert done.stdout.startswith("{")
 

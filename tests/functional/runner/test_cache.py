@@ -17,18 +17,8 @@ from splitcheck.toolchain.install.locate import locate
 from tests.support.models import export
 
 
-def test_a_batchs_second_run_is_served_from_the_cache(pt2, tmp_path):
-    """The first run imports torch once for all its workers, which must not change the key."""
-    shutil.copytree(locate().package.parent, tmp_path / locate().package.parent.name)
-    code = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules))\n"
-    code += "from splitcheck.cli.main import main; main()"
-    command = [sys.executable, "-c", code, pt2("whole"), pt2("six_taps"), "--policy", "stock", "--advice", "none"]
-    environment = os.environ | {"SPLITCHECK_NO_CACHE": "0", "SPLITCHECK_CACHE_DIR": str(tmp_path)}
-    runs = [subprocess.check_output(command, env=environment, text=True) for _ in range(2)]
-    assert [run.split()[-1] for run in runs] == ["True", "False"]
-
-
 def test_a_second_run_imports_no_torch_and_is_gated_afresh(tmp_path, pt2):
+    """The first run of a batch imports torch once for all its workers, which must not change the key."""
     shutil.copytree(locate().package.parent, tmp_path / locate().package.parent.name)
     script = """import atexit, sys
 from splitcheck.runner import run
@@ -38,7 +28,8 @@ if "--max-engines" in sys.argv:
     atexit.register(lambda: "torch" in sys.modules and __import__("os")._exit(9))
 main()"""
     env = os.environ | {"SPLITCHECK_NO_CACHE": "0", "SPLITCHECK_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-c", script, pt2("thumbnailer"), "--min-block-size", "1", "--format", "json"]
+    models = [pt2("thumbnailer"), pt2("whole")]
+    command = [sys.executable, "-c", script, *models, "--min-block-size", "1", "--format", "json"]
     first, second = (
         subprocess.run(command + more, env=env, capture_output=True) for more in ([], ["--max-engines", "1"])
     )

@@ -11,7 +11,6 @@ import torch.nn.functional as F
 import torchvision
 from torch import nn
 from torch.export import Dim
-from transformers.modeling_outputs import BaseModelOutput
 
 import splitcheck
 from benchmarks import zoo
@@ -84,13 +83,12 @@ def saved(program, name="model.pt2"):
 
 @pytest.mark.parametrize("release", [OLDEST, NEWEST])
 def test_the_script_runs_in_a_new_process_and_gives_the_partition_that_was_checked(release, tmp_path):
+    """vit_half returns an output class of transformers, which the script must import."""
     programs = {name: zoo.exported(name) for name in QUICK_ZOO}
     programs |= {"derived": derived_sizes(), "it's \U0001f680 permuted": permuted_sample()}
-    if release == NEWEST:  # importing transformers is slow
-        programs["output class"] = export(lambda x: BaseModelOutput(last_hidden_state=x.sin()), seeded(4))
     found = fixed_and_pasted(release, [saved(program, tmp_path / f"{name}.pt2") for name, program in programs.items()])
     assert [outcome["script"] for outcome in found] == [outcome["checked"] for outcome in found]
-    assert [outcome["script"] for outcome in found[:3]] == [[1, 0]] * 3
+    assert [outcome["script"] for outcome in found] == [[1, 0]] * len(programs)
 
 
 @pytest.mark.parametrize(
