@@ -1,5 +1,6 @@
 """The inside of a worker process: import once, then run jobs until told to stop."""
 
+import atexit
 import gc
 import multiprocessing
 import os
@@ -32,6 +33,7 @@ def preload(toolchain: Location | None, verbose: bool) -> None:
         from splitcheck.stages import pipeline  # noqa: F401
 
         gc.freeze()
+    atexit.register(gc.unfreeze)  # or Triton's bindings would report what is frozen as leaked
 
 
 def serve(
