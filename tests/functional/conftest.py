@@ -35,6 +35,11 @@ with quiet():
     load(locate())
 
 
+def pytest_collectstart():
+    """For the random values that a module makes as it is imported."""
+    torch.manual_seed(0)
+
+
 def pytest_collection_finish():
     """Torch-TensorRT runs the collector often, and each run would visit everything that was imported."""
     gc.freeze()
@@ -48,6 +53,7 @@ def survivors_frozen():
 
 
 def pytest_runtest_setup(item):
+    torch.manual_seed(0)
     if item.get_closest_marker("gpu") and (missing := machine.missing_to_run_engines(location())):
         pytest.skip(missing)
     if item.get_closest_marker("cuda") and not machine.has_gpu():

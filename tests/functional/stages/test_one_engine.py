@@ -36,11 +36,6 @@ def net(body, *inputs, dynamic=None, **members):
     return torch.export.export(Net(body, **members).eval(), inputs, dynamic_shapes=(dynamic,) if dynamic else None)
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 def one_engine(program, precision="float16", **how):
     """With no device, `fix` would lower the unmoved file as well."""
     fixed = splitcheck.fix(program, precision=precision, device="cuda", min_block_size=1, **how)

@@ -333,7 +333,7 @@ IMAGE = torch.rand(1, 1, 8, 8)
         (lambda x: (-1 - x).log() + 1, [IMAGE], "unchecked", "all NaN in the original too"),
         (lambda x: torch.cond(x.sum() > 0, lambda y: y[..., :3, :3] + 1, pool, (x,)), [IMAGE], "differs", "branch"),
         (lambda x: (x - 0.5).sqrt().clamp(max=1).nan_to_num(7), [IMAGE], "unchecked", "need not pass on"),
-        (lambda x, at: x.scatter(0, at, x + 1), [torch.rand(4), GROUPS], "unchecked", "one place twice"),
+        (lambda x, at: x.scatter(0, at, x + 1), [torch.arange(4.0), GROUPS], "unchecked", "one place twice"),
         (lambda x, at: x.scatter(0, at, x * 0), [torch.rand(4), GROUPS], "agrees", ""),
         (lambda x: aten._softmax(x, -1, True), [IMAGE.half()], "agrees", ""),
     ],
