@@ -3,10 +3,14 @@
 import difflib
 import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
-OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|OutOfMemory|bad_alloc")
-"""How torch and TensorRT say so."""
+OUT_OF_MEMORY = re.compile(
+    "can't allocate memory|not enough memory|out of memory|OutOfMemory|bad_alloc"
+    "|failed to map segment|cannot map zero-fill|[Cc]annot allocate memory|can't start new thread"
+)
+"""How torch and TensorRT say so, and then the loader of libraries and Python."""
 _OUT_OF_SPACE = re.compile("No space left|No usable temporary directory|PytorchStreamWriter failed")
 _SHORTAGES = (errno.ENOMEM, errno.ENOSPC, errno.EMFILE, errno.EDQUOT, errno.EFBIG)
 
@@ -48,6 +52,16 @@ def raise_if_out_of_resources(error: BaseException | None) -> None:
         if is_full or says_so or isinstance(error, MemoryError | TimeoutError):
             raise OutOfResources(brief(error)) from error
         error = error.__cause__ or error.__context__
+
+
+@contextmanager
+def shortages_told_apart() -> Iterator[None]:
+    """An error that comes of a shortage leaves the block as `OutOfResources`."""
+    try:
+        yield
+    except Exception as error:
+        raise_if_out_of_resources(error)
+        raise
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:

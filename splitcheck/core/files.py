@@ -1,6 +1,7 @@
 """Writing files so that a reader sees the old content or the new, never a part."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -93,6 +94,12 @@ def same_file(first: Path, second: Path) -> bool:
     if first.exists() and second.exists():
         return first.samefile(second)
     return first.resolve() == second.resolve()
+
+
+def shown(text: str) -> str:
+    """The text, with each path under the working folder made relative."""
+    folder = re.escape(f"{Path.cwd()}{os.sep}")
+    return re.sub(rf"(?<![^\s(`'\"=]){folder}(?=\S)", "", text)
 
 
 def relative(path: Path | str, start: Path | str = ".") -> str:

@@ -19,6 +19,7 @@ from splitcheck.core.fields import (
     Text,
     parsed_by,
 )
+from splitcheck.core.gpus import GPUS, parse_gpu
 from splitcheck.core.location import Location
 from splitcheck.core.policies import MATRIX, NAMED, STOCK, Policy, parse_policies
 from splitcheck.core.releases import LAST_PATCH, TARGETS, parse_releases, parse_targets
@@ -58,6 +59,7 @@ def _range(typed: Any) -> Range:
 _Policies = Annotated[Many[Annotated[str, Field(examples=[*NAMED, "matrix", *MATRIX])]], parsed_by(_policy_names)]
 GivenRange = Annotated[Range, BeforeValidator(_range, list[int] | str)]
 _Capability = Annotated[str, BeforeValidator(_capability)]
+_Gpu = Annotated[Text, parsed_by(parse_gpu), Field(examples=list(GPUS))]
 _Size = Annotated[int, Field(ge=0)]
 
 
@@ -117,12 +119,18 @@ class Options(Section):
     """Untimed calls first. The default is 10."""
     cuda_graphs: Annotated[bool, Flag(commands=("time",))] = False
     """Run the compiled variants with CUDA graphs."""
-    inputs: Annotated[Many[File], Paths(), Flag("PATH", (*_RUNNING, "batch"))] = []
-    """A sample of the model's inputs (.pt, .npy or .npz), or a folder or a glob of them. Else the file's own sample."""
+    inputs: Annotated[Many[File], Paths(), Flag("PATH", (*_RUNNING, "batch", "diff"))] = []
+    """A sample of the model's inputs (.pt, .npy, .npz or .safetensors), or a folder or a glob of them.
+    Else the file's own sample."""
+    reference: Annotated[File | None, Paths(), Flag("FILE.pt2", ("audit", "batch", "verify", "fix", "diff"))] = None
+    """Verify against this model, such as the float one that was trained, and not against the file itself."""
     save_outputs: Annotated[File | None, Paths(), Flag("DIR", ("audit", "batch", "verify", "fix"))] = None
     """Write a .pt for each case, with its inputs, the original's outputs and the simulated ones."""
-    sizes: Annotated[ByName[_Size], Flag("INPUT:DIM=N", _RUNNING, ("--size",))] = {}
-    """The sizes of dynamic dimensions in seeded inputs."""
+    sizes: Annotated[ByName[_Size], Flag("INPUT:DIM=N", EVERY_COMMAND, ("--size",))] = {}
+    """The sizes of dynamic dimensions, in seeded inputs and in the estimate."""
+    gpu: Annotated[_Gpu | None, Flag("NAME", ("audit", "batch", "build", "verify", "diff", "fix"))] = None
+    """Estimate the latency of split against fused, with no GPU at hand: t4, l4, a10, a100, h100, rtx-3090, rtx-4090,
+    agx-orin, orin-nx or orin-nano."""
     seed: Annotated[int, Field(ge=0, lt=2**63), Flag("N", _RUNNING)] = 0
     """Seeds the data that is made up."""
     drift: bool = False
@@ -160,7 +168,16 @@ class Job(Options):
     fix: bool = False
     allow: Annotated[Names[Text], Flag("RULE", ("fix",))] = []
     """Switch on a rule that changes the numbers by more than rounding: stft, fft or uint8-resize."""
+    autocast: dict[str, Any] = {}
+    """The settings in whose place `fix` writes casts into the file."""
+    typed_inputs: list[str] = []
+    """The paths, folders and globs that `inputs` were found by, for a command that repeats them."""
+    input_notes: list[str] = []
+    """What was skipped in finding them."""
+    outputs_id: str = ""
+    """Tells the job's saved outputs from any others in their folder."""
     denied_ops: list[str] = []
     """The gate's names for operators. A misspelt one would deny nothing, so each is looked up."""
     max_relative_error: list[tuple[str, float]] = []
+    max_absolute_error: list[tuple[str, float]] = []
     """The gate's limits by the name of the output, which decide the verdict."""

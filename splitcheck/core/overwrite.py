@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from blake3 import blake3
+
 from splitcheck.core import files
 from splitcheck.errors import UsageError
 
@@ -15,9 +17,7 @@ FIX_MARK = "extra/splitcheck"
 ONNX_MARK = "corrected by splitcheck drift"
 """A key in the metadata of every ONNX file that `drift` writes."""
 OUTPUTS_MARK = "splitcheck outputs 1"
-"""The first value in every file that --save-outputs writes."""
-SCRIPT_MARK = "# Written by splitcheck fix. Run it on a machine with a GPU and Torch-TensorRT."
-"""The first line of every program that --script writes."""
+"""The first value in every file that --save-outputs writes. The second is the file's name."""
 _SAMPLED_BYTES = 2**16
 _SOURCE_SUFFIXES = (".yaml", ".yml", ".toml", ".py", ".sh", ".ipynb")
 _SOURCE_STARTS = (b"#!", b"version https://git-lfs")
@@ -64,15 +64,35 @@ def _is_corrected_onnx(path: Path) -> bool:
         return ONNX_MARK.encode() in file.read()
 
 
-def _is_saved_outputs(path: Path) -> bool:
+def is_saved_outputs(path: Path) -> bool:
     return zipfile.is_zipfile(path) and OUTPUTS_MARK.encode() in _start_of(path)[:500]
+
+
+def is_saved_outputs_under_its_own_name(path: Path) -> bool:
+    """A copy or a link under another name is one that the user means to keep."""
+    return is_saved_outputs(path) and os.fsencode(path.name) in _start_of(path)[:1000]
+
+
+def sealed_script(code: str) -> str:
+    """Under two lines of comment, with a checksum by which an edit shows."""
+    checksum = blake3(code.encode("utf-8", "backslashreplace")).hexdigest()[:16]
+    return (
+        "# Written by splitcheck fix. Run it on a machine with a GPU and Torch-TensorRT.\n"
+        f"# Once you edit it, --script no longer replaces it. Checksum: {checksum}\n{code}"
+    )
+
+
+def _is_unedited_script(path: Path) -> bool:
+    """A checkout may have changed its line ends."""
+    text = path.read_text("utf-8", "replace")
+    return text == sealed_script(text.split("\n", 2)[-1])
 
 
 REPORT = Kind("a text file that is no config, baseline or script", _is_plain_text, takes_streams=True)
 PROGRAM = Kind("a program that `splitcheck fix` wrote", _is_fixed_program)
 ONNX = Kind("an ONNX file that `splitcheck drift` wrote", _is_corrected_onnx)
-SCRIPT = Kind("a script that --script wrote", lambda path: _start_of(path).startswith(SCRIPT_MARK.encode()))
-OUTPUTS = Kind("a file that --save-outputs wrote", _is_saved_outputs)
+SCRIPT = Kind("a script that --script wrote, and that has not been edited since", _is_unedited_script)
+OUTPUTS = Kind("a file that --save-outputs wrote", is_saved_outputs)
 
 
 def check_outputs(outputs: Iterable[tuple[Path, Kind]], reads: Sequence[Path]) -> None:

@@ -40,7 +40,7 @@ def meaning(name: str) -> str:
     return {
         "stock": "what you get today, with your Torch-TensorRT and your settings",
         "off": "no antialiased resize and no uint8 step goes into an engine",
-        "default": "not today's default: small bilinear resizes and uint8 casts are fused",
+        "default": "proposed, not released: small bilinear resizes and uint8 casts fuse",
         "all": "every antialiased resize of a fixed size, and uint8 casts, are fused",
     }.get(name, "a policy of a newer splitcheck")
 

@@ -14,6 +14,15 @@ MEANT = ("excluded", "data-dependent", "device-transfer")
 class Explanation:
     meaning: str
     remedy: str
+    """It never names `fix`, which an audit names only where it has seen that cure the node."""
+    rule: str | None = None
+    """The rule of `fix` that is about such nodes."""
+
+    @property
+    def what_to_do(self) -> str:
+        if self.rule:
+            return f"{self.remedy} `splitcheck fix` tries the rule `{self.rule}`."
+        return self.remedy
 
 
 PT2E_OPERATORS = "quantized_decomposed."
@@ -26,11 +35,13 @@ _FORCE_RESIZE = "Compile with `convert_antialiased_resize=True`"
 CATALOGUE = {
     "antialias-off": Explanation(
         "`convert_antialiased_resize` is off, so every antialiased resize runs in PyTorch.",
-        f"{_FORCE_RESIZE}, or rewrite the file with `splitcheck fix`. `splitcheck drift` shows the numerical cost.",
+        f"{_FORCE_RESIZE}. `splitcheck drift` shows the numerical cost.",
+        "resize",
     ),
     "antialias-taps": Explanation(
         "The resize reads more than 6 input pixels per output pixel on an axis, which the default rule refuses.",
-        f"{_FORCE_RESIZE}, run `splitcheck fix`, or shrink the image by less than about three times.",
+        f"{_FORCE_RESIZE}, or shrink the image by less than about three times.",
+        "resize",
     ),
     "antialias-upscale": Explanation(
         "The resize enlarges an axis, and the default rule takes only downscales.",
@@ -38,7 +49,8 @@ CATALOGUE = {
     ),
     "antialias-bicubic": Explanation(
         "The resize is bicubic, and the default rule takes only bilinear.",
-        f"{_FORCE_RESIZE}, or run `splitcheck fix`. Do not just drop `antialias=True`: that changes the cubic curve.",
+        f"{_FORCE_RESIZE}. Do not just drop `antialias=True`: that changes the cubic curve.",
+        "resize",
     ),
     "antialias-dtype": Explanation(
         "The resize has an input type that the rule refuses. The default rule takes float32. `True` takes any float "
@@ -52,12 +64,14 @@ CATALOGUE = {
     ),
     "uint8-cast": Explanation(
         "A cast to uint8. The uint8 rules would put it in an engine, and they are off.",
-        'Run `splitcheck fix`, or compile inside `with splitcheck.policy("default")`.',
+        'Compile inside `with splitcheck.policy("default")`.',
+        "uint8",
     ),
     "uint8-select": Explanation(
         "An index into a uint8 tensor, such as `frames[1]`. The uint8 rules would put it in an engine, and they are "
         "off.",
-        'Call `.float()` before indexing, run `splitcheck fix`, or compile inside `with splitcheck.policy("default")`.',
+        'Call `.float()` before indexing, or compile inside `with splitcheck.policy("default")`.',
+        "uint8",
     ),
     "uint8-cast-source": Explanation(
         "A cast to uint8 from a type that the uint8 rules refuse. TensorRT takes int8 as quantized data, and lacks "
@@ -66,7 +80,8 @@ CATALOGUE = {
     ),
     "uint8-math": Explanation(
         "An operator computes a uint8 result. TensorRT allows uint8 only at the inputs and outputs of an engine.",
-        "Compute in int32 or float32. Where the wrap at 256 matters, `splitcheck fix` keeps it for arithmetic.",
+        "Compute in int32 or float32, with `% 256` where the wrap matters.",
+        "uint8",
     ),
     "no-converter": Explanation(
         "No converter is registered for the operator.",

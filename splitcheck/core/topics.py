@@ -20,10 +20,12 @@ TERMS = {
     "taps": "How many input pixels an antialiased resize blends, along one axis, into one output pixel. The more it "
     "shrinks an image, the more taps.",
     "autocast": "Torch-TensorRT's way of running a float32 model in half precision: it casts the inputs of every step "
-    "that you have not excluded. `--precision float16` switches it on, and `splitcheck fix --precision float16` finds "
-    "the steps to exclude.",
+    "that you have not excluded. `--precision float16` switches it on, except in `splitcheck fix`, which writes the "
+    "casts into the file.",
     "recipe": "The settings, the device and the ranges with which `splitcheck fix` checked its file. They are stored "
     "in the file, and `--recipe` uses them.",
+    "estimate": "What `--gpu NAME` gives: ranges of milliseconds for the engines, PyTorch and the cuts, worked out "
+    "from shapes and a data sheet. It is no measurement, and gates nothing.",
     "gate": "Limits that a model must meet. splitcheck exits 1 where it does not, which stops a deploy in CI.",
     "unchecked": "splitcheck could not check this here. It never counts as checked and passed.",
 }
@@ -36,6 +38,13 @@ class Guide(NamedTuple):
 
 
 GUIDES = {
+    "exporting": Guide(
+        "splitcheck reads an exported program. Export the module that you compile, with the inputs that you call it "
+        "with. torch_tensorrt.compile(module) exports in the same way, so the answers hold for it. torch.compile cuts "
+        "a model differently: compile the export instead, with the call that `splitcheck fix` prints.",
+        ("program = splitcheck.export(model.eval(), (frames,))", 'torch.export.save(program, "model.pt2")'),
+        ("export", "splitcheck.export", "torch.export", "torch.compile", "torch-tensorrt.compile", "compile", "pt2"),
+    ),
     "half-precision": Guide(
         "float16 ends at 65504 and keeps about three digits, so a model can compile cleanly and give zeros or NaN. "
         "Export in float32, and let `fix` find the few steps that must stay in float32.",
@@ -44,6 +53,12 @@ GUIDES = {
             "splitcheck fix model.pt2 --output fixed.pt2 --precision float16",
         ),
         ("autocast", "precision", "float16", "fp16", "bfloat16", "half"),
+    ),
+    "quantised": Guide(
+        "A ModelOpt export is compared with its own graph without the quantisers, so the error includes what "
+        "quantising cost. For any other way of quantising, name the float model.",
+        ("splitcheck verify int8.pt2", "splitcheck verify int8.pt2 --reference float.pt2"),
+        ("quantized", "quantization", "int8", "fp8", "modelopt", "reference"),
     ),
     "ci": Guide(
         "Give the gate the settings that you compile with, and the limits that you need. It needs no GPU. "

@@ -6,7 +6,8 @@ A field added later needs a default, so that stored reports keep loading.
 from splitcheck.report.checks import Check, Status
 from splitcheck.report.engines import Binding, Build, Complaint, Conversion, Shipping, WayOut
 from splitcheck.report.envelope import SCHEMA_VERSION, ModelReport, Report, Result, Shard, Toolchain
-from splitcheck.report.fixes import Fix, Rewrite
+from splitcheck.report.estimates import FLOAT32_IS_SLOWER, Estimate
+from splitcheck.report.fixes import Fix, KeptWide, Rewrite
 from splitcheck.report.inputs import Input, SizeRange
 from splitcheck.report.measures import (
     CPU_KERNEL,
@@ -40,6 +41,7 @@ from splitcheck.report.verification import SIMULATION, CaseVerdict, Output, Veri
 __all__ = [
     "CPU_KERNEL",
     "CPU_UINT8_KERNEL",
+    "FLOAT32_IS_SLOWER",
     "FLOAT32_WEIGHTS",
     "FLOAT64_WEIGHTS",
     "NOT_ASKED",
@@ -58,10 +60,12 @@ __all__ = [
     "Counts",
     "Diff",
     "Difference",
+    "Estimate",
     "Fallback",
     "Fix",
     "Gate",
     "Input",
+    "KeptWide",
     "ModelReport",
     "OnnxCheck",
     "Output",

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from splitcheck.report.partition import Source
+from splitcheck.report.partition import Caution, Source
 
 COMPILE = "compile"
 CONVERSION = "conversion"
@@ -46,6 +46,10 @@ def compile_check(error: str | None, source: Source | None = None) -> Check:
     if error is None:
         return Check(COMPILE, "compile", Status.PASSED)
     return Check(COMPILE, "compile", Status.FAILED, f"compile() raises: {error}", source)
+
+
+def caution_check(caution: Caution) -> Check:
+    return Check(COMPILE, "compile", Status.FAILED, caution.message, caution.source)
 
 
 def statuses(checks: Iterable[Check]) -> dict[str, Status]:

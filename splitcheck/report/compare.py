@@ -37,6 +37,7 @@ class Summary(BaseModel, defer_build=True):
     """The same two, for what runs inside branches and wrappers. None where a baseline does not record them."""
     sites: list[Site] | None = None
     """The causes in running order. None where a baseline does not record them."""
+    half_share: float | None = None
 
     def __str__(self) -> str:
         return f"{count(self.engines, 'engine')} and {count(sum(self.torch_ops.values()), 'operator')} in PyTorch"
@@ -72,6 +73,7 @@ def summarise(result: Result) -> Summary:
         inner_causes=_causes(inside),
         inner_ops=Counter(inner.op for inner in inside),
         sites=[pair.new for pair in _unpaired(result)],
+        half_share=result.half_share and round(result.half_share, 3),
     )
 
 

@@ -27,6 +27,7 @@ class WayOut:
     torch_segments: int
     release: str | None = None
     """The newer Torch-TensorRT that gave this answer, where the way out is an upgrade."""
+    speed_cost: str = ""
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from splitcheck.report.checks import BUILD, CONVERSION, Check, Status, compile_check
+from splitcheck.report.checks import BUILD, CONVERSION, Check, Status, caution_check, compile_check
 from splitcheck.report.engines import Build, Complaint, Conversion, Shipping, WayOut
+from splitcheck.report.estimates import Estimate
 from splitcheck.report.fixes import Fix
 from splitcheck.report.inputs import Input
 from splitcheck.report.measures import OnnxCheck, Resize, Timing
@@ -45,6 +46,11 @@ class Result:
     diff: Diff | None = None
     shipping: tuple[Shipping, ...] = ()
     """One for each route that was asked for, under the policies that the gate covers."""
+    estimate: Estimate | None = None
+    old_estimate: Estimate | None = None
+    """That of the old side of a diff."""
+    half_share: float | None = None
+    """The share of the arithmetic in 16 bits or fewer. None where TensorRT picks the types."""
 
     @property
     def causes(self) -> list[Fallback]:
@@ -59,6 +65,7 @@ class Result:
     def checks(self) -> list[Check]:
         """One for each step that ran, and for each engine that was built."""
         checks = [compile_check(self.compile_error, self.compile_error_source), self._conversion_check()]
+        checks += [caution_check(caution) for caution in self.cautions if caution.raises]
         if self.verification:
             checks.append(self.verification.check)
         if self.builds == ():
@@ -160,6 +167,14 @@ class ModelReport:
     """It is "cuda" where this is the answer for a CPU export that has been moved to the GPU."""
     ways_out: tuple[WayOut, ...] = ()
     """Of troubles that no one result has: a narrowed dimension, or a weight that is left on the CPU."""
+    asked: dict[str, Any] | None = None
+    """The options and limits that the checks ran with, where they are not the defaults. None in an older report."""
+    remedies_cut_short: bool = False
+    """The search for ways out and advice did not finish. A note says why."""
+
+    def cut_short(self, why: str) -> "ModelReport":
+        note = f"The search for ways out and advice stopped early, which changes no result. {why}"
+        return replace(self, remedies_cut_short=True, notes=tuple(dict.fromkeys((*self.notes, note))))
 
     def checks_of(self, subject: Result | Fix) -> list[Check]:
         """The checks of one result, or of the recipe, with those of the whole model that bear on it."""

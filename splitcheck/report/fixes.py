@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from splitcheck.report.checks import Check, compile_check
+from splitcheck.report.checks import Check, Status, caution_check, compile_check
 from splitcheck.report.engines import Shipping
+from splitcheck.report.estimates import Estimate
 from splitcheck.report.measures import Difference
-from splitcheck.report.partition import Counts, Source, Step
+from splitcheck.report.partition import Caution, Counts, Source, Step
 from splitcheck.report.verification import Verification
 
 
@@ -25,6 +26,22 @@ class Rewrite:
     checked: tuple[str, ...] = ()
     unchecked: dict[str, str] = field(default_factory=dict)
     """For an applied rewrite: the checks that it passed, and those that could not run, each with the reason."""
+    caveat: str | None = None
+    """How its result can differ from the original's by more than rounding, where PyTorch leaves that open."""
+    speed_cost: str = ""
+
+
+@dataclass(frozen=True)
+class KeptWide:
+    """Steps of one module, or of like layers, that stay in float32 for one reason."""
+
+    module: str
+    """Its path, where * stands for every layer and {2,5} for some. It is empty for the model itself."""
+    module_class: str
+    ops: tuple[str, ...]
+    why: str
+    source: Source | None = None
+    """Of the first of them."""
 
 
 @dataclass(frozen=True)
@@ -60,11 +77,23 @@ class Fix:
     """What the recipe traded for right values, and why."""
     gate_command: str | None = None
     """It holds the file, under the recipe that is stored in it, to what was found."""
+    estimate_before: Estimate | None = None
+    estimate: Estimate | None = None
+    """With --gpu: for the original under the user's own settings, and for the file under `settings`."""
+    in_float32: tuple[KeptWide, ...] = ()
+    cautions: tuple[Caution, ...] = ()
+    """Those of the file under `settings` for which it is known to raise on a GPU host."""
+
+    @property
+    def has_lost_its_precision(self) -> bool:
+        return self.precision is not None and self.half_share == 0
 
     @property
     def checks(self) -> list[Check]:
         """Those of the file under `settings`."""
-        checks = [compile_check(self.compile_error)]
+        checks = [compile_check(self.compile_error), *map(caution_check, self.cautions)]
         if self.verification:
             checks.append(self.verification.check)
+        if self.has_lost_its_precision:
+            checks.append(Check("precision", "precision", Status.FAILED, f"nothing is computed in {self.precision}"))
         return checks + [route.check for route in self.shipping]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from splitcheck.core.gpus import Span
 from splitcheck.report import Counts, ModelReport, Result
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -75,6 +76,22 @@ def size(nbytes: int | None) -> str:
         if nbytes >= scale:
             return f"{nbytes / scale:.1f} {unit}"
     return f"{nbytes} B"
+
+
+def span(ms: Span) -> str:
+    """A range to two digits, which is more than an estimate knows."""
+    if not any(ms):
+        return "0"
+    return " to ".join(f"{float(f'{end:.2g}'):,.10g}" for end in ms)
+
+
+def joined(texts: Iterable[str]) -> str:
+    return "; ".join(dict.fromkeys(filter(None, texts)))
+
+
+def costs(numerical: str, speed: str) -> str:
+    parts = {"Numerical cost": numerical, "Speed cost": speed}
+    return " ".join(f"{label}: {text}." for label, text in parts.items() if text)
 
 
 def checks(checked: Sequence[str], unchecked: Mapping[str, str]) -> str:

@@ -1,6 +1,6 @@
 """What the partitioner made of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from splitcheck.core.reasons import SMALL_BLOCK
@@ -11,6 +11,10 @@ class Source:
     file: str
     line: int
     text: str = ""
+    helpers: tuple[str, ...] = field(default=(), compare=False)
+    """What the line calls, where export has not recorded their lines. The step may be inside one of them."""
+    only_calls: bool = field(default=False, compare=False)
+    """The line does nothing else, so the step is inside one."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -105,6 +109,8 @@ class Caution:
     message: str
     node: str
     source: Source | None = None
+    raises: Literal["compile", "call"] | None = None
+    """What is known to raise, or to lose a write, on a GPU host. It then fails a gate."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +139,8 @@ class Step:
     action: str
     type_this: str
     cost: str
+    speed_cost: str = ""
+    """Why it can be slower, in words."""
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from splitcheck.report.partition import Source
 
 NOT_ASKED = "not asked for"
-UNANSWERED = "-unchecked"
-"""Ends the rule of a violation that stands for no answer, and not for a failure."""
 
 
 @dataclass(frozen=True)
@@ -15,6 +13,8 @@ class Violation:
     message: str
     policy: str | None = None
     source: Source | None = None
+    unanswered: bool = False
+    """It stands for a check that gave no answer, and not for a failure."""
 
 
 @dataclass(frozen=True)
@@ -42,4 +42,4 @@ class Gate:
     @property
     def is_unanswered(self) -> bool:
         """Whether it did not pass only because something could not be checked."""
-        return not self.passed and all(violation.rule.endswith(UNANSWERED) for violation in self.violations)
+        return not self.passed and all(violation.unanswered for violation in self.violations)

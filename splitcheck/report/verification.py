@@ -1,5 +1,6 @@
 """Whether the compiled model computes what the original does."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -31,6 +32,12 @@ class Output:
     """Where pieces were joined or masked into the output: the one that has this error, if it is not the whole."""
     error_without_ties: float | None = None
     """Where near ties explain the error: that of a second run, which was given the original's choices."""
+    absolute_error: float | None = None
+    """The largest difference in one value."""
+    file_error: float | None = None
+    """Where the reference is another model: the relative error of the file itself, in PyTorch."""
+    excuse: str | None = None
+    """Where it is past its limit and passes: why, with the figure that is within the limit."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +47,20 @@ class CaseVerdict:
 
 
 @dataclass(frozen=True)
+class Quantiser:
+    module: str
+    error_alone: float | None
+    error_without: float | None
+    """Without this one, and those that are named before it."""
+    type_this: str
+
+
+@dataclass(frozen=True)
 class Verification:
     """Whether the compiled model computes what the original does. The first operator that does not is named."""
 
     verdict: Verdict
-    stage: Literal["lowering", "engine", "outputs"] | None = None
+    stage: Literal["lowering", "engine", "outputs", "file"] | None = None
     op: str | None = None
     source: Source | None = None
     max_error: float | None = None
@@ -63,7 +79,31 @@ class Verification:
     """The outputs and written buffers, each in the case where it is worst. Empty where nothing was run."""
     cases: tuple[CaseVerdict, ...] = ()
     sizes: tuple[str, ...] = ()
-    """For each dynamic dimension, in words: how much of its range was run."""
+    """For each dynamic dimension, in words: how much of its range the cases that passed cover."""
+    reference: str | None = None
+    """What the outputs were compared with, where that is not the file itself."""
+    absolute_limits: tuple[str, ...] = ()
+    """For each output that differs only in small values: a --max-absolute-error, as NAME=X, that would cover them."""
+    costly_quantisers: tuple[Quantiser, ...] = ()
+    is_cost_unchecked: bool = False
+    """The file is quantised, keeps no float weights, and was compared with itself."""
+
+    @property
+    def excuse(self) -> str | None:
+        """Where it agrees with an output past its limit: the largest such error, and its excuse."""
+        excused = [output for output in self.outputs if output.excuse]
+        if self.verdict != "agrees" or not excused:
+            return None
+        worst = max(excused, key=lambda output: math.inf if output.relative_error is None else output.relative_error)
+        if worst.relative_error is None:
+            return f"{worst.name} has another shape or other NaN, and an error of {worst.excuse}"
+        return f"{worst.name} has an error of {worst.relative_error:.2g} ({worst.excuse})"
+
+    @property
+    def headline(self) -> str:
+        if self.excuse:
+            return f"agrees, though {self.excuse}"
+        return self.verdict
 
     @property
     def check(self) -> Check:
@@ -71,11 +111,14 @@ class Verification:
 
     def _summary(self) -> str:
         if self.verdict == "agrees":
-            return "the simulation agrees with the original"
+            though = f", though {self.excuse}" if self.excuse else ""
+            return f"the simulation agrees with {self.reference or 'the original'}{though}"
         if self.verdict == "unchecked":
             if self.op:
                 return f"{self.op}: {self.message}"
             return self.message
+        if self.stage == "file":
+            return f"the file itself differs from {self.reference}, before it is compiled: {self.message}"
         if self.stage == "outputs":
             place = f"{self.op} in {self.module}" if self.module else self.op
             return f"the outputs differ because of {place}: {self.message}"
