@@ -1,12 +1,13 @@
 """Copying a program, so that what is done to the copy leaves the original as it was."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves, tree_map
 
 from splitcheck.graph import nodes
@@ -23,9 +24,24 @@ def copy_program(program: ExportedProgram) -> ExportedProgram:
         _give_own_shapes(module, shapes)
     copied = program._update(module, copy.deepcopy(program.graph_signature))
     copied._example_inputs = program._example_inputs
+    copied._guards_code = program._guards_code  # made anew, they would name the tensor that a sample was sliced from
     if shapes and any(isinstance(leaf, FakeTensor) for leaf in tree_leaves(program._example_inputs)):
         copied._example_inputs = nodes.as_call(copied, list(map(nodes.value, nodes.user_inputs(copied))))
     return copied
+
+
+def source_meta(node: Node) -> dict[str, Any]:
+    """Where the user wrote the node, for one that is added beside it."""
+    return {key: node.meta[key] for key in ("stack_trace", "nn_module_stack", "torch_fn", "custom") if key in node.meta}
+
+
+def finish_edits(program: ExportedProgram) -> None:
+    """Brings the names of a copy's outputs, and its code, up to date with its graph."""
+    results = tree_leaves(program.graph.output_node().args[0])
+    for spec, result in zip(program.graph_signature.output_specs, results, strict=True):
+        if isinstance(result, Node):
+            spec.arg = replace(spec.arg, name=result.name)
+    nodes.recompile(program.graph_module)
 
 
 def shape_environment(module: GraphModule) -> Any:

@@ -22,7 +22,7 @@ class Cost:
 
     def elements(self, node: Node) -> int:
         """How many values the node makes. Attention also makes a score for each query and key."""
-        made = sum(self._product(tensor.shape) for tensor in _tensors(node))
+        made = sum(self._product(tensor.shape) for tensor in nodes.results(node))
         if nodes.is_attention(node):
             query, key = map(nodes.value, node.args[:2])
             made += self._product([*query.shape[:-1], key.shape[-2]])
@@ -30,10 +30,18 @@ class Cost:
 
     def operations(self, node: Node) -> int:
         """The multiplications of a product, and the elements of any other node."""
-        results = _tensors(node)
-        if not results:
+        counted = nodes.results(node.all_input_nodes[0] if _is_transposed(node) else node)
+        if not counted:
             return 0
-        return self._product([*results[0].shape, *_summed_sizes(node)])
+        return self._product([*counted[0].shape, *_summed_sizes(node)])
+
+    def bytes(self, node: Node, widest_float: int = 8) -> int:
+        """The size of the node's results, where no floating-point value takes more than `widest_float` bytes."""
+        total = 0
+        for tensor in nodes.results(node):
+            width = min(tensor.element_size(), widest_float) if tensor.is_floating_point() else tensor.element_size()
+            total += self._product(tensor.shape) * width
+        return total
 
     def peak_bytes(self, module: GraphModule) -> int:
         """The most that is alive at once, where half precision is widened."""
@@ -42,7 +50,7 @@ class Cost:
         most = 0
         for node in filter(nodes.is_operator, module.graph.nodes):
             if not nodes.is_view_or_write(node):
-                alive[node] = self.elements(node) * max(map(_widened_bytes, _tensors(node)), default=0)
+                alive[node] = self.elements(node) * max(map(_widened_bytes, nodes.results(node)), default=0)
             inner = max(map(self.peak_bytes, nodes.branches(node)), default=0)
             most = max(most, sum(alive.values()) + inner)
             for source in (node, *node.all_input_nodes):
@@ -61,14 +69,17 @@ class Cost:
         return self._known[size.node.expr]
 
 
-def _tensors(node: Node) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(nodes.value(node)) if isinstance(leaf, torch.Tensor)]
-
-
 def _widened_bytes(tensor: torch.Tensor) -> int:
     if tensor.is_floating_point():
         return max(tensor.element_size(), 4)
     return tensor.element_size()
+
+
+def _is_transposed(node: Node) -> bool:
+    """Such a convolution applies its weights once for each element of its input, and not of its result."""
+    if nodes.packet(node) is nodes.aten.convolution:
+        return bool(nodes.arguments(node)["transposed"])
+    return "conv_transpose" in str(nodes.packet(node))
 
 
 def _summed_sizes(node: Node) -> list[Any]:

@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 
 from splitcheck.errors import UsageError, suggestion
 from splitcheck.graph import nodes
+from splitcheck.report import SizeRange
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,7 @@ class Dimension:
         return lowest <= size <= (self.highest or size) and (size - self.offset) % self.step == 0
 
     def __str__(self) -> str:
-        if self.highest:
-            span = f"{self.lowest} to {self.highest}"
-        else:
-            span = f"{self.lowest} and up"
-        if self.step == 1:
-            return span
-        return f"{span} in steps of {self.step}"
+        return str(SizeRange(self.lowest, self.highest, self.step))
 
 
 def dynamic_dimensions(program: ExportedProgram) -> dict[str, Dimension]:

@@ -6,48 +6,32 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
+from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from splitcheck.graph import nodes
+from splitcheck.graph.aliasing import bases_as_exported
 from splitcheck.graph.dimensions import Dimension, dynamic_dimensions
-
-_VIEWS_IF_CONTIGUOUS = nodes.packets("contiguous reshape flatten")
+from splitcheck.graph.walks import written_inputs
 
 
 def written(program: ExportedProgram) -> dict[str, InputKind]:
     """The buffers and inputs that the program changes, whether it writes in place or returns their new values."""
     signature = program.graph_signature
-    in_place = {_base(target).name for node in program.graph.nodes for target in _written_by(node)}
+    in_place = {node.name for node in written_inputs(program.graph_module, bases_as_exported)}
     returned = {*signature.buffers_to_mutate.values(), *signature.user_inputs_to_mutate.values()}
     named = ((spec.target or spec.arg.name, spec) for spec in signature.input_specs)
     return {name: spec.kind for name, spec in named if spec.arg.name in in_place or name in returned}
 
 
-def _written_by(node: Node) -> Iterator[Node]:
-    if nodes.writes_in_place(node):
-        given = nodes.arguments(node)
-        for argument in node.target._schema.arguments:  # type: ignore[union-attr]
-            if argument.alias_info and argument.alias_info.is_write:
-                yield from (leaf for leaf in tree_leaves(given[argument.name]) if isinstance(leaf, Node))
-
-
-def _base(view: Node) -> Node:
-    while view.all_input_nodes and _shares_memory(view):
-        view = view.all_input_nodes[0]
-    return view
-
-
-def _shares_memory(node: Node) -> bool:
-    """Whether a result shares its first input's memory. Some operators that torch calls views copy where they must."""
-    source = node.all_input_nodes[0]
-    if nodes.packet(node) in nodes.CASTS:
-        is_same = nodes.dtype(node) == nodes.dtype(source) and not nodes.changes_device(node)
-        return nodes.is_view_or_write(node) and is_same and not nodes.arguments(node).get("copy")
-    if nodes.packet(node) in _VIEWS_IF_CONTIGUOUS:
-        return bool(nodes.value(source).is_contiguous())
-    return nodes.is_view_or_write(nodes.producer(node))
+def state_inputs(program: ExportedProgram) -> dict[str, Node]:
+    """By name: the buffers, and the parameters that the program writes to."""
+    signature = program.graph_signature
+    changed = {node.name for node in written_inputs(program.graph_module)}
+    names = {own: name for own, name in signature.inputs_to_parameters.items() if own in changed}
+    names |= signature.inputs_to_buffers
+    return {names[node.name]: node for node in program.graph.find_nodes(op="placeholder") if node.name in names}
 
 
 def dynamic_shapes(program: ExportedProgram, dim: Callable[[Dimension], Any]) -> tuple[Any, ...] | None:
@@ -116,16 +100,27 @@ def _layout(spec: Any) -> str:
     return f"({', '.join(parts.values())})"
 
 
-def output_names(spec: Any, path: str = "output") -> Iterator[str]:
-    """A name for each value of a structure, such as `logits` or `output[1]`."""
+def output_nodes(program: ExportedProgram) -> dict[str, Any]:
+    """What gives each output, by its name: a node, or a constant."""
+    results = zip(program.graph_signature.output_specs, tree_leaves(program.graph.output_node().args[0]), strict=True)
+    makers = [result for spec, result in results if spec.kind == OutputKind.USER_OUTPUT]
+    return dict(zip(output_names(program.call_spec.out_spec), makers, strict=True))
+
+
+def output_names(spec: Any) -> list[str]:
+    """A name of its own for each value of a structure, such as `logits` or `output[1]`."""
+    names: list[str] = []
+    for path in _paths(spec, "output"):
+        name = path.removeprefix("output.")
+        names.append(f"{name}#{len(names)}" if name in names else name)
+    return names
+
+
+def _paths(spec: Any, path: str) -> Iterator[str]:
     if spec.is_leaf():
         yield path
     for key, child in _children(spec).items():
-        if isinstance(key, str):
-            name = f"{path}.{key}".removeprefix("output.")
-        else:
-            name = f"{path}[{key}]"
-        yield from output_names(child, name)
+        yield from _paths(child, f"{path}.{key}" if isinstance(key, str) else f"{path}[{key}]")
 
 
 def _children(spec: Any) -> dict[Any, Any]:

@@ -5,15 +5,12 @@ from typing import Any, cast
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import ExportedProgram
-from torch.fx import Node
 from torch.utils._pytree import tree_map_only
 
 from splitcheck.core.releases import minor
-from splitcheck.graph import nodes, packages
-from splitcheck.graph.operator_kinds import is_product
+from splitcheck.graph import nodes
 
 FIRST_GPU = torch.device("cuda", 0)
-_KEYS_THAT_SERVE_CUDA = ("CUDA", "CompositeImplicitAutograd", "CompositeExplicitAutograd")
 
 
 def move_to_gpu(program: ExportedProgram) -> None:
@@ -54,19 +51,3 @@ def autograd_needs_a_gpu() -> bool:
     """Autograd asks for a CUDA stream even for a fake weight. With no GPU, that takes a CUDA build of torch 2.14."""
     has_stand_in = torch.backends.cuda.is_built() and minor(torch.__version__) >= (2, 14)
     return not has_stand_in and not torch.cuda.is_available()
-
-
-def lacks_cuda_kernel(node: Node) -> bool:
-    """Whether PyTorch is known to run the node on the CPU alone."""
-    if not isinstance(node.target, torch._ops.OpOverload):
-        return False
-    if nodes.resize_call(node) or is_product(node):
-        dtype = nodes.dtype(node)
-        return dtype is not None and not (dtype.is_floating_point or dtype.is_complex)
-    if node.target.namespace in ("aten", "prims") or packages.module_of(nodes.op_name(node)):
-        return False  # a CPU-only build of such a package says nothing about the one on the GPU host
-    has_kernel = {
-        key: torch._C._dispatch_has_kernel_for_dispatch_key(node.target.name(), key)
-        for key in ("CPU", *_KEYS_THAT_SERVE_CUDA)
-    }
-    return has_kernel["CPU"] and not any(has_kernel[key] for key in _KEYS_THAT_SERVE_CUDA)

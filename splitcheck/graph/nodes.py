@@ -1,5 +1,6 @@
 """Reading facts off graph nodes: what they are, what they hold and where the user wrote them."""
 
+import functools
 import math
 import operator
 import re
@@ -16,6 +17,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import _get_qualified_name, map_aggregate
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
+from splitcheck.graph.helper_calls import helpers_called, last_name, only_calls
 from splitcheck.graph.resize.weights import Axis, Mode
 from splitcheck.report import Complaint, Source, Tensor
 
@@ -29,7 +31,7 @@ WRITTEN_AT = "splitcheck_written_at"
 SIZE_NAMES: ContextVar[Mapping[str, str]] = ContextVar("SIZE_NAMES", default=MappingProxyType({}))
 """What users call the symbols of the program at hand, such as "frames:0" for "s53"."""
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d{1,9}), in (.*)(?:\n(?!\s*File ")(.*))?', re.MULTILINE)
-_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
+INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 _TORCH_ITSELF = re.compile(r"(^|[/\\])torch[/\\](nn|_\w+|fx|export|utils|autograd|amp)[/\\.]|^<eval_with_key>")
 RESIZE_KINDS: dict[Any, tuple[Mode, bool]] = {
     aten.upsample_bilinear2d: ("bilinear", False),
@@ -141,6 +143,11 @@ def value(node: Any) -> Any:
     return node
 
 
+def results(*nodes: Any) -> list[torch.Tensor]:
+    """The fake tensors among their values."""
+    return [leaf for leaf in tree_leaves(list(map(value, nodes))) if isinstance(leaf, torch.Tensor)]
+
+
 def dtype(node: Any) -> torch.dtype | None:
     return getattr(value(node), "dtype", None)
 
@@ -151,7 +158,7 @@ def is_float(node: Any) -> bool:
 
 def is_complex(node: Any) -> bool:
     """Whether one of its results is a complex tensor."""
-    return any(isinstance(leaf, torch.Tensor) and leaf.is_complex() for leaf in tree_leaves(value(node)))
+    return any(tensor.is_complex() for tensor in results(node))
 
 
 def dtype_name(of: torch.dtype | None) -> str:
@@ -171,12 +178,7 @@ def dynamic_sizes(node: Node) -> dict[int, Any]:
 
 
 def tensors(*nodes: Node) -> tuple[Tensor, ...]:
-    return tuple(
-        _describe(node.name, leaf)
-        for node in nodes
-        for leaf in tree_leaves(value(node))
-        if isinstance(leaf, torch.Tensor)
-    )
+    return tuple(_describe(node.name, tensor) for node in nodes for tensor in results(node))
 
 
 def _describe(name: str, tensor: torch.Tensor) -> Tensor:
@@ -237,7 +239,7 @@ def written_at(node: Node) -> WrittenAt:
 
 def source(node: Node) -> Source | None:
     """The innermost frame in the user's own code; failing that, in a library; failing that, in torch."""
-    return _innermost(node, lambda file: (bool(_TORCH_ITSELF.search(file)), bool(_INSTALLED.match(file))))
+    return _innermost(node, lambda file: (bool(_TORCH_ITSELF.search(file)), bool(INSTALLED.match(file))))
 
 
 def complaint(node: Node, message: str) -> Complaint:
@@ -251,15 +253,33 @@ def library_source(node: Node) -> Source | None:
 
 
 def has_only_forward_frames(node: Node) -> bool:
-    frames = _FRAME.findall(written_at(node).stack_trace)
-    return {name.strip() for file, _, name, _ in frames if not _TORCH_ITSELF.search(file)} == {"forward"}
+    return _recorded_functions(written_at(node).stack_trace) == {"forward"}
 
 
 def _innermost(node: Node, rank: Callable[[str], Any]) -> Source | None:
     if not (frames := _FRAME.findall(written_at(node).stack_trace)):
         return None
-    file, line, _, text = min(reversed(frames), key=lambda frame: rank(frame[0]))
-    return Source(_INSTALLED.sub("", file), int(line), text.strip())
+    file, line, _, text = chosen = min(reversed(frames), key=lambda frame: rank(frame[0]))
+    helpers = _unrecorded_helpers(node, text) if chosen == frames[-1] else ()
+    return Source(INSTALLED.sub("", file), int(line), text.strip(), helpers, bool(helpers) and only_calls(text))
+
+
+def _unrecorded_helpers(node: Node, line: str) -> tuple[str, ...]:
+    """A module is no such helper, as export records its `forward`."""
+    operator_name = (written_as(node) or op_name(node)).split(".")[1:2]
+    helpers = helpers_called(line, "".join(operator_name))
+    if not helpers:
+        return ()
+    places = {written_at(other) for other in node.graph.nodes}
+    if any(_recorded_functions(place.stack_trace) - {"forward"} for place in places):
+        return ()
+    modules = {name for place in places for name in place.module.split(".")}
+    return tuple(name for name in helpers if "." not in name or last_name(name) not in modules)
+
+
+@functools.lru_cache(maxsize=4096)
+def _recorded_functions(stack_trace: str) -> frozenset[str]:
+    return frozenset(name.strip() for file, _, name, _ in _FRAME.findall(stack_trace) if not _TORCH_ITSELF.search(file))
 
 
 def attribute(owner: Any, node: Node) -> Any:

@@ -30,6 +30,16 @@ INDEX_ARGUMENTS = ("index", "indices", "offsets", "sorter")
 """The names under which operators take positions, and not values."""
 NMS = "torchvision.nms.default"
 ROUNDINGS = nodes.packets("round floor ceil trunc")
+BOUNDED = nodes.packets("sin cos tanh sigmoid softmax _softmax _safe_softmax layer_norm")
+"""Their results are small, however large the values that they read."""
+
+
+def has_autocast_rule(node: Node) -> bool:
+    """Whether `torch.autocast` may cast its operands, on the CPU or on CUDA."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    keys = ("AutocastCPU", "AutocastCUDA")
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(node.target.name(), key) for key in keys)
 
 
 def is_move(node: Node) -> bool:

@@ -1,8 +1,6 @@
 """Operators that belong to a known package."""
 
-import importlib
-import importlib.util
-
+from splitcheck.core.libraries import does_not_load, if_installed
 from splitcheck.errors import SplitcheckError
 
 MODELOPT_QUANTIZER = "tensorrt.quantize_op.default"
@@ -31,17 +29,19 @@ def module_of(op: str) -> str | None:
 
 
 def register(namespace: str) -> None:
-    module = _REGISTERED_BY.get(namespace)
-    if module and importlib.util.find_spec(module):
-        importlib.import_module(module)
+    """Torch-TensorRT and torchvision both pass over a library that fails to load, which leaves an operator unknown."""
+    name = module_of(namespace)
+    module = if_installed(name) if name else None
+    if module and name == "torchvision" and not module.extension._has_ops():
+        raise does_not_load(name, "its native operators are missing")
 
 
 def refuse_stand_in(op: str) -> None:
     for prefix, package in _CONVERTED_WITH.items():
         if op.startswith(prefix):
             raise SplitcheckError(
-                f"The model uses {op[:80]}, and how Torch-TensorRT treats that depends on {package}, which does not "
-                f"import here. Run `pip install {package}`, in the version that exported the model."
+                f"The model uses {op[:80]}, and how Torch-TensorRT treats that depends on {package}, which is not "
+                f"installed. Run `pip install {package}`, in the version that exported the model."
             )
 
 

@@ -17,7 +17,7 @@ UNPACKED_BYTES = 4 << 30
 UNPACKED_RATIO = 20
 """Compressed weights may unpack to UNPACKED_BYTES, or to this many times the file's size if that is more."""
 
-SAVE_AGAIN = "Export the model again with torch.export.export and torch.export.save."
+SAVE_AGAIN = "Export the model, and save it with torch.export.save: see `splitcheck explain exporting`."
 
 
 def over(what: str, limit: int) -> SplitcheckError:

@@ -127,7 +127,7 @@ def open_container(path: Path) -> Iterator[Container]:
         raise SplitcheckError(f"Cannot open the file: {error.strerror}. Check the path.") from error
     with file:
         size = path.stat().st_size
-        _check_start(file.read(256))
+        _check_start(file.read(256), path.suffix)
         if directory_bytes(file) > MOST_DIRECTORY_BYTES:
             raise bounds.over("bytes of zip directory", MOST_DIRECTORY_BYTES)
         try:
@@ -144,9 +144,11 @@ def _map(file: IO[bytes]) -> memoryview:
 _CHECKPOINT = f"This is a torch.save checkpoint, not an exported program. {bounds.SAVE_AGAIN}"
 
 
-def _check_start(start: bytes) -> None:
+def _check_start(start: bytes, suffix: str) -> None:
     if start.startswith(b"PK"):
         return
+    if suffix.lower() in (".py", ".ipynb"):
+        raise SplitcheckError(f"This is source code, which splitcheck does not run. {bounds.SAVE_AGAIN}")
     if not start:
         raise SplitcheckError("The file is empty. Check the step that writes or downloads it.")
     if b"git-lfs" in start[:64]:

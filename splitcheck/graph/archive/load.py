@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch._export.serde import schema
@@ -21,6 +22,9 @@ from splitcheck.graph.archive.weights import has_absent_payloads, read_payloads
 from splitcheck.graph.derived_sizes import mend_derived_sizes
 from splitcheck.graph.moving import autograd_needs_a_gpu
 
+if TYPE_CHECKING:
+    from splitcheck.graph.execution.counterpart import Counterpart
+
 
 @dataclass(frozen=True)
 class Model:
@@ -31,6 +35,8 @@ class Model:
     stand_in_ops: tuple[str, ...] = ()
     stand_in_classes: tuple[str, ...] = ()
     path: Path | None = None
+    reference: "Counterpart | None" = None
+    """The model that was trained, where that is not this one."""
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -46,6 +52,14 @@ class Model:
         held = (*self.program.state_dict.values(), *self.program.constants.values())
         return any(isinstance(weight, torch.Tensor) and (weight.is_meta or is_fake(weight)) for weight in held)
 
+    @property
+    def guards(self) -> list[str]:
+        """Python source that is never run."""
+        if self.container:
+            saved = self.container.read_json(f"models/{self.container.model}.json")
+            return list(saved.get("guards_code") or ())
+        return list(self.program._guards_code)
+
     def require_real_operators(self) -> None:
         if self.stand_in_ops:
             raise SplitcheckError(
@@ -56,7 +70,7 @@ class Model:
 
 def _stand_in_note(op: str) -> str:
     if op == packages.MODELOPT_QUANTIZER:
-        return f"{op} needs nvidia-modelopt, which does not import here. The counts are those of a host that has it."
+        return f"{op} needs nvidia-modelopt, which is not installed. The counts are those of a host that has it."
     return (
         f"{op} is not registered here, so a stand-in was made from the file's metadata. It counts as having no "
         "converter, and as writing to its arguments. Load the real operator and its converter with --import MODULE."

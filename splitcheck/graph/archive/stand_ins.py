@@ -90,6 +90,7 @@ def _outputs(recorded: list[Node], *args: Any, **kwargs: Any) -> Any:
     node = max(recorded, key=lambda call: _likeness(_arguments(call), given))
     pairs = zip(_sizes(_arguments(node)), _sizes(given), strict=False)
     renamed = {str(then): now for then, now in pairs if isinstance(then, torch.SymInt)}
+    devices = dict(reversed(list(zip(_devices(_arguments(node)), _devices(given), strict=False))))
 
     def size(then: Any) -> Any:
         if isinstance(then, torch.SymInt) and str(then) not in renamed and free_unbacked_symbols(then):
@@ -99,7 +100,8 @@ def _outputs(recorded: list[Node], *args: Any, **kwargs: Any) -> Any:
     def output(then: Any) -> Any:
         if not isinstance(then, torch.Tensor):
             return size(then)
-        return torch.zeros([size(length) for length in then.shape], dtype=then.dtype, device=then.device)
+        device = devices.get(then.device, then.device)  # it follows the first argument that was on the same one
+        return torch.zeros([size(length) for length in then.shape], dtype=then.dtype, device=device)
 
     return tree_map(output, nodes.value(node))
 
@@ -110,6 +112,11 @@ def _arguments(node: Node) -> list[Any]:
 
 def _sizes(leaves: list[Any]) -> list[Any]:
     return [size for leaf in leaves for size in (leaf.shape if isinstance(leaf, torch.Tensor) else [leaf])]
+
+
+def _devices(leaves: list[Any]) -> list[torch.device]:
+    placed = (leaf.device if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves)
+    return [device for device in placed if isinstance(device, torch.device)]
 
 
 def _likeness(then: list[Any], now: list[Any]) -> int:

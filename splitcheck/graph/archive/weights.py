@@ -42,8 +42,8 @@ def read_payloads(container: Container, kind: str, allow_pickle: bool) -> dict[s
             needed = (meta.storage_offset.as_int + reach + 1) * dtype.itemsize
         else:
             needed = 0
-        if member not in storages:
-            # A model exported with fake or meta weights has empty members. Untouched zero pages cost no memory.
+        if member not in storages or not container.members[member].file_size:
+            # Fake or meta weights of any size share an empty member. Untouched zero pages cost no memory.
             data = container.map(member) or mmap.mmap(-1, max(needed, 1), access=mmap.ACCESS_COPY)
             storages[member] = torch.frombuffer(data, dtype=torch.uint8).untyped_storage()
         if needed > storages[member].nbytes():

@@ -9,18 +9,30 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Node
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+from splitcheck.errors import SplitcheckError, brief, raise_if_out_of_resources
 from splitcheck.graph import nodes
+from splitcheck.graph.cuda_kernels import HALVES
 from splitcheck.graph.nodes import aten
 from splitcheck.graph.operator_kinds import FUSED_ATTENTION, NMS, PRODUCTS
 
-HALVES = (torch.float16, torch.bfloat16)
 _SUMMED_IN_FLOAT32 = PRODUCTS | nodes.packets("prelu grid_sampler grid_sampler_2d grid_sampler_3d")
 """In half precision a GPU computes these in float32, and a CPU is slow. `autocast` narrows their inputs."""
 _LACKS_HALF = re.compile(r"(not implemented|[Uu]nsupported|not support).*(Half|BFloat16)")
 _UNINITIALISED = nodes.packets("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
 _POOLS_OF_REGIONS = {f"torchvision.{name}.default" for name in ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")}
+
+
+class CannotRun(SplitcheckError):
+    """An operator's kernel has raised."""
+
+    def __init__(self, node: Node, error: Exception) -> None:
+        super().__init__(brief(error))
+        self.node = node
+        self.lacks_kernel = isinstance(error, NotImplementedError) or "not implemented" in str(error)
+        """The CPU has none, which says nothing about a GPU."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,17 @@ class Call:
     """A floating-point type to compute in, wherever the graph has a narrower one."""
 
     def run(self) -> Any:
+        try:
+            return self._result()
+        except SplitcheckError:
+            raise
+        except Exception as error:
+            raise_if_out_of_resources(error)
+            if nodes.branches(self.node):  # the kernels inside raise `CannotRun`, so this is an observer's error
+                raise
+            raise CannotRun(self.node, error) from error
+
+    def _result(self) -> Any:
         if is_seeded(self.node):
             torch.default_generator.manual_seed(0)  # two runs of a model must draw the same numbers
         if self.wide:
@@ -123,7 +146,7 @@ def widened(values: Any, wide: torch.dtype | None) -> Any:
             return value.to(wide)
         return value
 
-    return tree_map(widen, values)
+    return map_aggregate(values, widen)
 
 
 def _as_recorded(node: Any, value: Any) -> Any:
@@ -133,10 +156,13 @@ def _as_recorded(node: Any, value: Any) -> Any:
 
 
 def is_seeded(node: Node) -> bool:
-    """Whether the node draws random numbers. Attention does only with dropout."""
+    """Whether the node draws random numbers. Attention and recurrent layers do only with dropout, in training."""
     if nodes.is_attention(node):
         return bool(nodes.arguments(node).get("dropout_p"))
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    given = nodes.arguments(node)
+    return given.get("train") is not False and given.get("dropout") != 0
 
 
 def is_uninitialised(node: Node) -> bool:

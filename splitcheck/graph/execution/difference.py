@@ -35,7 +35,14 @@ def _tensors(outputs: Any) -> list[torch.Tensor]:
 
 def is_inexact(value: Any) -> bool:
     """Whether it is a tensor of floats or complex numbers, or holds one."""
-    return any(isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()) for x in tree_leaves(value))
+    if isinstance(value, torch.Tensor):
+        return value.is_floating_point() or value.is_complex()
+    return any(is_inexact(leaf) for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor))
+
+
+def dense_tensors(result: Any) -> list[torch.Tensor]:
+    tensors = (leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor))
+    return [tensor for tensor in tensors if tensor.layout == torch.strided and not tensor.is_complex()]
 
 
 def largest_finite(tensor: torch.Tensor) -> float:
@@ -61,13 +68,12 @@ def chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
 
 def largest_error(a: torch.Tensor, b: torch.Tensor) -> float:
     """The largest absolute difference. Infinite where only one side is NaN or infinite."""
-    if a.dtype == b.dtype and torch.equal(a, b):
-        return 0.0
     return max(_largest_error(*pair) for pair in chunks(*torch.broadcast_tensors(a, b)))
 
 
 def _largest_error(a: torch.Tensor, b: torch.Tensor) -> float:
-    if a.dtype == b.dtype == torch.float32 and a.numel() and math.isfinite(error := float((a - b).abs_().max())):
+    fit_float32 = all(side.is_floating_point() and side.element_size() <= 4 for side in (a, b))
+    if fit_float32 and a.numel() and math.isfinite(error := float((a.float() - b.float()).abs_().max())):
         return error
     wide = torch.complex128 if a.is_complex() or b.is_complex() else torch.float64
     if not is_inexact((a, b)):

@@ -11,9 +11,9 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from splitcheck.errors import SplitcheckError, brief, raise_if_out_of_resources
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import Call, widened
+from splitcheck.graph.interface import state_inputs
 
 Visit = Callable[[Call], Any]
 """Stands in for each call, at any depth, and gives the result to go on with."""
@@ -22,12 +22,6 @@ State = Mapping[str, torch.Tensor]
 NO_STATE: State = MappingProxyType({})
 ResultHook = Callable[[Any, Any], Any]
 """Given a node's result and its first argument, returns the result to go on with."""
-
-
-class CannotRun(SplitcheckError):
-    def __init__(self, node: Node, error: Exception) -> None:
-        super().__init__(brief(error))
-        self.node = node
 
 
 @dataclass(frozen=True)
@@ -63,13 +57,14 @@ def run_program(
     given = iter(inputs)
     signature = program.graph_signature
     values = {}
+    changing = state_inputs(program)
     for spec in signature.input_specs:
         if spec.kind == InputKind.USER_INPUT:
             value = next(given)
         else:
             value = held[spec.target or ""]
-        is_weight = spec.kind == InputKind.PARAMETER  # nothing writes to one, and each call widens it for itself
-        if is_weight:
+        is_weight = spec.kind == InputKind.PARAMETER and spec.target not in changing
+        if is_weight:  # each call widens it for itself
             values[spec.arg.name] = own_copy(value, needed=False)
         else:
             values[spec.arg.name] = widened(own_copy(value), wide)
@@ -82,13 +77,27 @@ def run_program(
         elif written.target:  # a functional graph returns what it would have written
             after[written.target] = result
     users = [after[spec.arg.name] for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
-    return Outcome(outputs, users, {name: after[name] for name in signature.buffers})
+    return Outcome(outputs, users, {name: after[name] for name in changing})
+
+
+def state_after(program: ExportedProgram, outcome: Outcome) -> State:
+    """The buffers that are no longer as the program has them."""
+    held = {**program.state_dict, **program.constants}
+    return {name: value for name, value in outcome.buffers.items() if has_changed(held[name], value)}
+
+
+def has_changed(before: Any, after: Any) -> bool:
+    if not isinstance(before, torch.Tensor) or before.layout != torch.strided:
+        return False
+    before = before.to(after.device, after.dtype)
+    return not torch.equal(before, after) and not torch.allclose(before, after, 0, 0, equal_nan=True)
 
 
 def own_copy(value: Any, needed: bool = True) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.detach().to("cpu", copy=needed)
-    return value
+    if not isinstance(value, torch.Tensor):
+        return value
+    on_host = value.detach().cpu()  # torchao's weights take no `to(copy=True)`
+    return on_host.clone() if needed else on_host
 
 
 def run_graph(module: GraphModule, inputs: Iterable[Any], visit: Visit = Call.run, state: State = NO_STATE) -> Any:
@@ -137,10 +146,4 @@ def _result(module: GraphModule, node: Node, args: Any, kwargs: Any, visit: Visi
         return args[region](*args[region + 1 :])
     if node.target == "_guards_fn":
         return None
-    try:
-        return visit(Call(node, target, args, kwargs))
-    except SplitcheckError:
-        raise
-    except Exception as error:
-        raise_if_out_of_resources(error)
-        raise CannotRun(node, error) from error
+    return visit(Call(node, target, args, kwargs))

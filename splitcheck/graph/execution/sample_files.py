@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.torch
 import torch
-from torch.utils._pytree import MappingKey, tree_flatten_with_path, tree_map_only
+from torch.utils._pytree import MappingKey, tree_any_only, tree_flatten_with_path, tree_map_only
 
 from splitcheck.core import files
-from splitcheck.errors import UsageError, brief, raise_if_out_of_resources
+from splitcheck.errors import UsageError, raise_if_out_of_resources
 
 _BATCH_CLASSES = (
     "transformers.tokenization_utils_base.BatchEncoding",
@@ -21,6 +22,23 @@ _BATCH_CLASSES = (
     "transformers.image_processing_utils.BatchFeature",
     "collections.UserDict",
 )
+_HOW_TO_SAVE = "torch.save({'NAME': tensor, ...}, 'sample.pt')"
+_NOT_SAMPLES = {
+    rb"version https://git-lfs": "is a Git LFS pointer, and not the file itself. Fetch that with `git lfs pull`",
+    rb"\x89PNG|\xff\xd8\xff|GIF8|BM....\0\0\0\0|RIFF....WEBP|II\*\0|MM\0\*|....ftyp(avif|hei)": (
+        f"is a picture. Prepare it as your model expects, and save the tensors: {_HOW_TO_SAVE}"
+    ),
+    rb"RIFF|fLaC|OggS|ID3|....ftyp": (
+        f"is sound or video. Prepare it as your model expects, and save the tensors: {_HOW_TO_SAVE}"
+    ),
+    rb"\x80[\x02-\x05]|\([dl]p0\n": (
+        f"is a pickle, and reading that could run code. Save its tensors with torch: {_HOW_TO_SAVE}"
+    ),
+    rb"\x93NUMPY.*'\|O'": f"is an array of objects, and reading that could run code. Save its tensors: {_HOW_TO_SAVE}",
+    rb"\Z": f"is empty. Save a sample in it: {_HOW_TO_SAVE}",
+}
+"""What people give in place of a sample, by how the file starts."""
+_NO_VALUES = "has a meta tensor, which holds no values. Give tensors with real ones."
 
 
 class Entry(NamedTuple):
@@ -57,6 +75,8 @@ def as_sample_files(samples: Any, folder: Path) -> Iterator[str]:
             continue
         path = folder / f"inputs[{number}]"
         data = io.BytesIO()  # torch's writer aborts the process where a disk is full
+        if _has_meta_tensor(sample):
+            raise UsageError(f"{path.name} {_NO_VALUES}")
         torch.save(tree_map_only(torch.Tensor, lambda tensor: tensor.detach().to("cpu", copy=True), sample), data)
         with files.replacing(path) as scratch:
             scratch.write_bytes(data.getbuffer())
@@ -73,14 +93,34 @@ def _each_sample(samples: Any) -> Iterable[Any]:
 
 
 def read_entries(path: Path) -> list[Entry]:
-    """The values of a .npy, .npz or torch.save file, in its order."""
+    """The values of a .npy, .npz, .safetensors or torch.save file, in its order."""
     try:
-        is_numpy = path.suffix.lower() in (".npy", ".npz")
-        leaves, _ = tree_flatten_with_path(_numpy_arrays(path) if is_numpy else _torch_objects(path))
-        return [Entry(_keys(keys), _plain(leaf)) for keys, leaf in leaves]
+        leaves, _ = tree_flatten_with_path(_contents(path))
+        entries = [Entry(_keys(keys), _plain(leaf)) for keys, leaf in leaves]
     except Exception as error:
         raise_if_out_of_resources(error)
-        raise UsageError(_why_unread(path, error)) from error
+        raise UsageError(f"{path} {_why_unread(path, error)}.") from error
+    if _has_meta_tensor(entries):
+        raise UsageError(f"{path} {_NO_VALUES}")
+    return entries
+
+
+def keeps_order(path: Path) -> bool:
+    """safetensors sorts what it is given."""
+    return path.suffix.lower() != ".safetensors"
+
+
+def _has_meta_tensor(values: Any) -> bool:
+    return tree_any_only(torch.Tensor, lambda tensor: tensor.is_meta, values)
+
+
+def _contents(path: Path) -> Any:
+    match path.suffix.lower():
+        case ".npy" | ".npz":
+            return _numpy_arrays(path)
+        case ".safetensors":
+            return safetensors.torch.load(path.read_bytes())
+    return _torch_objects(path)
 
 
 def _numpy_arrays(path: Path) -> Any:
@@ -118,7 +158,7 @@ def _plain(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
         return torch.from_numpy(leaf.astype(leaf.dtype.newbyteorder("="), order="C"))
     if isinstance(leaf, torch.Tensor):
-        return leaf.detach()
+        return leaf.detach().to_dense()
     return leaf
 
 
@@ -128,9 +168,18 @@ def _keys(path: tuple[Any, ...]) -> tuple[str, ...]:
 
 
 def _why_unread(path: Path, error: Exception) -> str:
+    """The libraries' own messages are left out, since they advise switching their safety off."""
     if refused := re.search(r"Unsupported global: GLOBAL (\S+)", str(error)):
         return (
-            f"{path} holds an object of the class {refused[1]}, and reading that could run code. Save its tensors "
-            f"in a plain dict: torch.save({{'NAME': tensor, ...}}, {str(path)!r})"
+            f"holds an object of the class {refused[1]}, and reading that could run code. "
+            f"Save its tensors in a plain dict: {_HOW_TO_SAVE}"
         )
-    return f"Cannot read inputs from {path} ({brief(error)}). Save them with torch.save or numpy.save."
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as unreadable:
+        return f"cannot be read: {unreadable.strerror}"
+    for signature, what in _NOT_SAMPLES.items():
+        if re.match(signature, start, re.DOTALL):
+            return what
+    return f"is damaged, or is no file of tensors from torch, NumPy or safetensors. Save a sample with {_HOW_TO_SAVE}"

@@ -12,7 +12,7 @@ from torch.fx import Node
 
 from splitcheck.errors import UsageError
 from splitcheck.graph import dimensions, nodes
-from splitcheck.graph.execution.sample_files import Entry, read_entries
+from splitcheck.graph.execution.sample_files import Entry, keeps_order, read_entries
 
 _MOST_NOTES = 5
 
@@ -36,7 +36,7 @@ def read_samples(paths: Sequence[str], program: ExportedProgram) -> Iterator[Sam
         name = Path(path).name if are_told_apart else path
         notes: list[str] = []
         try:
-            inputs = _matched(read_entries(Path(path)), program, notes)
+            inputs = _matched(read_entries(Path(path)), keeps_order(Path(path)), program, notes)
         except _Misfit as misfit:
             raise UsageError(f"{name} {misfit}.") from None
         yield Sample(name, inputs, notes)
@@ -54,11 +54,11 @@ def check_samples(paths: Sequence[str], program: ExportedProgram) -> list[str]:
     return notes
 
 
-def _matched(entries: list[Entry], program: ExportedProgram, notes: list[str]) -> list[Any]:
+def _matched(entries: list[Entry], are_in_order: bool, program: ExportedProgram, notes: list[str]) -> list[Any]:
     inputs = nodes.user_inputs(program)
     values, unused = _by_name(entries, inputs)
     in_order = [entry for entry in entries if not entry.keys]
-    if not values and unused:
+    if not values and unused and (are_in_order or len(unused) == 1):
         notes.append("has no name that is an input's, so its values were taken in order")
         in_order = entries
         unused = []

@@ -4,7 +4,6 @@ import copy
 
 import pytest
 import torch
-import torch.nn.functional as F
 import torchvision
 from torch import nn
 from torch.export import Dim
@@ -14,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 import splitcheck
 from splitcheck.graph import nodes
 from splitcheck.graph.copying import copy_program
-from splitcheck.graph.moving import lacks_cuda_kernel, move_to_gpu
+from splitcheck.graph.moving import move_to_gpu
 from splitcheck.toolchain.call.compile_call import CompileCall
 from splitcheck.toolchain.call.ranges import Ranges
 from splitcheck.toolchain.partitioning.lower import lower
@@ -67,34 +66,6 @@ def test_a_moved_program_is_as_predicted_and_lowers_alike(make):
     inputs = program.example_inputs[0]
     on_gpu = real.module()(*(value.cuda() for value in inputs))
     torch.testing.assert_close(on_gpu.cpu(), program.module()(*inputs), atol=2e-2, rtol=2e-2)
-
-
-def pixels(*shape):
-    return torch.randint(9, shape, dtype=torch.uint8)
-
-
-STEPS = {
-    "uint8 resize": (lambda x: F.interpolate(x, (4, 4), mode="bilinear", antialias=True), pixels(1, 3, 9, 9)),
-    "uint8 plain resize": (lambda x: F.interpolate(x, (4, 4), mode="bicubic"), pixels(1, 3, 9, 9)),
-    "uint8 nearest": (lambda x: F.interpolate(x, (4, 4)), pixels(1, 3, 9, 9)),
-    "float resize": (lambda x: F.interpolate(x, (4, 4), mode="bilinear", antialias=True), seeded(1, 3, 9, 9)),
-    "integer product": (lambda x: x @ x, pixels(4, 4).long()),
-    "integer convolution": (lambda x: F.conv2d(x, x), pixels(1, 1, 3, 3).long()),
-    "float product": (lambda x: x @ x, seeded(4, 4)),
-}
-
-
-@pytest.mark.parametrize("name", STEPS)
-def test_the_steps_that_have_no_cuda_kernel(name):
-    body, sample = STEPS[name]
-    program = export(body, sample)
-    is_predicted = any(map(lacks_cuda_kernel, program.graph.nodes))
-    try:
-        move_to_device_pass(program, "cuda:0").module()(sample.cuda())
-        raises = False
-    except (RuntimeError, NotImplementedError):
-        raises = True
-    assert raises == is_predicted
 
 
 def test_nms_takes_boxes_and_scores_of_different_types_on_the_gpu():

@@ -15,7 +15,6 @@ from torchvision.transforms import v2
 
 import splitcheck
 from splitcheck.render import html, terminal
-from splitcheck.render.document import general_notes
 from tests.support.models import export
 
 
@@ -46,7 +45,7 @@ def test_a_cause_has_the_users_line_the_librarys_and_the_class(strict):
     twice = dataclasses.replace(report, models=report.models * 2)
     assert "in Resize (steps.0)" in words(twice)
     assert "which calls torchvision" in words(twice)
-    assert " ".join(general_notes(twice, verbose=True)).count("strict=True") == (not strict)
+    assert found.only_forward == (not strict)
 
 
 def test_dimensions_are_named_by_input_and_axis():

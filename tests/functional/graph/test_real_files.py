@@ -48,6 +48,7 @@ def test_the_legacy_complex_pass_on_a_cuda_export(pt2, tmp_path):
     assert summary(cpu) == summary(cuda)
 
 
+@pytest.mark.slow
 def test_a_cpu_export_is_called_one(pt2, cli):
     cuda = archives.labelled_cuda(pt2("whole"), "cuda.pt2")
     assert [cli(path, "--format", "json").model["exported_on"] for path in (pt2("whole"), cuda)] == ["cpu", "cuda:0"]

@@ -1,4 +1,4 @@
-"""The weights module against the real PyTorch, Pillow, OpenCV, JAX and TensorFlow."""
+"""The weights module against the real PyTorch, Pillow, OpenCV and JAX."""
 
 import math
 from fractions import Fraction
@@ -163,12 +163,7 @@ def test_a_window_with_no_pixels_keeps_zero_weights():
 def hold(library, shape, mode, **modules):
     """Runs the very calls that the report suggests."""
     x = picture(*shape[:2])
-    scope = {
-        "x": x[..., None] if library == "tensorflow" else x,
-        "image": Image.fromarray(x),
-        "shape": shape[2:],
-        **modules,
-    }
+    scope = {"x": x, "image": Image.fromarray(x), "shape": shape[2:], **modules}
     for way in libraries.libraries(axes_of(shape), mode)[library]:
         np.testing.assert_allclose(way.apply(x), np.asarray(eval(way.call, scope)).reshape(shape[2:]), atol=4e-3)
 
@@ -183,19 +178,13 @@ def test_against_opencv(shape, mode):
     hold("opencv", shape, mode, cv2=cv2)
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(shapes, modes)
 def test_against_jax(shape, mode):
     import jax
 
     hold("jax", shape, mode, jax=jax)
-
-
-def test_against_tensorflow():
-    tf = pytest.importorskip("tensorflow", reason="TensorFlow is too large for the dev extra")
-    for shape in np.random.default_rng(0).integers(2, 70, (40, 4)).tolist():
-        for mode in ("bilinear", "bicubic"):
-            hold("tensorflow", tuple(shape), mode, tf=tf)
 
 
 def test_the_two_bicubic_families():
