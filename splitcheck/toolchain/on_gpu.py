@@ -98,7 +98,10 @@ def require_gpu(toolchain: Location) -> None:
         if own != toolchain.target:
             missing = f"this GPU partitions as --target {own} does"
     if missing:
-        raise SplitcheckError(f"Cannot time engines: {missing}. `splitcheck build` works with no GPU.")
+        raise SplitcheckError(
+            f"Cannot time engines: {missing}. With no GPU, `splitcheck MODEL.pt2 --gpu NAME` gives an estimate, and "
+            "`splitcheck build` works."
+        )
 
 
 def placed(original: ExportedProgram, device: str) -> ExportedProgram:

@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.copying import copy_program
-from splitcheck.graph.dimensions import Dimension, size_at
+from splitcheck.graph.dimensions import Dimension, dynamic_dimensions, size_at
 from splitcheck.graph.interface import dynamic_shapes
 from splitcheck.graph.moving import FIRST_GPU, move_to_gpu
 from splitcheck.toolchain.call.code import Invocation, Name
@@ -57,19 +57,24 @@ class CompileCall:
 
     def bare_engine(self) -> Invocation:
         """That function takes the ranges from its inputs alone, so it is given those that `compile()` would use."""
-        return self._invocation(BARE_ENGINE, self.inputs(with_every_range=True))
+        return self._invocation(BARE_ENGINE, self.inputs(as_bare_engine=True))
+
+    @property
+    def retracing_freezes_sizes(self) -> bool:
+        """Before 2.11, `save` cannot be told of dynamic sizes, and traces the model at one."""
+        return bool(dynamic_dimensions(self.program)) and "dynamic_shapes" not in keywords_of("save", location())
 
     def save(self, file: Any, retrace: bool) -> Invocation:
         args, kwargs = nodes.as_call(self.program, list(map(self._zeros, nodes.user_inputs(self.program))))
         keywords = {"arg_inputs": args, "kwarg_inputs": kwargs, "retrace": retrace}
         shapes = dynamic_shapes(self.program, self._dim) if retrace else None
-        if shapes and "dynamic_shapes" in keywords_of("save", location()):
+        if shapes:
             keywords["dynamic_shapes"] = shapes
         return Invocation("torch_tensorrt.save", (Name("compiled"), file), keywords)
 
-    def inputs(self, with_every_range: bool = False) -> list[Any]:
+    def inputs(self, as_bare_engine: bool = False) -> list[Any]:
         """One for each flat input. With no range among them, `compile()` takes those of the export."""
-        return [self._input(node, with_every_range) for node in nodes.user_inputs(self.program)]
+        return [self._input(node, as_bare_engine) for node in nodes.user_inputs(self.program)]
 
     def _invocation(self, function: str, inputs: list[Any]) -> Invocation:
         """Each function silently ignores a setting that it lacks, so it is given none."""
@@ -82,7 +87,7 @@ class CompileCall:
         keywords |= as_code({name: value for name, value in self.settings.items() if name in known})
         return Invocation(f"torch_tensorrt.dynamo.{function}", (Name("program"),), keywords)
 
-    def _input(self, node: Node, with_every_range: bool) -> Any:
+    def _input(self, node: Node, as_bare_engine: bool) -> Any:
         """A description, and no sample: some releases refuse a sample whose strides are unusual."""
         value = nodes.value(node)
         if not isinstance(value, torch.Tensor):
@@ -93,8 +98,8 @@ class CompileCall:
         if upstream().dtype.try_from(dtype) is None:  # only PyTorch can read it, and that needs no description
             return None
         shapes = {"shape": [size_at(size, {}) for size in value.shape]}
-        if self.ranges.is_given_for(node) or (with_every_range and nodes.dynamic_sizes(node)):
-            shapes = self.ranges.profile(node)
+        if self.ranges.is_given_for(node) or (as_bare_engine and nodes.dynamic_sizes(node)):
+            shapes = self.ranges.profile(node, as_bare_engine)
         pair = [2] if value.is_complex() else []
         keywords = {name: [*shape, *pair] for name, shape in shapes.items()} | {"dtype": Name(str(dtype))}
         return Invocation("torch_tensorrt.Input", kwargs=keywords, here={"torch_tensor": None})

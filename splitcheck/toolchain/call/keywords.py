@@ -8,7 +8,6 @@ import torch
 
 from splitcheck.graph.archive.names import overloads
 from splitcheck.toolchain.call.code import Name, as_text, evaluate
-from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.settings import OPERATOR_LISTS
 
 _DTYPE_SETTINGS = ("autocast_low_precision_type", "enabled_precisions")
@@ -40,13 +39,11 @@ def _as_code(name: str, value: Any) -> Any:
     return value
 
 
-def with_real_operators(settings: Mapping[str, Any], release: str) -> dict[str, Any]:
-    """For the Python API. Before 2.15, autocast silently ignores an operator that is not given by its name."""
+def with_real_operators(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """For the Python API."""
     keywords: dict[str, Any] = evaluate(as_code(settings), {})
-    names = OPERATOR_LISTS if Hook.AUTOCAST_TAKES_OPERATORS.is_in(release) else ("torch_executed_ops",)
-    for name in names:
-        if keywords.get(name):
-            keywords[name] = set(map(_operator, keywords[name]))
+    if names := keywords.get("torch_executed_ops"):
+        keywords["torch_executed_ops"] = set(map(_operator, names))
     return keywords
 
 

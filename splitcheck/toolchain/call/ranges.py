@@ -31,6 +31,7 @@ class Ranges:
         self.notes: list[str] = []
         for name, sizes in given.items():
             self._add(name, dimensions.named(name, self._dimensions), sizes)
+        self._optima = {symbol: optimum for symbol, (_, optimum, _) in self._by_symbol.items()}
         if given and not has(Hook.USER_RANGES):
             self._by_symbol = {}
             self.notes = ["The ranges have no effect: before 2.14, Torch-TensorRT takes them from the export alone."]
@@ -42,10 +43,14 @@ class Ranges:
         own = (self._dimensions.get(f"{node.name}:{axis}") for axis in nodes.dynamic_sizes(node))
         return any(dimension and dimension.symbol in self._by_symbol and not dimension.is_derived for dimension in own)
 
-    def profile(self, node: Node) -> dict[str, list[int]]:
-        """The shapes of an input that the engines are built for, as `torch_tensorrt.Input` takes them."""
+    def profile(self, node: Node, as_bare_engine: bool = False) -> dict[str, list[int]]:
+        """The shapes of an input that the engines are built for, as `torch_tensorrt.Input` takes them.
+
+        Only a bare engine is tuned for the user's optimum. `compile()` takes the exported size.
+        """
         lowest, highest = self.ends
-        sizes = {"min_shape": lowest, "opt_shape": {}, "max_shape": highest}
+        tuned = {symbol: min(size, highest[symbol]) for symbol, size in self._optima.items() if as_bare_engine}
+        sizes = {"min_shape": lowest, "opt_shape": tuned, "max_shape": highest}
         return {name: [dimensions.size_at(size, at) for size in nodes.value(node).shape] for name, at in sizes.items()}
 
     @property

@@ -31,6 +31,9 @@ def call_text(
     if saved or not routes:
         lines.append(as_statement(call.compile(), "compiled"))
     for route in saved:
+        if route == "saved" and call.retracing_freezes_sizes:
+            lines.append("# This release's torch_tensorrt.save() would freeze the dynamic sizes.")
+            continue
         suffix = ".trt.pt2" if route == saved[0] else f".{route}.trt.pt2"
         lines.append(as_statement(call.save(str(PurePath(path).with_suffix(suffix)), retrace=route == "saved")))
     if "engine" in routes:

@@ -29,7 +29,7 @@ class Hook(enum.Enum):
     REGISTRY = 9, "dynamo.conversion._ConverterRegistry:DYNAMO_CONVERTERS"
     FEATURES = 9, "_features:ENABLED_FEATURES"
 
-    AUTOCAST = RESOURCE_PARTITIONING = 10, _SETTINGS + "enable_resource_partitioning"
+    STRONGLY_TYPED_BY_DEFAULT = RESOURCE_PARTITIONING = 10, _SETTINGS + "enable_resource_partitioning"
 
     DECOMPOSE_ATTENTION = 11, _SETTINGS + "decompose_attention"
     UNBACKED_VALUES_RENAMED = INVENTED_RANGES = CAUSAL_MASKS = 11, _SETTINGS + "attn_bias_is_causal"
@@ -47,10 +47,9 @@ class Hook(enum.Enum):
 
     COMPLEX_CONSTANTS = 15, _PASSES + "complex_decomposition_adapter:_offloaded_constants_on_device"
     CAUSAL_PROOF = 15, _PASSES + "force_causal_efficient_attention:_prove_causal"
+    ATTENTION_INLINED = 15, _PASSES + "decompose_unsupported_attention:_inline_traced_decomp"
     WRITEBACKS = 15, "dynamo.conversion.plugins._auto_functionalized_converter:_is_matching_writeback"
     SEGMENTS_STAY = DEVICE_CHECK = 15, _SUPPORT + "_is_explicit_non_target_region"
-    AUTOCAST_TAKES_OPERATORS = 15, "dynamo._settings:_autocast_op_names"
-    AUTOCAST_BY_NAME = 15, _PASSES + "nodeclassifier:NodeNameRegexRule"
     RANK_CHECK = 15, _SUPPORT + "_exceeds_max_tensor_rank"
     TURING_CHECK = 15, _SUPPORT + "_has_bf16_on_turing"
     EXCLUDED_MODULES = 15, "dynamo.partitioning.common:node_in_torch_executed_module"

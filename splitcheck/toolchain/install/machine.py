@@ -2,12 +2,13 @@
 
 import ctypes
 import functools
-import importlib
 import sys
 from types import ModuleType
 
+from splitcheck.core.libraries import does_not_load, if_installed
 from splitcheck.core.location import Location
 from splitcheck.core.releases import minor
+from splitcheck.errors import OUT_OF_MEMORY
 from splitcheck.toolchain.install.locate import is_installed
 
 
@@ -15,7 +16,9 @@ def has_driver() -> bool:
     """Whether an NVIDIA driver is present. Unlike asking torch, this does not start CUDA, so a fork stays safe."""
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
+    except OSError as error:  # an image that is run with no GPU may well have an empty file of that name
+        if OUT_OF_MEMORY.search(str(error)):
+            raise does_not_load("The NVIDIA driver", str(error)) from error
         return False
     return True
 
@@ -36,11 +39,8 @@ def cuda_may_have_started() -> bool:
 
 @functools.cache
 def bindings(name: str) -> ModuleType | None:
-    """The module "tensorrt" or "tensorrt_rtx", if its libraries load. The two cannot share a process."""
-    try:
-        module = importlib.import_module(name)
-    except Exception:  # missing libraries raise all kinds
-        return None
+    """The module "tensorrt" or "tensorrt_rtx", if it is installed. The two cannot share a process."""
+    module = if_installed(name)
     if getattr(module, "splitcheck_alias", False) is True or not hasattr(module, "Builder"):
         return None
     return module

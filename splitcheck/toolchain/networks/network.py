@@ -7,11 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from splitcheck.graph import nodes
+from splitcheck.graph.execution.cpu_kernels import is_seeded
 from splitcheck.toolchain.blame import Refused, require_upstreams
 from splitcheck.toolchain.engine import Engine
 from splitcheck.toolchain.install import machine
@@ -26,6 +28,7 @@ from splitcheck.toolchain.patches.tensorrt_10 import interpreter_on_rtx, is_weak
 
 _HELD_AS = {torch.uint8: torch.int32, torch.float64: torch.float32}
 _UNKNOWN = object()
+FROZEN = "this release draws the random numbers once, and freezes them"
 
 
 def bindings_name() -> str:
@@ -57,6 +60,9 @@ class Network:
     def __init__(self, engine: Engine) -> None:
         self.failed: dict[Node, str] = {}
         self.unchecked: dict[Node, str] = {}
+        self.frozen: set[Node] = set()
+        """The random numbers that the converter drew itself, so that the engine holds them as a constant."""
+        self._stood_in: set[Node] = set()
         self._settings = engine.settings
         self._results: dict[Node, tuple[Any, int]] = {}  # with the number of layers that there were by then
         self.is_weakly_typed = is_weakly_typed(engine.settings)
@@ -74,7 +80,7 @@ class Network:
         start = 0
         for node, (result, stop) in self._results.items():
             layers = []
-            if node not in self.failed and node not in self.unchecked:  # the layers of those have no shapes
+            if node not in self._stood_in:  # the layers of those have no shapes
                 layers = [reader.layer(network.get_layer(index)) for index in range(start, stop)]
             found[node] = Converted(tree_map_only(sys.modules["tensorrt"].ITensor, reader.wire, result), layers)
             start = stop
@@ -90,6 +96,8 @@ class Network:
 
     def _record(self, run_node: Callable[[Node], Any], node: Node) -> Any:
         result = self._convert(run_node, node)
+        if is_seeded(node) and isinstance(result, np.ndarray) and not any(map(nodes.dtype, node.all_input_nodes)):
+            self.frozen.add(node)
         self._results[node] = result, self._interpreter.ctx.net.num_layers
         return result
 
@@ -106,10 +114,14 @@ class Network:
                     if not plugin_lookups:  # the stand-in for a plugin raises on purpose
                         require_upstreams(error)
                     message = complaints.plain(said, error)
-            if not (why := self._excuse(node, message, bool(plugin_lookups))):
+            why = self._excuse(node, message, bool(plugin_lookups))
+            if frozen := [source for source in node.all_input_nodes if source in self.frozen]:
+                self.failed |= dict.fromkeys(frozen, f"{FROZEN} into a constant that {nodes.op_name(node)} refuses")
+            elif not why:
                 self.failed[node] = message
         if why:
             self.unchecked[node] = why
+        self._stood_in.add(node)
         return self._stand_in(node)
 
     def _excuse(self, node: Node, message: str, wants_plugin: bool) -> str:

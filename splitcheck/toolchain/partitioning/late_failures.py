@@ -3,42 +3,63 @@
 import itertools
 from collections.abc import Iterator
 from types import SimpleNamespace
+from typing import Any
 
 from torch.fx import GraphModule, Node
 
 from splitcheck.errors import brief
 from splitcheck.graph import nodes
-from splitcheck.graph.moving import lacks_cuda_kernel
+from splitcheck.graph.attention_layouts import broken_reader, layouts_on_cuda
+from splitcheck.graph.cuda_kernels import HALVES, computed_in, is_on_gpu, lacks_cuda_kernel, why_no_kernel
 from splitcheck.toolchain.blame import require_upstreams
 from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.partitioning.lower import Lowered
+from splitcheck.toolchain.partitioning.placement import steps_on_gpu
 
 
 def late_failure(lowered: Lowered, in_engines: list[Node], in_pytorch: list[Node]) -> str | None:
     failures = itertools.chain(
+        _attention_layouts(lowered),
         _cache_writes(lowered, in_engines),
         _unbounded(in_engines),
         _inputs(lowered.module),
         _types(in_engines),
-        _cpu_only_steps(lowered, in_pytorch),
+        _missing_kernels(lowered, in_engines, in_pytorch),
     )
     return next(failures, None)
 
 
-def _cpu_only_steps(lowered: Lowered, in_pytorch: list[Node]) -> Iterator[str]:
-    if not lowered.call.moves_the_program:
+def _missing_kernels(lowered: Lowered, in_engines: list[Node], in_pytorch: list[Node]) -> Iterator[str]:
+    lacking = [step for node in in_pytorch for step in nodes.with_inside(node) if lacks_cuda_kernel(step)]
+    if not lacking:
         return
-    for node in in_pytorch:
-        if lacks_cuda_kernel(node):
-            if nodes.resize_call(node):
-                cure = "add --allow uint8-resize to `splitcheck fix`"
-            else:
-                cure = "do it outside the model"
-            yield (
-                f"once the program is on the GPU, its first call does, since {nodes.op_name(node)} has no CUDA kernel "
-                f"for {nodes.dtype_name(nodes.dtype(node))}; {cure}"
-            )
+    fed_from_the_gpu = steps_on_gpu(lowered, in_engines, inputs_on_gpu=False)
+    for node in lacking:
+        if nodes.cuda_device(lowered.module) and not is_on_gpu(node):  # after a `.cpu()` of the model's own
+            continue
+        if computed_in(node) in HALVES:
+            cure = "keep that step in float32, as `splitcheck fix --precision` does"
+        elif not is_on_gpu(node) and node not in fed_from_the_gpu:
+            continue
+        elif nodes.resize_call(node):
+            cure = "resize in float32, or try `splitcheck fix --allow uint8-resize`"
+        else:
+            cure = "do it outside the model"
+        yield f"on a GPU, the first call of its result does, since {why_no_kernel(node)}; {cure}"
+
+
+def _attention_layouts(lowered: Lowered) -> Iterator[str]:
+    """Lowering here has the layouts that the file recorded. Where it decomposes attention, it asks no kernel."""
+    settings: Any = lowered.settings
+    if not lowered.call.moves_the_program or not has(Hook.DECOMPOSE_ATTENTION) or settings.decompose_attention:
+        return
+    if reader := broken_reader(lowered.call.program.graph_module, layouts_on_cuda):
+        where = f" at {source}" if (source := nodes.source(reader)) else ""
+        yield (
+            f"{nodes.op_name(reader)}{where} counts on the layout that attention has on the CPU, and CUDA's kernels "
+            "give another; export the model on the GPU, or try `splitcheck fix`"
+        )
 
 
 def _cache_writes(lowered: Lowered, in_engines: list[Node]) -> Iterator[str]:

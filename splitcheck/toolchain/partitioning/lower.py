@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
+from splitcheck.graph.interface import state_inputs
 from splitcheck.graph.operator_kinds import is_cast, is_move
 from splitcheck.graph.walks import writes_to
 from splitcheck.toolchain.blame import blame
@@ -124,8 +125,7 @@ def ready_to_compile(call: CompileCall) -> Iterator[tuple[CompileCall, ExportedP
     call = replace(call, settings={**call.settings, **_WITHOUT_SIDE_EFFECTS})
     copy = call.own_program()
     newer_torch.restore_dropout_clones(copy.graph_module)
-    if not has(Hook.LIFTED_BUFFERS):
-        _give_own_buffers(copy)
+    _give_own_state(copy)
     with (
         host.any_host(),
         operators_listed_once(),
@@ -191,15 +191,23 @@ def _half_type(node: Node, original: Node) -> torch.dtype | None:
     return made or coarsest_half(map(nodes.dtype, node.all_input_nodes))
 
 
-def _give_own_buffers(program: ExportedProgram) -> None:
-    """Unless lowering makes inputs of the buffers, constant folding carries out a write like `self.steps += 1`."""
-    buffers = set(program.graph_signature.buffers)
+def _give_own_state(program: ExportedProgram) -> None:
+    """Unless lowering makes an input of a tensor, constant folding carries out a write like `self.steps += 1`."""
+    state = set(state_inputs(program))
+    if has(Hook.LIFTED_BUFFERS):
+        state -= set(program.graph_signature.buffers)
 
     def own(held: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value.detach().clone() if name in buffers else value for name, value in held.items()}
+        return {name: _cloned(value) if name in state else value for name, value in held.items()}
 
     program._state_dict = own(program.state_dict)
     program._constants = own(program.constants)
+
+
+def _cloned(tensor: torch.Tensor) -> torch.Tensor:
+    if isinstance(tensor, torch.nn.Parameter):
+        return torch.nn.Parameter(tensor.detach().clone(), tensor.requires_grad)
+    return tensor.detach().clone()
 
 
 def _once_masked(lowered: GraphModule, program: ExportedProgram) -> list[Node]:

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule, _use_lazy_graph_module
-from torch.utils._pytree import tree_leaves
 
 from splitcheck.core.policies import Policy
 from splitcheck.errors import CompileRaises, UsageError, brief
@@ -230,8 +229,7 @@ class Partitioner:
 
 def _is_up_to_the_policy(node: Node) -> bool:
     """Whether the node's converter may differ between policies."""
-    values = tree_leaves([nodes.value(touched) for touched in (node, *node.all_input_nodes)])
-    on_bytes = torch.uint8 in map(nodes.dtype, values)
+    on_bytes = torch.uint8 in map(nodes.dtype, nodes.results(node, *node.all_input_nodes))
     return on_bytes or node.target in policy_rules.RESIZES or bool(nodes.branches(node))
 
 

@@ -1,4 +1,4 @@
-"""Answering what Torch-TensorRT asks about a GPU, where there is none or it is not the target's."""
+"""Answering what Torch-TensorRT and torch ask about a GPU, where there is none or it is not the target's."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,4 +25,7 @@ def answered_for(location: Location) -> Iterator[None]:
             stack.enter_context(replaced(torch.cuda, "get_device_capability", lambda *_: TARGETS[location.target]))
         if not (has_gpu or location.has_policies):
             stack.enter_context(replaced(torch.cuda, "current_device", lambda: 0))
+        if not has_gpu:  # a model's own `torch.autocast("cuda")` would switch itself off, and be lowered in float32
+            stack.enter_context(replaced(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False))
+            stack.enter_context(replaced(torch.cuda, "is_bf16_supported", lambda *_, **__: True))
         yield

@@ -28,14 +28,13 @@ def stopping_at(owner: Any, name: str) -> AbstractContextManager[None]:
 @contextmanager
 def watching(owner: Any, name: str) -> Iterator[list[Any]]:
     """Yields a list that gets what each call returns."""
-    call = original(owner, name)
     results = []
 
-    def watched(*args: Any, **kwargs: Any) -> Any:
+    def watched(call: Any, *args: Any, **kwargs: Any) -> Any:
         results.append(call(*args, **kwargs))
         return results[-1]
 
-    with replaced(owner, name, watched):
+    with intercepted(owner, name, watched):
         yield results
 
 
@@ -70,15 +69,14 @@ def unproven_masks() -> Iterator[list[Node]]:
         yield []
         return
     causal_pass = upstream("dynamo.lowering.passes.force_causal_efficient_attention")
-    prove = original(causal_pass, "_prove_causal")
     readers = list[Node]()
 
-    def watched(module: Any, mask: Node, length: Any) -> Any:
+    def watched(prove: Any, module: Any, mask: Node, length: Any) -> Any:
         if (proof := prove(module, mask, length)) is None:
             readers.extend(mask.users)
         return proof
 
-    with replaced(causal_pass, "_prove_causal", watched):
+    with intercepted(causal_pass, "_prove_causal", watched):
         yield readers
 
 

@@ -17,10 +17,11 @@ from torch.overrides import TorchFunctionMode
 
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.graph import nodes
+from splitcheck.graph.attention_layouts import ATTENTION
 from splitcheck.toolchain.install.hooks import Hook, original
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.patches.capture import intercepted
-from splitcheck.toolchain.patches.no_gpu import ATTENTION, host_weights_as_recorded, storage
+from splitcheck.toolchain.patches.no_gpu import host_weights_as_recorded, storage
 from splitcheck.toolchain.patches.scoped import replaced
 
 

@@ -13,9 +13,10 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.node import map_arg
 
 from splitcheck.graph import nodes
-from splitcheck.toolchain.install.hooks import Hook, original
+from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.upstream import has, location, upstream
 from splitcheck.toolchain.patches import absent_gpu
+from splitcheck.toolchain.patches.capture import intercepted
 from splitcheck.toolchain.patches.scoped import replaced
 
 _IS_APPLIED = ContextVar("any_host", default=False)
@@ -44,14 +45,14 @@ def any_host() -> Iterator[None]:
 
 def _doubles_read_from_metadata() -> AbstractContextManager[None]:
     """To find its float64 inputs and outputs, `truncate_double` runs each engine's graph on the GPU."""
-    compiler = upstream("dynamo._compiler")
-    repair = original(compiler, "repair_double_inputs")
 
-    def repair_on_host(parent: GraphModule, engine: GraphModule, inputs: Any, _device: Any, name: str) -> Any:
+    def repair_on_host(
+        repair: Any, parent: GraphModule, engine: GraphModule, inputs: Any, _device: Any, name: str
+    ) -> Any:
         recorded = map_arg(engine.graph.output_node().args[0], nodes.value)
         return repair(parent, lambda *_: recorded, inputs, torch.device("cpu"), name)
 
-    return replaced(compiler, "repair_double_inputs", repair_on_host)
+    return intercepted(upstream("dynamo._compiler"), "repair_double_inputs", repair_on_host)
 
 
 @contextmanager

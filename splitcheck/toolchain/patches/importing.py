@@ -20,6 +20,7 @@ from unittest import mock
 
 from packaging.version import Version
 
+from splitcheck.core.libraries import DoesNotLoad
 from splitcheck.core.location import Location
 from splitcheck.core.releases import minor
 from splitcheck.errors import SplitcheckError, brief
@@ -43,6 +44,8 @@ def load(location: Location) -> None:
     if "torch_tensorrt" not in sys.modules:
         try:
             _import(location)
+        except DoesNotLoad:
+            raise
         except Exception as error:
             raise SplitcheckError(
                 f"Torch-TensorRT {location.version} does not import ({brief(error)}). {_way_out(location)}"

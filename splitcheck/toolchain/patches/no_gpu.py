@@ -15,11 +15,12 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_map_only
 
 from splitcheck.graph import nodes
+from splitcheck.graph.attention_layouts import ATTENTION, dim_order
+from splitcheck.graph.cuda_kernels import HALVES, computed_in, is_on_gpu, lacks_cuda_kernel, why_no_kernel
+from splitcheck.graph.execution.cpu_kernels import Call
 from splitcheck.toolchain.install.hooks import original
 from splitcheck.toolchain.install.upstream import upstream
 from splitcheck.toolchain.patches.scoped import replaced
-
-ATTENTION = nodes.aten.scaled_dot_product_attention.default
 
 
 @contextmanager
@@ -74,17 +75,29 @@ def storage(value: Any) -> int | None:
     return int(value.untyped_storage()._cdata)
 
 
-def folding_on_host() -> AbstractContextManager[None]:
-    """Constant folding runs operators for real, on whatever device they name."""
+@contextmanager
+def folding_on_host() -> Iterator[None]:
+    """Constant folding runs operators for real, with the kernels of whatever device they name."""
     folder = original(upstream("dynamo.lowering.passes.constant_folding"), "_TorchTensorRTConstantFolder")
+    run = original(folder, "run_node")
+
+    def run_node(self: Any, node: Node) -> Any:
+        self.node_at_work = node
+        return run(self, node)
 
     def call_function(self: Any, target: Any, args: Any, kwargs: Any) -> Any:
         if target in self.quantization_ops:  # their results are thrown away, and some run only on a GPU
             return self.unknown_value
+        node = self.node_at_work
         args, kwargs = tree_map_only(torch.device, lambda _: nodes.HOST, (args, kwargs))
+        if is_on_gpu(node) and lacks_cuda_kernel(node):
+            raise NotImplementedError(why_no_kernel(node))
+        if is_on_gpu(node) and computed_in(node) in HALVES:  # the CPU lacks some of these kernels
+            return Call(node, target, args, kwargs).run()
         return target(*args, **kwargs)
 
-    return replaced(folder, "call_function", call_function)
+    with replaced(folder, "run_node", run_node), replaced(folder, "call_function", call_function):
+        yield
 
 
 def attention_strides_as_recorded(module: GraphModule) -> AbstractContextManager[None]:
@@ -103,18 +116,10 @@ def attention_strides_as_recorded(module: GraphModule) -> AbstractContextManager
         like = recorded.get(_layouts(args[:3]), query)
         shape = (*like.shape[:-1], values.shape[-1])
         with mode:
-            return torch.empty_permuted(shape, _dim_order(like), dtype=query.dtype, device=query.device)
+            return torch.empty_permuted(shape, dim_order(like), dtype=query.dtype, device=query.device)
 
     return replaced(torch._subclasses.FakeTensorMode, "dispatch", dispatch_attention)
 
 
 def _layouts(tensors: Iterable[torch.Tensor]) -> str:
     return str([(tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in tensors])
-
-
-def _dim_order(tensor: torch.Tensor) -> list[int]:
-    """Dimensions from the outermost in memory to the innermost."""
-    strides = [nodes.exported_size(stride) for stride in tensor.stride()]
-    if not all(strides):  # broadcast, or dependent on the data
-        return list(range(tensor.ndim))
-    return sorted(range(tensor.ndim), key=lambda dim: -(strides[dim] or 0))

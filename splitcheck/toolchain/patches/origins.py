@@ -4,11 +4,14 @@ import functools
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 from torch.fx import GraphModule, Interpreter, Node, traceback
 
 from splitcheck.graph import nodes
-from splitcheck.toolchain.install.hooks import original
+from splitcheck.toolchain.install.hooks import Hook, original
+from splitcheck.toolchain.install.upstream import has, upstream
+from splitcheck.toolchain.patches.capture import intercepted
 from splitcheck.toolchain.patches.scoped import replaced
 
 
@@ -23,7 +26,19 @@ def recorded(module: GraphModule) -> Iterator[None]:
         for region in map(type, nodes.REGIONS):  # these would give their own mark to all that is inside
             call = original(region, "__call__")
             stack.enter_context(replaced(region, "__call__", functools.partialmethod(_call_marking, call)))
+        if has(Hook.ATTENTION_INLINED):
+            inlining = upstream("dynamo.lowering.passes.decompose_unsupported_attention")
+            stack.enter_context(intercepted(inlining, "_inline_traced_decomp", _inline_marking))
         yield
+
+
+def _inline_marking(inline: Any, module: GraphModule, node: Node, *args: Any) -> None:
+    """This pass spells out an attention, such as a float32 one between casts, and drops its mark."""
+    mark = node.meta.get("custom", {})
+    before = set(module.graph.nodes)
+    inline(module, node, *args)
+    for added in set(module.graph.nodes) - before:
+        added.meta["custom"] = mark
 
 
 def _call_marking(region: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
@@ -34,5 +49,6 @@ def _call_marking(region: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
 class _Marker(Interpreter):
     """Passes on the mark alone. More of the metadata would change what `torch_executed_modules` matches."""
 
-    def _set_current_node(self, node: Node) -> AbstractContextManager[None]:  # type: ignore[override]
-        return traceback.annotate(node.meta.get("custom", {}))
+    def _set_current_node(self, node: Node) -> AbstractContextManager[Any]:  # type: ignore[override]
+        current = traceback.get_current_meta()  # torch 2.9 has no `traceback.annotate`
+        return mock.patch.dict(current, custom=current.get("custom", {}) | node.meta.get("custom", {}))

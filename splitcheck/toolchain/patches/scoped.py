@@ -2,27 +2,17 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 from splitcheck.toolchain.install.hooks import original
 
-_INHERITED = object()
 
-
-@contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+def replaced(owner: Any, name: str, value: Any) -> AbstractContextManager[Any]:
     original(owner, name)
-    own = vars(owner).get(name, _INHERITED)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if own is _INHERITED:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, own)
+    return mock.patch.object(owner, name, value)
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 from torch._dispatch.python import enable_python_dispatcher
 from torch.fx.experimental import _config as shape_config
 
-from splitcheck.toolchain.install.hooks import original
 from splitcheck.toolchain.install.upstream import upstream
+from splitcheck.toolchain.patches.capture import intercepted
 from splitcheck.toolchain.patches.scoped import replaced
 
 
@@ -36,13 +36,11 @@ def sizes_left_free(shapes: Any, refusal: Exception) -> AbstractContextManager[N
 
 def optimum_left_out() -> AbstractContextManager[None]:
     """Preparing an engine's inputs raises where the exported size is past an invented maximum, which hides the plan."""
-    common = upstream("dynamo.partitioning.common")
-    extract = original(common, "extract_var_range_info")
 
-    def without_optimum(*args: Any, **kwargs: Any) -> dict[str, Any]:
+    def without_optimum(extract: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         found: dict[str, Any] = extract(*args, **kwargs)
         if found["max"]:
             return found
         return found | {"opt": found["min"]}
 
-    return replaced(common, "extract_var_range_info", without_optimum)
+    return intercepted(upstream("dynamo.partitioning.common"), "extract_var_range_info", without_optimum)

@@ -14,25 +14,23 @@ from torch.fx import GraphModule, Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.archive.stand_ins import REGISTERED
-from splitcheck.toolchain.install.hooks import Hook, original
+from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.upstream import has, upstream
 from splitcheck.toolchain.patches import modelopt
-from splitcheck.toolchain.patches.scoped import replaced
+from splitcheck.toolchain.patches.capture import intercepted
 
 _VIEWS_IN_THE_MODEL = (nodes.aten._reshape_copy.default, operator.getitem)  # lowering writes a view as the first
 
 
 @contextmanager
 def kept_in_place() -> Iterator[None]:
-    compiler = upstream("dynamo._compiler")
-    lower = original(compiler, "post_lowering")
 
-    def post_lowering(module: GraphModule, settings: Any) -> Any:
+    def post_lowering(lower: Any, module: GraphModule, settings: Any) -> Any:
         for call in [node for node in module.graph.nodes if _may_write(node)]:
             _order_readers_after(call, module)
         return lower(module, settings)
 
-    with replaced(compiler, "post_lowering", post_lowering), _unused_calls_kept():
+    with intercepted(upstream("dynamo._compiler"), "post_lowering", post_lowering), _unused_calls_kept():
         yield
 
 
@@ -41,8 +39,7 @@ def _unused_calls_kept() -> AbstractContextManager[None]:
     if not has(Hook.WRITEBACKS):
         return nullcontext()
     wrappers = upstream("dynamo.conversion.plugins._auto_functionalized_converter")
-    is_kept = original(wrappers, "_is_matching_writeback")
-    return replaced(wrappers, "_is_matching_writeback", lambda node: _may_write(node) or is_kept(node))
+    return intercepted(wrappers, "_is_matching_writeback", lambda is_kept, node: _may_write(node) or is_kept(node))
 
 
 def _may_write(node: Node) -> bool:

@@ -4,11 +4,9 @@ import functools
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-import torch
 from torch._export import utils as export_utils
 from torch.export import exported_program
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_leaves
 
 from splitcheck.graph import nodes
 from splitcheck.toolchain.install.hooks import original
@@ -30,8 +28,7 @@ def operators_listed_once() -> AbstractContextManager[None]:
 @contextmanager
 def other_accelerators_left_out(module: GraphModule) -> Iterator[None]:
     """For one lowering. torch overrides a thousand operators for each kind of device that it knows, such as XLA."""
-    leaves = tree_leaves([nodes.value(node) for node in nodes.walk(module)])
-    in_use = {"cpu", "cuda", "meta"} | {leaf.device.type for leaf in leaves if isinstance(leaf, torch.Tensor)}
+    in_use = {"cpu", "cuda", "meta"} | {tensor.device.type for tensor in nodes.results(*nodes.walk(module))}
     with ExitStack() as stack:
         for name in ("_BACKEND_KEYS_TO_OVERRIDE", "_AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE"):
             keys = original(exported_program, name)

@@ -48,6 +48,7 @@ DERIVED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DERIVED)
 def test_derived_dimensions_audit_as_in_memory_and_build(name, cli):
     net, shape, dynamic = DERIVED[name]
@@ -85,12 +86,14 @@ def audio(cli):
     return save
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("partitioner", ["use_fast_partitioner=true", "use_fast_partitioner=false"])
 def test_an_unbounded_dimension_is_warned_of_and_a_range_mends_it(partitioner, audio, cli):
     run = cli(audio(), "--set", partitioner, *STOCK)
     (caution,) = run.model["results"][0]["cautions"]
     assert run.code == 0
-    assert caution["code"] == "unbounded-dimension"
+    assert (caution["code"], caution["raises"]) == ("unbounded-dimension", "compile")
+    assert cli("audio.pt2", "--set", partitioner, "--max-engines", 1, *STOCK).code == 1
     assert "4,096. The exported size is 16,000, so compile() raises" in caution["message"]
     assert "--range inputs_0:1=MIN,OPT,MAX" in caution["message"]
     with pytest.raises(ValueError, match="max=4096"):
@@ -101,6 +104,7 @@ def test_an_unbounded_dimension_is_warned_of_and_a_range_mends_it(partitioner, a
     assert run.model["results"][0]["cautions"] == []
 
 
+@pytest.mark.slow
 def test_ranges_in_yaml_and_the_warning_in_annotations(audio, cli):
     assert "::warning title=splitcheck%3A unbounded-dimension" in cli(audio(), *STOCK[:4], "--format", "github").out
     for typed in ("[100, 16000, 48000]", "'100,16000,48000'"):
@@ -111,16 +115,19 @@ def test_ranges_in_yaml_and_the_warning_in_annotations(audio, cli):
 def test_a_range_does_not_reach_a_computed_size_after_a_cut(audio, cli):
     run = cli(audio(lambda x: x.repeat(1, 2).lgamma() + 1, 100), "--range", "inputs_0:1=10,100,900", *STOCK)
     (caution,) = run.model["results"][0]["cautions"]
+    assert caution["raises"] is None
     assert "Dimension 1 of lgamma, which enters an engine, has no upper bound" in caution["message"]
 
 
+@pytest.mark.slow
 def test_a_range_that_compile_would_lose_is_warned_of(cli):
     program = torch.export.export(nn.Conv1d(1, 2, 3), (torch.rand(1, 1, 16000),), dynamic_shapes=({2: Dim.DYNAMIC},))
     torch.export.save(program, "model.pt2")
     assert "--range input:2=" in cli("model.pt2", *STOCK).out
     run = cli("build", "model.pt2", "--range", "input:2=100,16000,48000", *STOCK)
-    assert run.code == 0
-    assert [caution["code"] for caution in run.model["results"][0]["cautions"]] == ["range-ignored"]
+    (caution,) = run.model["results"][0]["cautions"]
+    assert run.code == 1
+    assert (caution["code"], caution["raises"]) == ("range-ignored", "compile")
     given = upstream().Input(min_shape=(1, 1, 100), opt_shape=(1, 1, 16000), max_shape=(1, 1, 48000))
     with pytest.raises(ValueError, match="Invalid optimization profile"):
         compiled_partition("model.pt2", inputs=[given], min_block_size=1)
@@ -142,6 +149,7 @@ def test_a_wrong_range(typed, says, pt2, cli):
     assert says in run.err
 
 
+@pytest.mark.slow
 def test_a_size_from_the_data_is_unknown_and_the_advised_converter_takes_it(cli):
     torch.export.save(export(lambda x: x[x > 0.5].lgamma() + 1, torch.rand(8)), "model.pt2")
     model = cli("model.pt2", *STOCK).model

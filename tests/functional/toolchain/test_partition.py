@@ -242,6 +242,7 @@ def resnet_behind_resize():
     )
 
 
+@pytest.mark.slow
 def test_resnet_on_uint8_frames_fuses_under_default():
     with FakeTensorMode(allow_non_fake_inputs=True), torch.device("cuda:0"):
         net = resnet_behind_resize().requires_grad_(False)

@@ -3,7 +3,9 @@
 import pytest
 import torch
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 
+from splitcheck.graph.archive.load import open_model
 from splitcheck.report import Counts
 from tests.support.models import module
 from tests.support.reference import compiled_partition
@@ -74,6 +76,10 @@ def nothing_reads_it(self, x):
     return x + 1
 
 
+def added_to_its_result(self, x):
+    return lab.mix(x, self.weight) + self.weight
+
+
 WITH_A_REFERENCE = [second_argument, unused_result, through_a_view, into_a_constant, twice, in_a_region]
 
 
@@ -89,7 +95,7 @@ def exported(tmp_path_factory):
         torch.library.register_fake("lab::into", lambda x, out: None, lib=library)
         torch.library.register_fake("lab::scale_", lambda x: x.new_empty(()), lib=library)
         torch.library.register_fake("lab::mix", lambda x, weight: torch.empty_like(x), lib=library)
-        for body in (*WITH_A_REFERENCE, beside_a_parameter, on_a_buffer, nothing_reads_it):
+        for body in (*WITH_A_REFERENCE, beside_a_parameter, on_a_buffer, nothing_reads_it, added_to_its_result):
             torch.export.save(module(Stateful(body), torch.rand(4, 4)), path := folder / f"{body.__name__}.pt2")
             found[body] = path, compiled_partition(path, min_block_size=1)[0] if body in WITH_A_REFERENCE else None
     return found
@@ -115,3 +121,20 @@ def test_it_is_neither_dropped_nor_reordered(body, exported):
 )
 def test_it_stays_whatever_it_is_given(body, counts, exported):
     assert audited(exported[body][0]).results[0].counts == counts
+
+
+def test_its_result_follows_its_arguments_to_the_gpu(exported):
+    path, _ = exported[added_to_its_result]
+    (moved,) = audit_without_advice(path, "stock", min_block_size=1, device="cuda").models
+    assert moved.results[0].counts == Counts(2, 1)
+
+
+@pytest.mark.cuda
+def test_on_the_gpu_a_stand_in_puts_its_result_where_a_real_operator_does(exported):
+    x = torch.rand(4, 4, device="cuda")
+    with open_model(exported[added_to_its_result][0]), FakeTensorMode() as mode:
+        predicted = lab.mix(mode.from_tensor(x), mode.from_tensor(x)).device
+    with torch.library._scoped_library("lab", "FRAGMENT") as library:
+        library.define("mix(Tensor x, Tensor weight) -> Tensor")
+        library.impl("mix", torch.mm, "CompositeExplicitAutograd")
+        assert lab.mix(x, x).device == predicted

@@ -57,6 +57,7 @@ def test_offline(wheel, tmp_path):
     assert "2.15.0" in start(LOCATE, tmp_path, SPLITCHECK_WHEEL=wheel).communicate()[0]
 
 
+@pytest.mark.slow
 def test_an_installed_one_is_used_with_no_tensorrt_at_all(wheel, pt2, tmp_path):
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     code = """import sys
@@ -109,6 +110,7 @@ def test_a_damaged_copy_is_fetched_again(damage, wheel, tmp_path):
     assert file.read_bytes() == whole
 
 
+@pytest.mark.slow
 def test_doctor_gives_the_cause_where_the_toolchain_does_not_import(tmp_path):
     (package := tmp_path / "torch_tensorrt").mkdir()
     (package / "_TensorRTProxyModule.py").write_text("raise OSError('libnvinfer is missing')")
@@ -121,6 +123,7 @@ def test_doctor_gives_the_cause_where_the_toolchain_does_not_import(tmp_path):
     assert "uv tool install" in words
 
 
+@pytest.mark.slow
 def test_a_user_with_no_passwd_entry_and_no_home(wheel, pt2, tmp_path):
     """As under `docker run --user`. Only the id that the process reports is changed, so this needs no root."""
     code = """import os, pwd, sys
@@ -136,6 +139,7 @@ print(splitcheck.audit(sys.argv[1], "stock").models[0].results[0].engines)"""
     assert f"into {tmp_path}/splitcheck-{os.getuid()}/" in err
 
 
+@pytest.mark.slow
 def test_the_scatter_plugins_count_as_present_beside_real_bindings(tmp_path):
     """As on a GPU host with the fetched copy. TensorRT-RTX's bindings, which have no such plugin, play TensorRT's."""
     code = """import sys, torch, tensorrt_rtx
