@@ -1,37 +1,51 @@
-"""Converting each policy's engines and, if asked, verifying and shipping them. A failure gets a proven way out."""
+"""Converting each policy's engines and, if asked, verifying and shipping them."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import functools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from splitcheck.core.attempts import Attempt, Progress
-from splitcheck.report import Result, Shipping, Verification
+from splitcheck.report import Result
 from splitcheck.stages.convert import convert
-from splitcheck.stages.remedies.cures import conversion_way_out, values_way_out
+from splitcheck.stages.estimate import estimate
+from splitcheck.stages.reference import is_cost_unchecked
+from splitcheck.stages.remedies.precision.share import share_in_16_bits_or_fewer
 from splitcheck.stages.remedies.search import Search, Trial
-from splitcheck.stages.ship import shipping
+from splitcheck.stages.ship import ship
 
 
-def checked(results: Sequence[Result], search: Search, attempt: Attempt, progress: Progress) -> Iterator[Result]:
-    """The results, with their conversion, verdict and shipping. Policies with the same engines share the work."""
-    job = search.job
-    trials: dict[Hashable, Trial] = {}
-    found: dict[Hashable, dict[str, Any]] = {}
-    shipped: dict[Hashable, tuple[Shipping, ...]] = {}
-    for policy, result in zip(job.chosen_policies, results, strict=True):
+def trials_by_policy(search: Search) -> dict[str, Trial]:
+    """Policies with the same engines share one."""
+    distinct: dict[Hashable, Trial] = {}
+    trials = {}
+    for policy in search.job.chosen_policies:
         key = search.original.partitioner.engines_key(policy)
-        if key not in trials:
-            trials[key] = search.apply((), policy)
-            found[key] = _conversion(trials[key], attempt, progress)
+        trials[policy.name] = distinct.setdefault(key, search.apply((), policy))
+    return trials
+
+
+def checked(results: Sequence[Result], trials: Mapping[str, Trial], attempt: Attempt) -> Iterator[Result]:
+    """The results, with their conversion, verdict and shipping."""
+    found: dict[Trial, dict[str, Any]] = {}
+    shipped = functools.cache(ship)
+    for result in results:
+        trial = trials[result.policy]
+        job = trial.search.job
+        progress = trial.search.progress
+        if trial not in found:
+            found[trial] = _conversion(trial, attempt, progress)
+            found[trial]["estimate"] = estimate(trial)
+            found[trial]["half_share"] = share_in_16_bits_or_fewer(trial.partitioner.lowered)
             if job.verify:
-                progress(f"verifying under {policy.name}")
-                found[key]["verification"] = _verification(trials[key], progress)
-        result = replace(result, **found[key])
-        if job.ship_as and not job.fix and policy.name in job.covered:
-            if key not in shipped:
-                progress("shipping")
-                shipped[key] = tuple(shipping(trials[key], route) for route in job.ship_as)
-            result = replace(result, shipping=shipped[key])
+                progress(f"verifying under {result.policy}")
+                verification = trial.verified_in_full(progress).report
+                is_unchecked = is_cost_unchecked(trial.search.model, job)
+                found[trial]["verification"] = replace(verification, is_cost_unchecked=is_unchecked)
+        result = replace(result, **found[trial])
+        if job.ship_as and not job.fix and result.policy in job.covered:
+            progress("shipping")
+            result = replace(result, shipping=tuple(shipped(trial, route) for route in job.ship_as))
         yield result
 
 
@@ -40,22 +54,11 @@ def _conversion(trial: Trial, attempt: Attempt, progress: Progress) -> dict[str,
     if not trial.plan.counts.engines or trial.plan.compile_error:
         return {}
     found = trial.conversion = convert(trial.partitioner, trial.scenario, attempt.crashed, progress)
-    progress("trying remedies")
+    progress("checking")  # a crash from here on is no engine's
     if not found.failures:
         return {"conversion": found.report()}
-    conversion = found.report()
-    if not found.other_failures and not trial.search.job.fix:
-        conversion = replace(conversion, ways_out=conversion_way_out(trial))
     return {
-        "conversion": conversion,
+        "conversion": found.report(),
         "compile_error": found.compile_error,
         "compile_error_source": found.failures[0].source,
     }
-
-
-def _verification(trial: Trial, progress: Progress) -> Verification:
-    found = trial.verified_in_full(progress).report
-    if found.verdict != "differs" or trial.compile_error:
-        return found
-    progress("trying remedies")
-    return replace(found, ways_out=values_way_out(trial))

@@ -34,6 +34,7 @@ def labelled_cuda(source, target, index=0):
     for name, data in members(source).items():
         if name.endswith(".json"):
             data = data.replace(b'{"type": "cpu", "index": null}', b'{"type": "cuda", "index": %d}' % index)
+            data = data.replace(b'{"as_string": "cpu"}', b'{"as_string": "cuda"}')  # the device of an autocast region
         if not name.startswith((".data/", "byteorder")):
             writer.write_record(name, data, len(data))
     writer.write_end_of_file()

@@ -24,7 +24,6 @@ import torch.export.passes
 
 import splitcheck
 from splitcheck.graph.moving import move_to_gpu
-from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.locate import locate
 from splitcheck.toolchain.install.upstream import upstream
 from splitcheck.toolchain.patches import complex_passes, host, no_gpu
@@ -41,9 +40,8 @@ def fixed_and_pasted(release, models):
 
 
 def _fix(release, model):
-    precision = "float16" if Hook.AUTOCAST.is_in(release) else None
     files = {"output": model.with_suffix(".fixed.pt2"), "script": model.with_suffix(".py")}
-    fixed = splitcheck.fix(model, allow=["stft", "uint8-resize"], precision=precision, release=release, **files)
+    fixed = splitcheck.fix(model, allow=["stft", "uint8-resize"], precision="float16", release=release, **files)
     fix = fixed.report.models[0].fix
     if fix.compile_error:
         return "raises"

@@ -1,6 +1,7 @@
 """Whether the compiled model computes what the original does.
 
-    cases → run the original and the simulated model → compare their outputs → explain what failed
+    cases → runners → compare → excuse → verdict → explain
 
-`verdicts.py` does that for every case, and `judging.py` for one. Running never judges, and judging never changes a run.
+A case passes only where its outputs were compared, so a result that is missing is never a pass. `runners/` judges no
+output, `deciding/` runs nothing, and `explaining.py` changes no status.
 """

@@ -1,49 +1,65 @@
-"""The inputs that a model is tried on. `verify` and `fix` take theirs from here alone."""
+"""The inputs that a model is tried on. `verify` and `fix` take theirs from here alone. Listing them runs nothing."""
 
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Protocol, TypeVar
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
-from splitcheck.core.attempts import Progress
+from splitcheck.core.attempts import Progress, no_progress
 from splitcheck.core.jobs import Options
 from splitcheck.graph import dimensions, nodes
 from splitcheck.graph.archive.load import Model
 from splitcheck.graph.execution import inputs as made_up
-from splitcheck.graph.execution.cpu_kernels import Call
+from splitcheck.graph.execution.cpu_kernels import Call, CannotRun
 from splitcheck.graph.execution.inputs import Symbols
-from splitcheck.graph.execution.on_host import CannotRun
 from splitcheck.graph.execution.samples import read_samples
 from splitcheck.stages.verify.sizes import SizePlan
 from splitcheck.toolchain.call.ranges import Ranges
 
 _QUIETER = 1000
+_TOWARDS_A_BRANCH = (-1, 1 / 2, 2, 1 / 4, 4, 1 / 16, 16, 1 / 256, 256, 1 / 4096, 4096)
+"""A branch is often meant for louder or quieter values. So the nearest input that takes it comes before forcing it."""
 _WIDE_RANGE = (-300.0, 600.0)
 """It reaches the wrap of uint8 from both sides, which samples seldom do."""
+
+
+class Branch(NamedTuple):
+    cond: Node
+    is_first: bool
+
+    @property
+    def end(self) -> Node:
+        """Its last operator, which runs only if the branch is taken."""
+        graph = nodes.branches(self.cond)[0 if self.is_first else 1].graph
+        return next((node for node in reversed(graph.nodes) if node.op == "call_function"), self.cond)
+
+
+def branches_in(model: Model, steps: Callable[[GraphModule], Iterable[Node]]) -> list[Branch]:
+    """Among some steps of the model, and of its reference."""
+    programs = [model.program, model.reference.program] if model.reference else [model.program]
+    graph = (node for program in programs for node in steps(program.graph_module))
+    conds = (node for node in graph if node.target is torch.ops.higher_order.cond)
+    return [Branch(cond, is_first) for cond in conds for is_first in (True, False)]
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
     name: str
     inputs: list[Any]
-    is_optional: bool = False
-    """We made it up beside the real samples. Where it can prove nothing, it is left out."""
-    checks_operators: bool = False
-    """It can show a fault in a single operator that no earlier case could."""
-    forced: Mapping[Node, bool] = field(default_factory=dict)
-    """For a `cond` of the original: whether it is made to take its first branch."""
+    is_made_up: bool = False
+    """The original may refuse it, which is then no fault."""
+    forced: Branch | None = None
+    is_repeat: bool = False
+    """It has been judged already, and is run only to see which branch it takes."""
 
     def steered(self, call: Call, original: Node | None) -> Call:
-        if call.target is torch.ops.higher_order.cond and original is not None and original in self.forced:
-            return replace(call, args=(self.forced[original], *call.args[1:]))
+        if self.forced and call.target is torch.ops.higher_order.cond and original is self.forced.cond:
+            return replace(call, args=(self.forced.is_first, *call.args[1:]))
         return call
-
-
-class Unsuitable(Exception):
-    """The original runs on an optional case, and its outputs would prove nothing."""
 
 
 class Run(Protocol):
@@ -55,158 +71,132 @@ class Run(Protocol):
 R = TypeVar("R", bound=Run)
 
 
-class Schedule(Generic[R]):
-    """Runs the original on one case after another."""
+@dataclass(frozen=True)
+class Promise:
+    """Something that is to be covered, with the cases that would do so, the most realistic first."""
 
-    def __init__(
-        self, model: Model, options: Options, ranges: Ranges, run: Callable[[Case], R], progress: Progress
-    ) -> None:
+    name: str
+    cases: Iterable[Case]
+    branch: Branch | None = None
+    if_refused: str | None = None
+    """A note, for when the original refuses every case of this name."""
+
+    def kept(self, run_original: Callable[[Case], R | None]) -> R | None:
+        """The original's run on the first case that it accepts. Raises `CannotRun` where it refuses a real one."""
+        for case in self.cases:
+            try:
+                run = run_original(case)
+            except CannotRun:
+                if not case.is_made_up:
+                    raise
+                continue
+            if run and (self.branch is None or self.branch.end in run.visited):
+                return None if case.is_repeat else run
+        return None
+
+
+class Cases:
+    def __init__(self, model: Model, options: Options, ranges: Ranges, progress: Progress = no_progress) -> None:
+        self.plan = SizePlan(model.program, ranges)
         self._model = model
         self._program = model.program
         self._options = options
-        self._plan = SizePlan(model.program, ranges)
-        self._run_original = run
         self._progress = progress
-        self._visited: set[Node] = set()
-        self._sizes_run: list[Symbols] = []
-        self.notes: list[str] = []
-        self.stopped: list[tuple[Case, CannotRun]] = []
-        """The real samples on which the original does not run."""
+        twins = model.reference.twins.values() if model.reference else ()
+        outermost = branches_in(model, lambda module: module.graph.nodes)
+        self._branches = [branch for branch in outermost if branch.cond not in twins]
 
-    def runs(self, with_quiet_input: bool = False, with_wide_input: bool = False) -> Iterator[R]:
+    def promised(self, with_quiet_input: bool = False, with_wide_input: bool = False) -> Iterator[Promise]:
         """`fix` asks for the two more, since it must find a cure or a fault that no sample shows."""
-        loudest = yield from self._samples()
-        if loudest is None:
+        if self._options.inputs:
+            yield from self._of_given_samples(with_quiet_input, with_wide_input)
             return
-        if not self._options.inputs:
-            loudest = yield from self._with_random_values(loudest)
-        if with_quiet_input:
-            quiet = [value / _QUIETER if _is_float(value) else value for value in loudest]
-            yield from self._first_that_runs([Case(f"inputs {_QUIETER:,} times quieter", quiet, is_optional=True)])
-        if with_wide_input:
-            sizes = dimensions.symbols_of(loudest, self._program)
-            wide = made_up.seeded_inputs(self._program, self._options.seed, sizes, _WIDE_RANGE)
-            yield from self._first_that_runs([Case("seeded inputs of a wide range", wide, is_optional=True)])
-        yield from self._other_sizes(loudest)
-        if untaken := self._untaken_branches(self._program.graph.nodes):
-            name = "the branch that the inputs do not take"
-            yield from self._first_that_runs([Case(name, loudest, True, checks_operators=True, forced=untaken)])
+        exported = made_up.exported_sample(self._model, self._options)
+        if not exported:
+            seeded = self._seeded(made_up.chosen_sizes(self._model, self._options))
+            sample = Case("seeded inputs", seeded)
+            yield Promise(sample.name, [*self._variants(sample.name, seeded), sample])
+        else:
+            sample = Case("the exported sample", exported)
+            yield Promise(sample.name, [sample])
+        samples = [sample.inputs]
+        if exported and (varied := made_up.with_random_values(self._program, exported, self._options.seed)):
+            note = "A sample is constant, and the model refuses seeded inputs. Give real ones with --inputs."
+            yield Promise("seeded inputs", [Case("seeded inputs", varied, is_made_up=True)], if_refused=note)
+            samples.insert(0, varied)
+        yield from self._more(samples[0], with_quiet_input, with_wide_input)
+        yield from self._made_from(samples, "")
 
-    @property
-    def sizes(self) -> tuple[str, ...]:
-        """How much of each range has run so far."""
-        return tuple(self._plan.covered(self._sizes_run))
-
-    @property
-    def unvisited(self) -> list[Node]:
-        """Each `cond`, at any depth, with a branch that has not run so far."""
-        return list(self._untaken_branches(nodes.walk(self._program.graph_module)))
-
-    def _samples(self) -> Generator[R, None, list[Any] | None]:
-        """Returns the loudest that ran, from which the other cases are made whatever the order of the samples."""
+    def _of_given_samples(self, with_quiet_input: bool, with_wide_input: bool) -> Iterator[Promise]:
+        """Only one is held at a time. So those that further cases are made from are read again."""
         paths = self._options.inputs
-        if not paths:
-            return (yield from self._own_sample())
-        loudest: list[Any] | None = None
-        for number, sample in enumerate(read_samples(paths, self._program), 1):
+        ranked = []
+        for number, (path, sample) in enumerate(zip(paths, read_samples(paths, self._program), strict=True), 1):
             self._progress(f"verifying sample {number:,} of {len(paths):,}")
-            inputs = yield from self._real(Case(sample.name, sample.inputs, checks_operators=loudest is None))
-            if inputs is not None and (loudest is None or _loudness(inputs) > _loudness(loudest)):
-                loudest = inputs
-        return loudest
+            ranked.append((_loudness(sample.inputs), sample.name, path))
+            yield Promise(sample.name, [Case(sample.name, sample.inputs)])
+        for position, (_, name, path) in enumerate(sorted(ranked, reverse=True)[: self.plan.affordable_samples]):
+            inputs = next(read_samples([path], self._program)).inputs
+            if position == 0:
+                yield from self._more(inputs, with_quiet_input, with_wide_input)
+            yield from self._made_from([inputs], f", from {name}" if len(paths) > 1 else "")
 
-    def _own_sample(self) -> Generator[R, None, list[Any] | None]:
-        if exported := made_up.exported_sample(self._model, self._options):
-            return (yield from self._real(Case("the exported sample", exported, checks_operators=True)))
-        sizes = made_up.chosen_sizes(self._model, self._options)
-        seeded = made_up.seeded_inputs(self._program, self._options.seed, sizes)
-        case = Case("seeded inputs", seeded, checks_operators=True)
-        attempts = (seeded, made_up.with_distinct_indices(self._program, seeded))
-        if suitable := (yield from self._first_that_runs(replace(case, inputs=x, is_optional=True) for x in attempts)):
-            return suitable.inputs
-        return (yield from self._real(case))  # there is no other, so what stops it is the verdict
+    def _more(self, inputs: list[Any], with_quiet_input: bool, with_wide_input: bool) -> Iterator[Promise]:
+        cases = []
+        if with_quiet_input:
+            cases.append(Case(f"inputs {_QUIETER:,} times quieter", _scaled(inputs, 1 / _QUIETER), is_made_up=True))
+        if with_wide_input:
+            sizes = dimensions.symbols_of(inputs, self._program)
+            wide = made_up.seeded_inputs(self._program, self._options.seed, sizes, _WIDE_RANGE)
+            cases.append(Case("seeded inputs of a wide range", wide, is_made_up=True))
+        return (Promise(case.name, [case]) for case in cases)
 
-    def _real(self, case: Case) -> Generator[R, None, list[Any] | None]:
-        try:
-            run = self._run(case)
-        except CannotRun as error:
-            self.stopped.append((replace(case, inputs=[]), error.with_traceback(None)))
-            return None
-        yield run
-        return case.inputs
+    def _made_from(self, samples: list[list[Any]], origin: str) -> Iterator[Promise]:
+        """Other sizes and branches. `samples` have the same sizes, and a later one serves where the first fails."""
+        own = dimensions.symbols_of(samples[0], self._program)
+        yield from self._through_branches(samples, origin)
+        for sizes in self.plan.other_than(own):
+            name = self.plan.name(sizes) + origin
+            self._progress(f"verifying at {name}")
+            nearer = (sizes, *self.plan.nearer(sizes, own))
+            cases = (case for other in nearer for case in self._at(other, samples, origin))
+            note = f"The original itself fails at {self.plan.name(sizes)}, on inputs made from the sample."
+            yield Promise(name, cases, if_refused=note)
+            stretched = [made_up.stretched(self._program, sample, sizes) for sample in samples if self._branches]
+            yield from self._through_branches(stretched, f" at {name}")
 
-    def _with_random_values(self, sample: list[Any]) -> Generator[R, None, list[Any]]:
-        seeded = made_up.with_random_values(self._program, sample, self._options.seed)
-        if seeded is None:
-            return sample
-        if (yield from self._first_that_runs([Case("seeded inputs", seeded, True, checks_operators=True)])):
-            self.notes.append("A sample is constant or not finite, so seeded inputs were tried too.")
-            return seeded
-        self.notes.append("A sample is constant, and the model refuses seeded inputs. Give real ones with --inputs.")
-        return sample
+    def _through_branches(self, samples: list[list[Any]], where: str) -> Iterator[Promise]:
+        for branch in self._branches:
+            is_own = branch.cond.graph is self._program.graph
+            whose = branch.cond.name if is_own else f"the reference's {branch.cond.name}"
+            name = f"the {'first' if branch.is_first else 'second'} branch of {whose}{where}"
+            forced = [Case(f"{name}, forced", sample, is_made_up=True, forced=branch) for sample in samples if is_own]
+            yield Promise(name, itertools.chain(_rescaled(name, samples), forced), branch)
 
-    def _other_sizes(self, inputs: list[Any]) -> Iterator[R]:
-        sample = dimensions.symbols_of(inputs, self._program)
-        if not sample:
-            return
-        for sizes in (self._plan.lowest, *self._plan.largest(sample)):
-            yield from self._at_or_near(sizes, inputs)
-        has_grown = any(sizes[symbol] > sample[symbol] for sizes in self._sizes_run for symbol in sample)
-        neighbour = self._plan.next_to(sample)
-        if neighbour not in self._sizes_run and not (has_grown and self._plan.varies_only_the_batch):
-            yield from self._first_that_runs(self._cases_at(neighbour, inputs))
+    def _at(self, sizes: Symbols, samples: list[list[Any]], origin: str) -> Iterator[Case]:
+        name = self.plan.name(sizes) + origin
+        for sample in samples:
+            yield from self._variants(name, made_up.stretched(self._program, sample, sizes))
+        yield Case(name, self._seeded(sizes), is_made_up=True)
 
-    def _at_or_near(self, sizes: Symbols, inputs: list[Any]) -> Iterator[R]:
-        if sizes in self._sizes_run or (yield from self._first_that_runs(self._cases_at(sizes, inputs))):
-            return
-        self.notes.append(f"The original itself fails at {self._plan.name(sizes)}, on inputs made from the sample.")
-        nearer = self._plan.nearer(sizes, dimensions.symbols_of(inputs, self._program))
-        untried = (other for other in nearer if other != sizes and other not in self._sizes_run)
-        yield from self._first_that_runs(case for other in untried for case in self._cases_at(other, inputs))
-
-    def _cases_at(self, sizes: Symbols, inputs: list[Any]) -> Iterator[Case]:
-        """The most realistic first."""
-        name = self._plan.name(sizes)
-        self._progress(f"verifying at {name}")
-        stretched = made_up.stretched(self._program, inputs, sizes)
-        yield Case(name, stretched, is_optional=True)
+    def _variants(self, name: str, inputs: list[Any]) -> Iterator[Case]:
+        yield Case(name, inputs, is_made_up=True)
         if any(isinstance(value, Tensor) and value.dtype in (torch.int32, torch.int64) for value in inputs):
-            yield Case(name, made_up.with_distinct_indices(self._program, stretched), is_optional=True)
-        yield Case(name, made_up.seeded_inputs(self._program, self._options.seed, sizes), is_optional=True)
+            yield Case(name, made_up.with_distinct_indices(self._program, inputs), is_made_up=True)
 
-    def _first_that_runs(self, alternatives: Iterable[Case]) -> Generator[R, None, Case | None]:
-        for case in alternatives:
-            try:
-                run = self._run(case)
-            except (CannotRun, Unsuitable):
-                continue
-            yield run
-            return case
-        return None
-
-    def _run(self, case: Case) -> R:
-        run = self._run_original(case)
-        self._visited.update(run.visited)
-        sizes = dimensions.symbols_of(case.inputs, self._program)
-        if sizes not in self._sizes_run:
-            self._sizes_run.append(sizes)
-        return run
-
-    def _untaken_branches(self, graph: Iterable[Node]) -> dict[Node, bool]:
-        """Each `cond` with a branch that has not run, and whether that branch is the first."""
-        untaken = {}
-        for node in graph:
-            if node.target is not torch.ops.higher_order.cond:
-                continue
-            for index, branch in enumerate(nodes.branches(node)):
-                operators = list(filter(nodes.is_operator, branch.graph.nodes))
-                if operators and self._visited.isdisjoint(operators):
-                    untaken[node] = index == 0
-        return untaken
+    def _seeded(self, sizes: Symbols) -> list[Any]:
+        return made_up.seeded_inputs(self._program, self._options.seed, sizes)
 
 
-def _is_float(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point()
+def _rescaled(name: str, samples: list[list[Any]]) -> Iterator[Case]:
+    for sample in samples:
+        yield Case(name, sample, is_made_up=True, is_repeat=True)
+    for factor in _TOWARDS_A_BRANCH:
+        yield Case(f"{name}, on the inputs times {factor:.3g}", _scaled(samples[0], factor), is_made_up=True)
+
+
+def _scaled(inputs: list[Any], factor: float) -> list[Any]:
+    return [value * factor if isinstance(value, Tensor) and value.is_floating_point() else value for value in inputs]
 
 
 def _loudness(inputs: list[Any]) -> tuple[float, int]:

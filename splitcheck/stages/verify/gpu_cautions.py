@@ -1,14 +1,14 @@
 """What a GPU may add to the simulation's error. It is no verdict, as TensorRT may pick other kernels."""
 
+import functools
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
-from splitcheck.stages.verify.findings import Findings
-from splitcheck.stages.verify.judging import judge, place_of
-from splitcheck.stages.verify.original import OriginalRun
-from splitcheck.stages.verify.outputs import Outputs
-from splitcheck.stages.verify.simulated import RunOptions, SimulatedModel
+from splitcheck.stages.verify.cases import Case
+from splitcheck.stages.verify.judging import judge
+from splitcheck.stages.verify.runners.original import Original
+from splitcheck.stages.verify.runners.run import KEEP_WIDE
+from splitcheck.stages.verify.runners.simulated import SimulatedModel
 from splitcheck.toolchain.install.upstream import location
 from splitcheck.toolchain.networks.simulation.gpu_kernels import Kernels
 
@@ -24,23 +24,17 @@ class GpuCaution(NamedTuple):
     message: str
 
     def __str__(self) -> str:
+        if self.setting == KEEP_WIDE:
+            return f"Caution: {self.message}, which float16 cannot hold. Try `splitcheck fix` to keep it in float32."
         return f"Caution: {self.message}. Set {self.setting}=True."
 
 
-def emulated_cautions(
-    model: SimulatedModel, outputs: Outputs, original: OriginalRun, options: RunOptions
-) -> Iterator[GpuCaution]:
+def emulated_cautions(model: SimulatedModel, original: Original, case: Case) -> Iterator[GpuCaution]:
     for kernels, (setting, risk) in _EMULATED.items():
         is_ruled_out = getattr(model.subject.lowered.settings, setting)
         lacks_tf32 = kernels == Kernels.TF32 and location().target == "rtx-turing"
         if is_ruled_out or lacks_tf32 or not model.can_use(kernels):
             continue
-        judgement = judge(model, outputs, original, replace(options, kernels=kernels))
-        if faults := [comparison.fault for comparison in judgement.comparisons if comparison.fault]:
+        judgements = judge(functools.partial(model, kernels=kernels), original.run(case))
+        if faults := [found.fault for judgement in judgements for found, _ in judgement.faults.values()]:
             yield GpuCaution(setting, f"{risk}. With that emulated, {faults[0]}")
-
-
-def overflow_cautions(found: Findings) -> Iterator[GpuCaution]:
-    if found.overflowing_sums:
-        place = place_of(found.overflowing_sums[0])
-        yield GpuCaution("use_fp32_acc", f"the partial sums of {place} overflow if a GPU adds in float16")

@@ -1,27 +1,25 @@
 """What is compared after a call: the outputs, and the inputs and buffers that the model writes to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
-from splitcheck.core.jobs import EVERY_OUTPUT
+from splitcheck.core.jobs import EVERY_OUTPUT, Job
 from splitcheck.errors import UsageError, suggestion
 from splitcheck.graph import nodes
-from splitcheck.graph.execution.on_host import Outcome, State
-from splitcheck.graph.interface import output_names
-from splitcheck.graph.operator_kinds import is_cast, is_move, is_pointwise, is_ranking
-from splitcheck.graph.walks import first_writer, reachable, upstream_of
-from splitcheck.stages.verify.subject import Subject
-from splitcheck.toolchain.partitioning.lower import coarsest_half
-
-LIMITS = {torch.float16: 0.01, torch.bfloat16: 0.05, None: 0.001}
-"""On the relative error of an output, by the half-precision type that it is computed in."""
+from splitcheck.graph.archive.load import Model
+from splitcheck.graph.execution.difference import is_inexact
+from splitcheck.graph.execution.on_host import Outcome, has_changed, state_after
+from splitcheck.graph.execution.pieces import Pieces
+from splitcheck.graph.interface import output_nodes, state_inputs
+from splitcheck.graph.value_kinds import holds_positions, is_quantity
+from splitcheck.graph.walks import first_writer, upstream_of
+from splitcheck.stages.verify.deciding.compare import LIMITS, Expected, Limits, Part
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,61 +30,58 @@ class Watched:
     node: Node
     """The original's node that gives it."""
     upstream: set[Node]
-    half: torch.dtype | None
-    """The coarsest half-precision type on the way to it."""
-    own_limit: float | None
-    """The user's. Nothing excuses an error beyond it."""
-
-    @property
-    def is_always_empty(self) -> bool:
-        """Its shape is then all that there is to check."""
-        return any(0 in tensor.shape for tensor in nodes.tensors(self.node))
-
-    @property
-    def limit(self) -> float:
-        if self.own_limit is None:
-            return LIMITS[self.half]
-        return self.own_limit
+    limits: Limits
 
 
 class Outputs:
-    def __init__(self, subject: Subject, own_limits: Sequence[tuple[str, float]]) -> None:
-        self._subject = subject
-        program = subject.model.program
-        self._program = program
+    def __init__(self, model: Model, coarse_steps: Mapping[Node, torch.dtype], job: Job) -> None:
+        self._coarse_steps = coarse_steps
+        self._job = job
+        self._program = program = model.program
         self.inputs = nodes.user_inputs(program)
-        self._own_limits = {_plain(name): limit for name, limit in own_limits}
-        results = tree_leaves(program.graph.output_node().args[0])
-        specs = program.graph_signature.output_specs
-        self._makers = [node for spec, node in zip(specs, results, strict=True) if spec.kind == OutputKind.USER_OUTPUT]
-        self._names = list(output_names(program.call_spec.out_spec))
-        placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
-        self._buffers = {name: placeholders[own] for own, name in program.graph_signature.inputs_to_buffers.items()}
-        self._new_values = {spec.target: node for spec, node in zip(specs, results, strict=True) if spec.target}
+        self._inputs_of_both = self.inputs + (nodes.user_inputs(model.reference.program) if model.reference else [])
+        self._makers = output_nodes(program)
+        self._buffers = state_inputs(program)
+        results = zip(program.graph_signature.output_specs, tree_leaves(program.graph.output_node().args), strict=True)
+        self._new_values = {spec.target: node for spec, node in results if spec.target}
         self._watched: dict[str, Watched] = {}
-        self._check_names([name for name, _ in own_limits])
+        self._check_names([name for name, _ in (*job.max_relative_error, *job.max_absolute_error)])
 
     def pairs(self, inputs: list[Any], expected: Outcome, actual: Outcome) -> Iterator[tuple[Watched, Any, Any]]:
         """Each with the original's value and the compiled model's."""
-        for name, node, wanted, value in zip(self._names, self._makers, expected.outputs, actual.outputs, strict=False):
+        for (name, node), wanted, value in zip(self._makers.items(), expected.outputs, actual.outputs, strict=True):
             if isinstance(node, Node) and isinstance(wanted, Tensor | int | float):
                 yield self._watch(name, node), wanted, value
         for node, before, wanted, value in zip(self.inputs, inputs, expected.inputs, actual.inputs, strict=True):
-            if _has_changed(before, wanted) or _has_changed(before, value):
+            if has_changed(before, wanted) or has_changed(before, value):
                 yield self._watch(f"input {node.name}", self._writer(node, node.name)), wanted, value
-        for name in dict.fromkeys([*self.state_after(expected), *actual.buffers]):
+        after = {**self._program.state_dict, **self._program.constants, **actual.buffers}
+        for name in dict.fromkeys([*state_after(self._program, expected), *actual.buffers]):
             if name in self._buffers:
                 watched = self._watch(f"buffer {name}", self._writer(self._buffers[name], name))
-                yield watched, expected.buffers[name], actual.buffers.get(name, self._initial(name))
+                yield watched, expected.buffers[name], after[name]
 
-    def state_after(self, outcome: Outcome) -> State:
-        """The buffers that are no longer as the file has them."""
-        return {name: value for name, value in outcome.buffers.items() if _has_changed(self._initial(name), value)}
+    def expected(self, watched: Watched, value: Any, maker: Node, made: Any, pieces: Pieces) -> Expected:
+        """The value, in the pieces of what `maker` has `made`. That is a node of the original or of its reference."""
+        labels = pieces.labels_of(made)
+        if labels is None or labels.shape != value.shape:
+            labels = None
+            parts = {0: Part(is_exact=self._is_exact(value, maker, maker))}
+        else:
+            sources = {label: pieces.sources[label] for label in labels.flatten().bincount().nonzero()[:, 0].tolist()}
+            parts = {label: Part(_name(node), self._is_exact(value, maker, node)) for label, node in sources.items()}
+        return Expected(watched.name, value, watched.limits, labels, parts, nodes.dtype(watched.node))
 
-    def _initial(self, buffer: str) -> Any:
-        if buffer in self._program.state_dict:
-            return self._program.state_dict[buffer]
-        return self._program.constants[buffer]
+    @property
+    def always_empty(self) -> set[str]:
+        """The outputs that have a fixed size of zero."""
+        made = {name: nodes.tensors(node) for name, node in self._makers.items() if isinstance(node, Node)}
+        return {name for name, tensors in made.items() if any(0 in tensor.shape for tensor in tensors)}
+
+    def _is_exact(self, value: Any, maker: Node, source: Node | None) -> bool:
+        if is_inexact(torch.as_tensor(value)):
+            return source is not None and holds_positions(source)
+        return not all(is_quantity(node, self._inputs_of_both) for node in (maker, source) if node)
 
     def _writer(self, written: Node, name: str) -> Node:
         return self._new_values.get(name) or first_writer(written)
@@ -94,66 +89,31 @@ class Outputs:
     def _watch(self, name: str, node: Node) -> Watched:
         if name not in self._watched:
             upstream = upstream_of(node)
-            half = coarsest_half(map(self._subject.half_steps.get, upstream))
-            own_limit = self._own_limits.get(_plain(name), self._own_limits.get(EVERY_OUTPUT))
-            self._watched[name] = Watched(name, node, upstream, half, own_limit)
+            default = max(LIMITS[self._coarse_steps.get(step)] for step in upstream)
+            own = _limit_for(name, self._job.max_relative_error)
+            absolute = _limit_for(name, self._job.max_absolute_error) or 0
+            self._watched[name] = Watched(name, node, upstream, Limits(default, own, absolute))
         return self._watched[name]
 
     def _check_names(self, names: list[str]) -> None:
         """A misspelt name would limit nothing."""
         written = [f"buffer {name}" for name in self._buffers]
         written += [f"input {node.name}" for node in self.inputs]
-        known = {EVERY_OUTPUT, *map(_plain, (*self._names, *written))}
+        known = {EVERY_OUTPUT, *map(_plain, (*self._makers, *written))}
         for name in names:
             if _plain(name) not in known:
-                raise UsageError(f"There is a limit for '{name}', which is no output.{suggestion(name, self._names)}")
+                raise UsageError(f"There is a limit for '{name}', which is no output.{suggestion(name, self._makers)}")
+
+
+def _name(source: Node | None) -> str:
+    return nodes.op_name(nodes.producer(source)) if source else "a constant"
+
+
+def _limit_for(output: str, limits: Sequence[tuple[str, float]]) -> float | None:
+    by_name = {_plain(name): limit for name, limit in limits}
+    return by_name.get(_plain(output), by_name.get(EVERY_OUTPUT))
 
 
 def _plain(name: str) -> str:
     """As a config's keys are read."""
     return name.strip().lower().replace("-", "_")
-
-
-def _has_changed(before: Any, after: Any) -> bool:
-    if not isinstance(before, Tensor) or before.layout != torch.strided:
-        return False
-    before = before.to(after.device, after.dtype)
-    return not torch.equal(before, after) and not torch.allclose(before, after, 0, 0, equal_nan=True)
-
-
-def is_quantity(node: Node, inputs: Sequence[Node]) -> bool:
-    """For integers: whether they are measured, as pixel positions are. Any others must be exact."""
-    return any(_is_measured(origin, inputs) for origin in _origins(node, through_arithmetic=True))
-
-
-def holds_positions(node: Node) -> bool:
-    """For floats: whether they are a ranking's indices, which were only cast."""
-    origins = _origins(node, through_arithmetic=False)
-    return all(is_ranking(nodes.producer(origin)) and not nodes.is_float(origin) for origin in origins)
-
-
-def _origins(node: Node, through_arithmetic: bool) -> list[Node]:
-    """Where a node's values were made, before they were moved or cast."""
-
-    def sources(reader: Node) -> list[Node]:
-        producer = nodes.producer(reader)
-        if producer.target in nodes.REGIONS and reader is not producer:
-            returned = tree_leaves(nodes.branches(producer)[0].graph.output_node().args[0])
-            return [returned[reader.args[1]]]  # type: ignore[index]
-        if nodes.dtype(reader) == torch.bool:
-            return []
-        if is_move(producer) or is_cast(producer) or nodes.packet(producer) is nodes.aten.item:
-            return [source for source in tree_leaves(producer.args[0]) if isinstance(source, Node)]
-        if through_arithmetic and is_pointwise(producer):
-            return producer.all_input_nodes
-        return []
-
-    return [found for found in reachable([node], sources) if not sources(found)]
-
-
-def _is_measured(origin: Node, inputs: Sequence[Node]) -> bool:
-    is_signal = nodes.is_float(origin) or nodes.dtype(origin) == torch.uint8
-    if origin.op == "placeholder":
-        is_weight = origin not in inputs and all(origin.graph is given.graph for given in inputs)
-        return is_signal and not is_weight
-    return is_signal and bool(nodes.tensors(*origin.all_input_nodes))

@@ -1,6 +1,6 @@
 """The sizes to verify at: both ends of each range, as far as a fixed budget reaches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -30,7 +30,17 @@ class SizePlan:
                 self._dimensions[name] = dimension
         self.lowest, self.highest = ranges.ends
 
-    def largest(self, sample: Symbols) -> Iterator[Symbols]:
+    def other_than(self, sample: Symbols) -> list[Symbols]:
+        """Both ends of the ranges, and the size next to the sample's."""
+        wanted = [self.lowest, *self._largest(sample), self._next_to(sample)]
+        return [sizes for at, sizes in enumerate(wanted) if sample and sizes not in (sample, *wanted[:at])]
+
+    @property
+    def affordable_samples(self) -> int:
+        """How many samples can be stretched to the top of the ranges, within the budget of one."""
+        return max(MOST_OPERATIONS // max(self._work(self.highest), 1), 1)
+
+    def _largest(self, sample: Symbols) -> Iterator[Symbols]:
         """Every dimension at its top. If that is too costly, all as far as they go together, and then each alone."""
         together = self._within_budget(sample, self.highest)
         yield together
@@ -42,39 +52,37 @@ class SizePlan:
             if alone[symbol] > together[symbol]:
                 yield alone
 
-    def next_to(self, sample: Symbols) -> Symbols:
-        """One step on, since an odd size can pad or round otherwise than an even one."""
-        return {
-            symbol: value + 1 if value < self.highest[symbol] else max(value - 1, self.lowest[symbol])
-            for symbol, value in sample.items()
-        }
+    def _next_to(self, sample: Symbols) -> Symbols:
+        """An odd size can pad or round otherwise than an even one, and a square hides which side is which."""
+        sizes: dict[Any, int] = {}
+        for symbol, value in sample.items():
+            near = (value + step for step in (1, -1, 3, -3, 2, -2))
+            allowed = (size for size in near if self.lowest[symbol] <= size <= self.highest[symbol])
+            sizes[symbol] = next((size for size in allowed if size not in sizes.values()), value)
+        return sizes
 
     def nearer(self, sizes: Symbols, sample: Symbols) -> Iterator[Symbols]:
         """Sizes on the way back to the sample's, for a model that fails at `sizes`. It may need a multiple."""
         multiples = {symbol: _multiple_towards(value, sample[symbol]) for symbol, value in sizes.items()}
         for _ in range(4):
-            if multiples != sample:
+            if multiples not in (sample, sizes):
                 yield multiples
             multiples = {symbol: _halfway_back(value, sample[symbol]) for symbol, value in multiples.items()}
-
-    @property
-    def varies_only_the_batch(self) -> bool:
-        inputs = nodes.user_inputs(self._program)
-        return all(list(sizes) == [0] and nodes.value(node).ndim > 1 for node in inputs if (sizes := _axes(node)))
 
     def name(self, sizes: Symbols) -> str:
         return ", ".join(f"{name}={own.size_for(sizes[own.symbol])}" for name, own in self._dimensions.items())
 
-    def covered(self, run: list[Symbols]) -> Iterator[str]:
-        """For each dimension, in words: how much of its range these sizes span."""
-        if not run:
-            return
-        for name, dimension in self._dimensions.items():
-            values = [sizes[dimension.symbol] for sizes in run]
-            least, most = (dimension.size_for(extreme(values)) for extreme in (min, max))
+    def covered(self, passed: Sequence[Symbols], have_all_passed: bool) -> Iterator[str]:
+        """For each dimension, in words. Only where no case has failed do the sizes speak for those between them."""
+        for name, dimension in self._dimensions.items() if passed else ():
+            values = sorted({dimension.size_for(sizes[dimension.symbol]) for sizes in passed})
             lowest, highest = self._ranges.built_for(name)
-            span = f"{name} from {least:,} to {most:,}"
-            yield span if least <= lowest and most >= highest else f"{span} (its range is {lowest:,} to {highest:,})"
+            if have_all_passed:
+                span = f"{name} from {values[0]:,} to {values[-1]:,}"
+            else:
+                span = f"{name} only at {', '.join(map(str, values))}"
+            is_whole = have_all_passed and values[0] <= lowest and values[-1] >= highest
+            yield span if is_whole else f"{span} (its range is {lowest:,} to {highest:,})"
 
     def _within_budget(self, start: Symbols, goal: Symbols) -> Symbols:
         """The goal, or the furthest sizes on the way there that the budget allows."""
@@ -91,17 +99,13 @@ class SizePlan:
         return _between(start, goal, affordable)
 
     def _is_affordable(self, sizes: Symbols) -> bool:
+        return self._work(sizes) <= MOST_OPERATIONS and Cost(sizes).peak_bytes(self._program.graph_module) <= MOST_BYTES
+
+    def _work(self, sizes: Symbols) -> int:
         cost = Cost(sizes)
         steps = [node for node in nodes.walk(self._program.graph_module) if not nodes.is_view_or_write(node)]
         operators = filter(nodes.is_operator, steps)
-        work = sum(cost.operations(node) + _OPERATIONS_PER_ELEMENT * cost.elements(node) for node in operators)
-        return work <= MOST_OPERATIONS and cost.peak_bytes(self._program.graph_module) <= MOST_BYTES
-
-
-def _axes(node: Any) -> Mapping[int, Any]:
-    if not nodes.tensors(node):
-        return {}
-    return nodes.dynamic_sizes(node)
+        return sum(cost.operations(node) + _OPERATIONS_PER_ELEMENT * cost.elements(node) for node in operators)
 
 
 def _between(start: Symbols, goal: Symbols, share: float) -> Symbols:

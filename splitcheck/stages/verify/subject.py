@@ -1,6 +1,6 @@
 """What is verified."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from splitcheck.graph import nodes
+from splitcheck.core.jobs import Job
 from splitcheck.graph.archive.load import Model
 from splitcheck.toolchain.partitioning.lower import Lowered
 
@@ -24,11 +24,7 @@ class Subject:
     origins: Mapping[Node, Node]
     """For each node of a rewritten program, the original's node that it stands for."""
     lowered: Lowered
-
-    @property
-    def wide(self) -> torch.dtype | None:
-        """The type to which half precision is widened, wherever a run is the reference."""
-        return torch.float32 if self.lowered.half else None
+    job: Job
 
     @cached_property
     def half_steps(self) -> dict[Node, torch.dtype]:
@@ -45,7 +41,3 @@ class Subject:
         """Whether a lowered node gives its original's result, and not a step on the way to that."""
         original = self.original_of(lowered)
         return original is not None and any(self.original_of(user) is not original for user in lowered.users)
-
-    def standing_for(self, originals: Collection[Node]) -> list[Node]:
-        """The nodes of `program` that these have become."""
-        return [node for node in nodes.walk(self.program.graph_module) if self.origins.get(node, node) in originals]

@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.fx import Node
 
-LARGEST_HALF = torch.finfo(torch.float16).max
+from splitcheck.graph import nodes
+from splitcheck.graph.execution.hidden_values import LARGEST_HALF
+from splitcheck.report import human_text
+
 _MASKED_BELOW = -1e8
 _MASKED_ABOVE = 1e30
 """Values beyond these two stand for infinity, as in an attention mask."""
@@ -32,18 +34,14 @@ class Excerpt:
         else:
             places = torch.arange(_SAMPLED) * _STRIDE % count
         is_eight_bit_float = tensor.element_size() == 1 and tensor.is_floating_point()
-        return cls(count, (tensor.float() if is_eight_bit_float else tensor).take(places).double())
+        lacks_take = is_eight_bit_float or tensor.dtype in (torch.uint16, torch.uint32, torch.uint64)
+        return cls(count, (tensor.double() if lacks_take else tensor).take(places).double())
 
     def error_of(self, other: "Excerpt") -> float:
         """The other's relative error, with masks left out."""
         judged = (self.values > _MASKED_BELOW) & (self.values < _MASKED_ABOVE)
         error = float((other.values - self.values)[judged].norm() / self.values[judged].norm().clamp(min=1e-300))
         return math.inf if math.isnan(error) else error
-
-
-def dense_tensors(result: Any) -> list[Tensor]:
-    tensors = (leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor))
-    return [tensor for tensor in tensors if tensor.layout == torch.strided and not tensor.is_complex()]
 
 
 def peak(tensor: Tensor) -> float:
@@ -55,3 +53,7 @@ def peak(tensor: Tensor) -> float:
     if is_masked or math.isnan(low):
         return math.inf
     return max(-low, high)
+
+
+def place_of(node: Node) -> str:
+    return human_text.in_module(nodes.op_name(node), nodes.written_at(node).module)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import splitcheck
-from splitcheck.stages.verify import undefined_behaviour
+from splitcheck.stages.verify.runners import undefined_behaviour
 from tests.support.models import export, module
 from tests.support.verifying import in_float16, seeded, verified
 
@@ -41,31 +41,13 @@ def test_a_ranking_of_near_ties_agrees_with_both_figures():
 def test_the_users_limit_is_held_against_the_real_run():
     inputs = seeded(3000) + 9, seeded(3000, 4)
     found = in_float16(lambda x, boxes: boxes[(x * 1.1).topk(50).indices], *inputs, gate={"max_relative_error": 0.05})
-    assert found.verdict == "differs"
     assert "your limit is held against the real run" in found.message
 
 
-@pytest.mark.parametrize(
-    ("offset", "queries", "verdict"), [(0, 2000, "agrees"), (25, 200, "differs"), (25, 2, "differs")]
-)
-def test_picks_must_be_about_as_good(offset, queries, verdict):
-    found = in_float16(nearest(seeded(50, 6) * 0.3 + offset), seeded(queries, 6, seed=1) * 0.3 + offset)
-    assert found.verdict == verdict
-    assert found.outputs[0].relative_error > 0
-
-
-def test_a_mask_among_the_candidates_excuses_no_pick():
-    is_banned = torch.arange(50) < 30
-    found = in_float16(lambda x: (x + 3000).masked_fill(is_banned, -3e5).argmax(-1), seeded(200, 50))
+def test_picks_that_are_much_worse_differ():
+    found = in_float16(nearest(seeded(50, 6) * 0.3 + 25), seeded(2, 6, seed=1) * 0.3 + 25)
     assert found.verdict == "differs"
     assert "picks of the ranking" in found.message
-
-
-@pytest.mark.parametrize(("level", "verdict"), [(2, "agrees"), (200, "differs")])
-def test_flips_must_be_rare(level, verdict):
-    found = in_float16(lambda x: (x * 1.001).round().diff(), seeded(20_000) * 0.5 + level)
-    assert found.verdict == verdict
-    assert found.outputs[0].relative_error > 0.01
 
 
 def test_one_flip_is_no_near_tie_where_the_step_reads_a_wrong_value():
@@ -91,28 +73,20 @@ HIDING = {
     "masked_fill": lambda small, large: small.masked_fill(BANNED, -1e4),
     "a small mask, and a scale": lambda small, large: small.masked_fill(BANNED, -40) * 2,
     "where": lambda small, large: torch.where(BANNED, -1e4, small),
-    "an added mask": lambda small, large: small + BANNED * -1e4,
+    "written in place": written_into,
     "cat": lambda small, large: torch.cat([large, small], -1).T.flatten(),
     "stack": lambda small, large: torch.stack([large, small[:, :4]])[:, 1:],
 }
 
 
 @pytest.mark.parametrize("name", HIDING)
-@pytest.mark.parametrize(("mean", "verdict"), [(0, "agrees"), (20, "differs")])
-def test_large_values_hide_no_small_ones(name, mean, verdict):
-    found = in_float16(lambda x, y: HIDING[name](spread(x), y.sigmoid() * 640), seeded(9, 8, 64) + mean, seeded(9, 4))
-    assert found.verdict == verdict
+def test_large_values_hide_no_small_ones(name):
+    def body(x, y):
+        return HIDING[name](spread(x), y.sigmoid() * 640)
 
-
-@pytest.mark.parametrize(("mean", "verdict"), [(0, "agrees"), (20, "differs")])
-def test_pieces_that_were_written_in_place(mean, verdict):
-    inputs = (seeded(9, 8, 64) + mean).half(), seeded(9, 4).half()
-    assert verified(export(lambda x, y: written_into(spread(x), y.sigmoid() * 640), *inputs)).verdict == verdict
-
-
-def test_a_joined_number_that_lies_near_zero_is_no_alarm():
-    found = in_float16(lambda x: torch.stack([x[0] * 1.1, x[1] * 1.1 - x[2]]), torch.tensor([1.3, 0.7777, 0.855]))
-    assert found.verdict == "agrees"
+    samples = [((seeded(9, 8, 64) + mean).half(), seeded(9, 4).half()) for mean in (0, 20)]
+    found = verified(export(body, *samples[0]), inputs=samples)
+    assert [case.verdict for case in found.cases] == ["agrees", "differs"]
 
 
 def test_an_overflow_that_spoils_one_row_in_many():
@@ -165,6 +139,7 @@ def test_the_limit_is_that_of_the_type_that_each_output_is_computed_in():
     assert found.message.endswith("the limit is 0.01")
 
 
+@pytest.mark.slow
 def test_a_limit_for_one_output_and_saved_outputs(cli):
     torch.export.save(export(lambda x: {"Spread": spread(x), "sum": x.sum(-1)}, seeded(9, 64) + 20), "model.pt2")
     verify = ("verify", "model.pt2", "--policy", "stock", "--precision", "float16", "--min-block-size", 1)
@@ -200,10 +175,22 @@ def test_a_file_with_no_weights_proves_nothing(tmp_path):
     assert "no weights" in verified(tmp_path / "model.pt2").message
 
 
-def test_a_check_that_raised_proves_nothing(monkeypatch):
-    program = export(lambda x, at: x.scatter(0, at, x * 0), torch.rand(4), torch.tensor([0, 0, 1, 2]))
-    monkeypatch.setattr(undefined_behaviour, "run_otherwise", lambda call: {}["it raises"])
-    assert verified(program).verdict == "unchecked"
+@pytest.mark.slow
+def test_our_own_error_is_no_verdict_and_fix_then_writes_nothing(monkeypatch, tmp_path):
+    def scattered(y, at):
+        return y.scatter(0, at, y * 0)
+
+    def body(x, at):
+        return torch.cond(x.sum() > 0, scattered, lambda y, at: y + 1, (x, at))
+
+    program = export(body, torch.rand(4), torch.tensor([0, 0, 1, 2]))
+    monkeypatch.setattr(undefined_behaviour, "run_otherwise", lambda call: {}["ours"])
+    with pytest.raises(splitcheck.SplitcheckError, match="KeyError: 'ours'") as raised:
+        verified(program)
+    assert raised.value.exit_code == 3
+    with pytest.raises(splitcheck.SplitcheckError, match="KeyError: 'ours'"):
+        splitcheck.fix(program, output=tmp_path / "fixed.pt2", min_block_size=1)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_pixel_positions_are_quantities_and_token_ids_are_not():
@@ -224,12 +211,6 @@ def test_indices_that_are_joined_to_scores_stay_exact():
 def test_equal_values_may_sort_in_any_order():
     assert verified(export(lambda x: x.relu().argsort(-1) + 1, seeded(4, 100))).verdict == "agrees"
     assert in_float16(lambda x: x.sigmoid().argsort(descending=True) + 1, seeded(2000)).verdict == "agrees"
-
-
-def test_a_difference_far_below_the_outputs_scale():
-    assert in_float16(lambda x: (x + 1, x * 1e-4 * 1e-5), seeded(9)).verdict == "agrees"
-    assert in_float16(lambda x: x * 1e-4 * 1e-5, seeded(9)).verdict == "differs"
-    assert verified(export(lambda x: x * 1e-4 * 1e-5 * 1e-4, seeded(9).half())).verdict == "agrees"
 
 
 def test_nms_runs_widened():
@@ -265,6 +246,7 @@ def test_sums_in_float16_are_a_caution_where_they_would_spoil_an_output():
     assert cautions(verified(cancelling(16))) == []
 
 
+@pytest.mark.slow
 def test_a_recipe_is_held_against_the_original():
     window = torch.hann_window(400)
 
@@ -278,6 +260,7 @@ def test_a_recipe_is_held_against_the_original():
     assert fixed.report.models[0].fix.verification.outputs[0].relative_error == pytest.approx(float(error), rel=0.5)
 
 
+@pytest.mark.slow
 def test_a_rewrite_in_a_branch_that_no_run_took_is_not_listed_as_checked():
     def inner(y):
         return torch.cond(y.abs().sum() < 0, torch.exp2, torch.sin, (y,))

@@ -112,6 +112,7 @@ class Hard(nn.Module):
         return levels.argmax(1), levels.topk(9)[1], y % 0.3, z, self.total * 1
 
 
+@pytest.mark.slow
 def test_no_false_alarm():
     torch.manual_seed(0)
     found = verified(module(Hard(), torch.rand(4, 64) / 4))
@@ -171,6 +172,7 @@ def test_what_cannot_be_simulated_never_agrees(monkeypatch):
     assert verified(looked_up([0, 1])).verdict == "unchecked"
 
 
+@pytest.mark.slow
 def test_exit_codes_inputs_and_yaml(cli):
     torch.export.save(looked_up([3, 2]), "model.pt2")
     for name, columns in {"negative": [-1, 0], "outside": [9, 9]}.items():
@@ -228,6 +230,7 @@ class Normed(nn.Module):
         return {"scores": self.last(self.norm(self.first(x)))}
 
 
+@pytest.mark.slow
 def test_an_overflow_is_named_with_its_module_and_the_outputs_error():
     torch.manual_seed(0)
     net = Normed()
@@ -241,9 +244,10 @@ def test_an_overflow_is_named_with_its_module_and_the_outputs_error():
         assert output.name == "scores"
         assert output.dtype == "float16"
         assert output.relative_error > 0.5
-        assert found.ways_out[0].type_this.endswith('autocast_excluded_nodes={"^norm$"}')
+        assert [way.type_this.partition("(")[0] for way in found.ways_out] == ["fixed = splitcheck.fix"]
 
 
+@pytest.mark.slow
 def test_a_sound_model_in_half_precision_agrees_within_the_users_limit(cli):
     torch.manual_seed(0)
     torch.export.save(module(Normed(), torch.randn(4, 8)), "model.pt2")
@@ -421,3 +425,7 @@ def test_a_constant_sample_is_pointed_out_where_seeded_inputs_do_not_run():
         return x.sin()
 
     assert "the model refuses seeded inputs" in " ".join(verified(export(body, torch.ones(4))).notes)
+
+
+def test_a_depth_map_in_uint16_agrees():
+    assert verified(export(lambda x: (x * 9).to(torch.uint16), torch.rand(4, 4))).verdict == "agrees"

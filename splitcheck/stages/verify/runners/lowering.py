@@ -1,12 +1,13 @@
 """The lowered graph against the original program.
 
-The two run side by side. Wherever a lowered value is the original's but for rounding, it is replaced with the
-original's, so rounding cannot pile up or tip a later tie. Only outputs and changed state decide: lowering may well
-hold other values in between. A model in half precision runs in float32 on both sides, so that this finds what lowering
-changes, and leaves what half precision loses to the run of the compiled model.
+Where its outputs are not the original's, the two run side by side. Each lowered value that is the original's but for
+rounding is then replaced with that, so rounding cannot pile up or tip a later tie. Only outputs and changed state
+decide: lowering may well hold other values in between.
+
+A model in half precision runs in float32 on both sides, so that this finds what lowering changes, and
+leaves what half precision loses to the run of the compiled model.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,40 +17,40 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from splitcheck.graph import nodes
-from splitcheck.graph.execution.cpu_kernels import Call, is_uninitialised, widened
+from splitcheck.graph.execution.cpu_kernels import Call, CannotRun, is_uninitialised, widened
 from splitcheck.graph.execution.difference import largest_error
-from splitcheck.graph.execution.on_host import CannotRun, Outcome, own_copy, run_program, steps
+from splitcheck.graph.execution.on_host import Outcome, own_copy, run_program, steps
+from splitcheck.graph.interface import state_inputs
 from splitcheck.graph.walks import first_writer
-from splitcheck.stages.verify.cases import Case
-from splitcheck.stages.verify.closeness import (
-    FULL_PRECISION,
-    TOLERANCE,
-    Reference,
-    like,
-    mismatch,
-    spacing,
-    tolerance_of,
-)
-from splitcheck.stages.verify.findings import Findings, Mismatch
+from splitcheck.report import Status
+from splitcheck.stages.verify.deciding.closeness import FULL_PRECISION, TOLERANCE, like, mismatch, spacing, tolerance_of
+from splitcheck.stages.verify.deciding.findings import Findings, Mismatch
+from splitcheck.stages.verify.runners.kernel import Reference
+from splitcheck.stages.verify.runners.original import OriginalRun
+from splitcheck.stages.verify.runners.run import stopped_at
 from splitcheck.stages.verify.subject import Subject
 
 Blame = tuple[Node, Mismatch]
 """A node of the program, and how its lowered form differs."""
 
 
-def check_lowering(subject: Subject, case: Case) -> Findings:
+def check_lowering(subject: Subject, original: OriginalRun) -> Findings:
     """The findings are about the nodes of the program that was lowered."""
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        alone = _SideBySide(subject, original).held_to(original.outcome)
+        if alone.status == Status.PASSED:
+            return alone
         try:
-            return _SideBySide(subject, case).run()
-        except CannotRun as error:
-            return Findings(unchecked={error.node: f"it does not run on the CPU ({error})"})
+            return _SideBySide(subject, original).run()
+        except CannotRun as error:  # in a rewrite
+            return stopped_at(error.node, error)
 
 
 class _SideBySide:
-    def __init__(self, subject: Subject, case: Case) -> None:
+    def __init__(self, subject: Subject, original: OriginalRun) -> None:
         self._subject = subject
-        self._case = case
+        self._case = original.case
+        self._wide = original.original.wide
         self._program = subject.program
         lowered = subject.lowered
         self._lowered = lowered
@@ -65,7 +66,7 @@ class _SideBySide:
         for node in graph.find_nodes(op="get_attr"):  # lowering folds `empty` into a constant of whatever was there
             if nodes.origin(node) is not None and is_uninitialised(self._source_of(node)):
                 self._blame[node] = self._source_of(node), Mismatch("")
-        given = widened([own_copy(value) for value in (*case.inputs, *lowered.buffers.values())], subject.wide)
+        given = widened([own_copy(value) for value in (*self._case.inputs, *lowered.buffers.values())], self._wide)
         self._given = [
             torch.view_as_real(value) if nodes.is_complex(value) and not nodes.is_complex(node) else value
             for node, value in zip(graph.find_nodes(op="placeholder"), given, strict=True)
@@ -75,7 +76,10 @@ class _SideBySide:
         self._outputs: list[Any] | None = None
 
     def run(self) -> Findings:
-        outcome = run_program(self._program, self._case.inputs, self._visit_original, self._subject.wide)
+        return self.held_to(run_program(self._program, self._case.inputs, self._visit_original, self._wide))
+
+    def held_to(self, outcome: Outcome) -> Findings:
+        """Runs what is left of the lowered graph."""
         self._catch_up(len(self._originals))
         if self._outputs is not None:
             self._compare(outcome, self._outputs)
@@ -106,14 +110,14 @@ class _SideBySide:
                 self._outputs = tree_leaves(end.value)
             except CannotRun as error:
                 self._next = None
-                self._found.unchecked[error.node] = f"its lowered form does not run on the CPU ({error})"
+                self._found.add(stopped_at(self._source_of(error.node), error))
             if self._last_of[nodes.origin(done)] is done:
                 self._references.pop(nodes.origin(done), None)
 
     def _visit_lowered(self, call: Call) -> Any:
         node = call.node
         args = tuple(map(self._as_in_the_original, node.args, call.args))
-        call = replace(call, args=args, wide=self._subject.wide)
+        call = replace(call, args=args, wide=self._wide)
         result = self._case.steered(call, self._subject.original_of(node)).run()
         if inherited := next(filter(None, map(self._blame.get, node.all_input_nodes)), None):
             self._blame[node] = inherited
@@ -147,11 +151,9 @@ class _SideBySide:
                 self._blame.setdefault(node, (original, found))
                 continue
             self._blame.pop(node, None)
-            if not (error := largest_error(expected, like(result, result))):
+            if not largest_error(expected, like(result, result)):
                 return result
-            if not found and expected.is_floating_point():
-                self._found.max_error = max(self._found.max_error, error)
-            return torch.empty_like(result, dtype=widened(result.dtype, self._subject.wide)).copy_(expected)
+            return torch.empty_like(result, dtype=widened(result.dtype, self._wide)).copy_(expected)
         return result
 
     def _compare(self, outcome: Outcome, outputs: list[Any]) -> None:
@@ -165,24 +167,17 @@ class _SideBySide:
             if found := self._mismatch(wanted, value):
                 message = f"the write to the input {node.name} is lost or wrong, and {found.message}"
                 differing.setdefault(first_writer(node), replace(found, message=message))
-        for node, found in self._lost_buffer_writes(outcome):
-            message = f"the write to the buffer {self._program.graph_signature.inputs_to_buffers[node.name]} is lost"
-            differing.setdefault(first_writer(node), replace(found, message=message))
+        held = self._program.state_dict | self._program.constants
+        kept = {*self._lowered.buffers, *self._lowered.written_attributes}  # as inputs, or by writing in place
+        for name, node in state_inputs(self._program).items():
+            if name not in kept and (found := self._mismatch(outcome.buffers[name], held[name].cpu())):
+                message = f"the write to the buffer {name} is lost"
+                differing.setdefault(first_writer(node), replace(found, message=message))
         for node in filter(differing.__contains__, self._originals):
             if is_uninitialised(node):
                 self._found.unchecked[node] = "an output depends on memory that the model never fills"
             else:
                 self._found.differing[node] = differing[node]
-
-    def _lost_buffer_writes(self, outcome: Outcome) -> Iterator[tuple[Node, Mismatch]]:
-        """Those to buffers that lowering neither makes inputs nor writes to in place."""
-        held = self._program.state_dict | self._program.constants
-        names = self._program.graph_signature.inputs_to_buffers
-        kept = {*self._lowered.buffers, *self._lowered.written_attributes}
-        for node in self._program.graph.find_nodes(op="placeholder"):
-            name = names.get(node.name)
-            if name and name not in kept and (found := self._mismatch(outcome.buffers[name], held[name].cpu())):
-                yield node, found
 
     def _mismatch(self, wanted: Any, value: Any, recorded: torch.dtype | None = None) -> Mismatch | None:
         """`recorded` is the type that the value has in the graph, and not in this widened run."""

@@ -1,4 +1,4 @@
-"""What a comparison found."""
+"""What a run showed about single operators."""
 
 from dataclasses import dataclass, field
 
@@ -13,6 +13,8 @@ class Mismatch:
     max_error: float | None = None
     expected: tuple[str, ...] = ()
     actual: tuple[str, ...] = ()
+    is_fatal: bool = False
+    """The operator raises or gives another shape, so the compiled model has no values from there on."""
 
 
 @dataclass
@@ -22,8 +24,6 @@ class Findings:
     unchecked: dict[Node, str] = field(default_factory=dict)
     max_error: float = 0.0
     """The largest difference among the values that agree."""
-    overflowing_sums: list[Node] = field(default_factory=list)
-    """Matrix products whose terms of one sign add up to more than float16 holds."""
 
     @property
     def status(self) -> Status:
@@ -34,8 +34,7 @@ class Findings:
         return Status.PASSED
 
     def add(self, other: "Findings") -> None:
-        for node, mismatch in other.differing.items():  # the first is that of the case which the report names
+        for node, mismatch in other.differing.items():
             self.differing.setdefault(node, mismatch)
         self.unchecked |= other.unchecked
         self.max_error = max(self.max_error, other.max_error)
-        self.overflowing_sums += other.overflowing_sums

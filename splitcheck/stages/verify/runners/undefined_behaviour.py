@@ -9,15 +9,12 @@ from torch.utils._pytree import tree_map_only
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import Call
 from splitcheck.graph.nodes import aten
-from splitcheck.stages.verify.traces import LARGEST_HALF
 
 NAN = "it reads NaN, which TensorRT's min, max and clip need not pass on"
 REPEATS = "it writes to one place twice, and TensorRT does not say which value stays"
 _EXTREMES = nodes.packets(
     "min max amin amax aminmax minimum maximum clamp clamp_ clamp_min clamp_max clip clip_ hardtanh hardtanh_"
 )
-_MATRIX_PRODUCTS = {aten.mm: 0, aten.bmm: 0, aten.matmul: 0, aten.linear: 0, aten.addmm: 1}
-"""With the position of the first factor."""
 
 
 def relied_on(call: Call) -> str | None:
@@ -65,16 +62,3 @@ def _writes(call: Call) -> tuple[Tensor, Tensor] | None:
         places = places.index_select(given["dim"], given["index"])
         values = given["source"]
     return places.flatten(), values.flatten()
-
-
-def partial_sums_overflow(call: Call, result: Any) -> bool:
-    """Whether a float16 matrix product whose result is in range has terms of one sign that add up to more."""
-    first = _MATRIX_PRODUCTS.get(nodes.packet(call.node))
-    if first is None or result.dtype != torch.float16 or not result.numel() or not result.isfinite().all():
-        return False
-    left, right = (factor.float() for factor in call.args[first : first + 2])
-    if nodes.packet(call.node) is aten.linear:
-        right = right.T
-    if not left.numel() or left.abs().sum(-1).max() * right.abs().max() <= LARGEST_HALF:
-        return False
-    return bool(((left.abs() @ right.abs() + (left @ right).abs()) / 2).max() > LARGEST_HALF)

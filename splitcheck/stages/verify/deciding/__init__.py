@@ -1,0 +1,1 @@
+"""From values to a verdict. It reads tensors and plain results, and neither runs nor lowers anything."""

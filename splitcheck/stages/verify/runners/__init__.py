@@ -1,0 +1,1 @@
+"""Running a model on one case. A runner records what happened, and leaves the outputs to `deciding/`."""
