@@ -5,10 +5,10 @@ The weights come from the Hugging Face hub. Text is real, and pictures and sound
 
 import copy
 import json
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -74,8 +74,8 @@ MODELS: dict[str, Callable[[], Made]] = {
         "HuggingFaceTB/SmolLM2-135M-Instruct", transformers.AutoModelForCausalLM, "logits", "left", use_cache=False
     ),
 }
-RECIPES = ("t5", "detr", "smollm2")
-"""These get `fix`. The others are verified under autocast, and after `.half()`."""
+SOUND_AS_THEY_ARE = ("resnet50", "vit", "whisper", "bert")
+"""These are also verified under autocast, and after `.half()`."""
 
 
 def save(name: str, folder: Path) -> None:
@@ -83,7 +83,7 @@ def save(name: str, folder: Path) -> None:
     dynamic = (({0: torch.export.Dim("batch", max=8)},),) if name == "resnet50" else None
     inputs = (torch.cat([inputs[0], -inputs[0]]),) if dynamic else inputs
     variants = {name: (net.eval(), inputs)}
-    if name not in RECIPES:
+    if name in SOUND_AS_THEY_ARE:
         halves = tuple(x.half() if x.is_floating_point() else x for x in inputs)
         variants[f"{name}_half"] = copy.deepcopy(net).half(), halves
     for stem, (module, samples) in variants.items():
@@ -92,10 +92,13 @@ def save(name: str, folder: Path) -> None:
 
 
 def run(*arguments: object) -> tuple[dict[str, Any], float]:
-    started = time.perf_counter()
+    """The report, and the CPU time that it took."""
+    started = os.times()
     command = [sys.executable, "-m", "splitcheck", *map(str, arguments), "--no-cache", "--format", "json"]
     report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
-    return report["models"][0], time.perf_counter() - started
+    ended = os.times()
+    seconds = ended.children_user + ended.children_system - started.children_user - started.children_system
+    return report["models"][0], seconds
 
 
 def described(found: dict[str, Any]) -> str:
@@ -103,26 +106,29 @@ def described(found: dict[str, Any]) -> str:
     return f"{found['verdict']} ({errors}) {found['op'] or ''} {found['module']} {found['message']}".strip()
 
 
-def measure(name: str, folder: Path) -> None:
+def verified(name: str, folder: Path) -> None:
     path = folder / f"{name}.pt2"
-    half = ("--precision", "float16")
-    for label, arguments in {".half()": [path.with_stem(f"{name}_half")], "autocast": [path, *half]}.items():
-        if arguments[0].exists() and name not in RECIPES:
-            model, seconds = run("verify", *arguments, "--policy", "stock")
-            print(
-                f"{name}, {label}, {seconds:.0f} s:", model["error"] or described(model["results"][0]["verification"])
-            )
-    if name in RECIPES:
-        _, verifying = run("verify", path, "--policy", "stock")
-        model, seconds = run("fix", path, "--output", folder / "fixed.pt2", *half)
-        fix = model["fix"] or sys.exit(model["error"])
-        print(f"{name}, fix, {seconds / verifying:.1f} times verify ({seconds:.0f} s, {verifying:.0f} s)")
-        print(f"  {fix['with_settings']}")
-        print(f"  {described(fix['verification'])}; {fix['half_share']:.2%} in float16; {fix['settings']}")
+    ways = {".half()": [path.with_stem(f"{name}_half")], "autocast": [path, "--precision", "float16"]}
+    for label, arguments in ways.items():
+        model, seconds = run("verify", *arguments, "--policy", "stock")
+        print(f"{name}, {label}, {seconds:.0f} s:", model["error"] or described(model["results"][0]["verification"]))
+
+
+def fixed(name: str, folder: Path) -> None:
+    path = folder / f"{name}.pt2"
+    _, verifying = run("verify", path, "--policy", "stock")
+    model, seconds = run("fix", path, "--output", folder / "fixed.pt2", "--precision", "float16")
+    fix = model["fix"] or sys.exit(model["error"])
+    print(f"{name}, fix, {seconds / verifying:.1f} times verify ({seconds:.0f} s, {verifying:.0f} s)")
+    print(f"  {fix['with_settings']}")
+    print(f"  {described(fix['verification'])}; {fix['half_share']:.2%} in float16; {fix['settings']}")
+    print(f"  in float32: {[kept['module'] for kept in fix['in_float32']]}", flush=True)
 
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or MODELS:
         with tempfile.TemporaryDirectory() as scratch:
             save(chosen, Path(scratch))
-            measure(chosen, Path(scratch))
+            if chosen in SOUND_AS_THEY_ARE:
+                verified(chosen, Path(scratch))
+            fixed(chosen, Path(scratch))

@@ -15,9 +15,10 @@ from splitcheck.stages.diagnose.crossings import crossing_bytes
 from splitcheck.stages.diagnose.hints import has_own_remedy
 from splitcheck.stages.fix.offers import Offer
 from splitcheck.stages.remedies.cures import compiling
+from splitcheck.stages.remedies.fewest import fewest
 from splitcheck.stages.remedies.remedy import Effort, Remedy
-from splitcheck.stages.remedies.score import Values, score
-from splitcheck.stages.remedies.search import Remedies, Search, Trial, fewest
+from splitcheck.stages.remedies.score import Score, Stage, Values, result, score
+from splitcheck.stages.remedies.search import Remedies, Search, Trial
 from splitcheck.stages.remedies.settings import settings_for
 from splitcheck.stages.remedies.symptoms import of_cuts
 from splitcheck.toolchain.install.upstream import location
@@ -29,8 +30,8 @@ _PAIRS_TRIED = 6
 _NO_GAIN = (0, 0)
 
 
-def advise(search: Search, offers: list[Offer], may_convert: bool) -> tuple[Advice, ...]:
-    """The best few changes. Where converters may run, each is one with which the model compiles."""
+def advise(search: Search, offers: list[Offer]) -> tuple[Advice, ...]:
+    """The best few changes. Each is one with which the model compiles."""
     adviser = _Adviser(search)
     remedies = tuple(adviser.remedies(offers))
     idle = [remedy for remedy in remedies if adviser.gain((remedy,)) == _NO_GAIN]
@@ -38,10 +39,8 @@ def advise(search: Search, offers: list[Offer], may_convert: bool) -> tuple[Advi
     together = (tuple(remedy for remedy in remedies if remedy.effort <= effort) for effort in Effort)
     tried = [*((remedy,) for remedy in remedies), *pairs, *together]
     helpful = dict.fromkeys(adviser.pruned(group) for group in tried if group and adviser.gain(group) > _NO_GAIN)
-    ranked = sorted(helpful, key=adviser.rank)
-    working: Iterable[Remedies] = _with_fix_in_view(ranked)
-    if may_convert:
-        working = filter(None, map(adviser.proven, working))
+    ranked = sorted(helpful, key=adviser.score)
+    working = filter(None, map(adviser.proven, _with_fix_in_view(ranked)))
     shown = itertools.islice(working, SHOWN)
     return tuple(dict.fromkeys(map(adviser.advice, shown)))
 
@@ -103,22 +102,22 @@ class _Adviser:
         is_lowered_otherwise = trial.lowering.job.settings != self._base.lowering.job.settings
         if not is_lowered_otherwise or not self._base.partitioner.lowered.half:
             return False
-        values = score(trial).values
-        return values >= Values.DIFFER and values > score(self._base).values
+        values = result(trial).values
+        return values >= Values.DIFFER and values > result(self._base).values
 
-    def rank(self, remedies: Remedies) -> tuple[float, ...]:
-        """The lower, the better. Between equal cuts, what crosses them and the user's effort decide."""
-        found = score(self._trial(remedies), with_values=False)
-        advice = self.advice(remedies)
-        return found.cuts, -(advice.bytes_saved or 0), -advice.ops_gained, _effort(remedies), found.changes
+    def score(self, remedies: Remedies) -> Score:
+        return score(self._trial(remedies), Stage.PARTITION)
 
     def pruned(self, remedies: Remedies) -> Remedies:
-        """The remedies, with the milder policy where that serves, and without those that the gain does not need."""
+        """The remedies, with the milder policy where that serves, and without those that the result does not need."""
+        wanted = self.score(remedies).result
+
+        def serves(others: Iterable[Remedy]) -> bool:
+            group = tuple(others)
+            return self.gain(group) > _NO_GAIN and self.score(group).result <= wanted
+
         milder = tuple(dict.fromkeys(_DEFAULT if remedy is _ALL else remedy for remedy in remedies))
-        gain = self.gain(remedies)
-        if self.gain(milder) >= gain:
-            remedies = milder
-        return fewest(remedies, lambda rest: self.gain(rest) >= gain)
+        return tuple(fewest(milder if serves(milder) else remedies, serves))
 
     def advice(self, remedies: Remedies) -> Advice:
         plan = self._trial(remedies).plan

@@ -1,72 +1,95 @@
 """Curing a model that does not compile, or that computes something else."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Iterator
+
+from torch.fx import Node
 
 from splitcheck.graph import nodes
-from splitcheck.report import WayOut
-from splitcheck.stages.remedies.precision.choosing import proposals
-from splitcheck.stages.remedies.remedy import MOVE_TO_GPU, Remedy, total_cost
-from splitcheck.stages.remedies.score import Values, score
-from splitcheck.stages.remedies.search import Trial, Trouble
+from splitcheck.graph.operator_kinds import is_product
+from splitcheck.report import WayOut, human_text
+from splitcheck.stages.remedies.precision.choosing import MARGIN, choose
+from splitcheck.stages.remedies.remedy import MOVE_TO_GPU, NO_COST, Typing
+from splitcheck.stages.remedies.score import Stage, Values, result, score
+from splitcheck.stages.remedies.search import Trial
 from splitcheck.stages.remedies.settings import settings_for
 from splitcheck.stages.remedies.symptoms import loses_digits, of_first_failure
 from splitcheck.toolchain.call.keywords import as_keywords
 
-LOWERING, CONVERSION, OPERATORS = range(3)
+_ROUNDS = 8
+"""Curing one fault can bring another to light."""
+_MARGINS = (MARGIN / 2, MARGIN / 4)
+"""For each further search, after an engine has lost more digits than PyTorch did."""
+_IN_AN_ENGINE = "otherwise an engine loses too many digits"
 
 
 def compiling(trial: Trial) -> Trial:
     """With the settings that make it compile, as far as any do."""
-    return trial.search.pursue(trial, _compile_trouble, _cures)
+    return _pursued(trial, _not_compiling)
 
 
 def agreeing(trial: Trial) -> Trial:
-    """With the settings that give the best values. That is the trial itself where none help."""
-    cured = _with_right_operators(trial)
-    if loses_digits(cured):
-        cured = with_steps_in_float32(cured)
+    """With the remedies that give the best values. That is the trial itself where none help."""
+    cured = _pursued(trial, _wrong_operators)
+    for margin in _MARGINS:
+        if cured.typing and loses_digits(cured):
+            blamed = dict.fromkeys(_blamed(cured, cured.typing), _IN_AN_ENGINE)
+            cured = _retyped(cured, choose(cured.search, cured.typing.widened(blamed), margin))
+    if cured.typing and loses_digits(cured):
+        light = (step for step in cured.typing.narrow if not is_product(step))
+        cured = _retyped(cured, cured.typing.widened(dict.fromkeys(light, _IN_AN_ENGINE)))
     return min(trial, cured, key=score)
 
 
-def with_steps_in_float32(trial: Trial) -> Trial:
-    """The first proposal that agrees, or else the trial itself."""
-    failed: list[Trial] = []
-    for remedy in proposals(trial, failed):
-        candidate = trial.search.added(trial, remedy)
-        if candidate is None:
-            continue
-        candidate = _with_right_operators(candidate)
-        if score(candidate).values <= Values.UNCHECKED:
-            return candidate
-        failed.append(candidate)
+def _retyped(trial: Trial, typing: Typing) -> Trial:
+    return _pursued(trial.search.added(trial, typing.remedy) or trial, _wrong_operators)
+
+
+def _blamed(trial: Trial, typing: Typing) -> Iterator[Node]:
+    """The steps at which the outputs' errors begin."""
+    losses = trial.verdict.losses
+    originals = {node for loss in losses for node in (loss.node, loss.shown_by)}
+    originals.update(reader for loss in losses if loss.is_overflow for reader in loss.node.users)
+    return (step for step in typing.narrow if typing.original_of(step) in originals)
+
+
+def _pursued(trial: Trial, culprits: Callable[[Trial], set[str]]) -> Trial:
+    """Adds remedies one by one, until there is no culprit or nothing helps.
+
+    In each round it takes the first that helps and adds no cut, or else the best that helps.
+    """
+    for _ in range(_ROUNDS):
+        if not culprits(trial):
+            break
+        helpful = []
+        for remedy in settings_for(of_first_failure(trial)):
+            changed = trial.search.added(trial, remedy)
+            if changed and _helps(changed, trial, culprits):
+                helpful.append(changed)
+                if changed.cuts <= trial.cuts:
+                    break
+        if not helpful:
+            break
+        trial = min(helpful, key=lambda candidate: score(candidate, Stage.PARTITION))
     return trial
 
 
-def _with_right_operators(trial: Trial) -> Trial:
-    return trial.search.pursue(trial, _operator_trouble, _cures)
+def _helps(changed: Trial, trial: Trial, culprits: Callable[[Trial], set[str]]) -> bool:
+    """Whether the model gets further, or gets as far with one culprit gone."""
+    before = result(trial, Stage.CONVERSION).values
+    after = result(changed, Stage.CONVERSION).values
+    return after < before or (after == before and not culprits(trial) <= culprits(changed))
 
 
-def _cures(trial: Trial) -> Iterator[Remedy]:
-    return settings_for(of_first_failure(trial))
+def _not_compiling(trial: Trial) -> set[str]:
+    if not trial.compile_error:
+        return set()
+    failures = () if trial.refusal else trial.conversion.failures
+    return {failure.op for failure in failures} or {trial.compile_error}
 
 
-def _compile_trouble(trial: Trial) -> Trouble | None:
-    if trial.refusal:
-        return Trouble(LOWERING, frozenset([str(trial.refusal)]))
-    if trial.compile_error:
-        failing = [failure.op for failure in trial.conversion.failures]
-        return Trouble(CONVERSION, frozenset(failing or [trial.compile_error]))
-    return None
-
-
-def _operator_trouble(trial: Trial) -> Trouble | None:
-    if trouble := _compile_trouble(trial):
-        return trouble
-    # An operator that is wrong in one module will be in the next.
-    culprits: frozenset[Hashable] = frozenset(map(nodes.op_name, of_first_failure(trial).differing))
-    if not culprits:
-        return None
-    return Trouble(OPERATORS, culprits)
+def _wrong_operators(trial: Trial) -> set[str]:
+    """An operator that is wrong in one module will be in the next."""
+    return _not_compiling(trial) or set(map(nodes.op_name, of_first_failure(trial).differing))
 
 
 def conversion_way_out(trial: Trial) -> tuple[WayOut, ...]:
@@ -80,7 +103,7 @@ def conversion_way_out(trial: Trial) -> tuple[WayOut, ...]:
 def values_way_out(trial: Trial) -> tuple[WayOut, ...]:
     """Settings with which the model was lowered, converted and verified again, and agreed."""
     cured = agreeing(trial)
-    if score(cured).values != Values.AGREE:
+    if result(cured).values != Values.AGREE:
         return ()
     return (way_out(cured),)
 
@@ -91,4 +114,6 @@ def way_out(trial: Trial) -> WayOut:
     if MOVE_TO_GPU in trial.remedies:
         lines.insert(0, f"{MOVE_TO_GPU.step.type_this}  # here, --device cuda")
     counts = trial.plan.counts
-    return WayOut("\n".join(lines), total_cost(trial.remedies), counts.engines, counts.torch_segments)
+    cost = human_text.joined(remedy.step.cost for remedy in trial.remedies if remedy.step.cost != NO_COST) or NO_COST
+    slower = human_text.joined(remedy.step.speed_cost for remedy in trial.remedies)
+    return WayOut("\n".join(lines), cost, counts.engines, counts.torch_segments, speed_cost=slower)

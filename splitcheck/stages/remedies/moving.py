@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from splitcheck.errors import CompileRaises, NeedsGpu, SplitcheckError
-from splitcheck.graph import nodes
+from splitcheck.errors import CompileRaises, NeedsGpu
 from splitcheck.report import ModelReport, human_text
 from splitcheck.stages.diagnose.left_behind import LEFT_ON_THE_CPU
 from splitcheck.stages.remedies.cures import way_out
@@ -21,22 +20,14 @@ def with_the_move_as_a_way_out(report: ModelReport, original: Trial) -> ModelRep
     return report
 
 
-def with_way_out(original: Trial) -> SplitcheckError:
-    """Why the model does not lower, and what to do about that."""
-    error = original.refusal
-    assert error
-    if not isinstance(error, CompileRaises):
-        return error
+def refusal_with_the_move(original: Trial, error: CompileRaises) -> CompileRaises | None:
+    """For a model that lowers only once it is moved."""
     if moved := _moved(original):
         return CompileRaises(
             f"{error.cause} Move the program to the GPU before compile(), which gives "
             f"{human_text.partition(moved.plan.counts)}: `{MOVE_TO_GPU.step.type_this}`. Here, add --device cuda."
         )
-    if original.uses_autocast:
-        return CompileRaises(f"{error} If autocast is the cause, `splitcheck fix` with the same settings finds a cure.")
-    if any(map(nodes.is_complex, original.lowering.program.graph.nodes)):
-        return CompileRaises(f"{error} If complex tensors are the cause, `splitcheck fix` makes real ones of them.")
-    return error
+    return None
 
 
 def _moved(trial: Trial) -> Trial | None:

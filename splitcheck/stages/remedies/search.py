@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from splitcheck.core.attempts import Progress
@@ -15,23 +14,19 @@ from splitcheck.core.policies import STOCK, Policy
 from splitcheck.errors import CompileRaises, SplitcheckError, UsageError
 from splitcheck.graph.archive.load import Model
 from splitcheck.stages.convert import ConversionFindings, convert
-from splitcheck.stages.remedies.remedy import SMALL_ENGINES, Remedy, Rewritten, with_remedies
-from splitcheck.stages.verify.cases import Case
+from splitcheck.stages.remedies.remedy import SMALL_ENGINES, Remedy, Rewritten, Typing, with_remedies
 from splitcheck.stages.verify.saving import OutputFolder
 from splitcheck.stages.verify.subject import Subject
-from splitcheck.stages.verify.tally import Verdict
-from splitcheck.stages.verify.verdicts import Depth, Verifier
+from splitcheck.stages.verify.verifier import Depth, Verdict, verify
 from splitcheck.toolchain.call.compile_call import CompileCall
 from splitcheck.toolchain.call.ranges import Ranges
-from splitcheck.toolchain.install.locate import describe
 from splitcheck.toolchain.partitioning.lower import lower
 from splitcheck.toolchain.partitioning.partition import Partitioner, Plan, Scenario
 
+T = TypeVar("T")
 Remedies = tuple[Remedy, ...]
 _AFTER_LOWERING = ("min_block_size", "use_fast_partitioner", "convert_antialiased_resize")
 """A change to one of these settings needs no new lowering."""
-_ROUNDS = 8
-"""Curing one fault can bring another to light."""
 
 
 class Lowering:
@@ -42,30 +37,17 @@ class Lowering:
         """The original."""
         self.program = rewritten.program
         self.job = job
-        self._origins = rewritten.origins
+        self.rewritten = rewritten
         self.call = CompileCall(rewritten.program, ranges, job.settings, job.device)
-        self.verdicts: dict[Hashable, Verdict] = {}
-        self._conversions: dict[Hashable, ConversionFindings] = {}
-
-    def engines_key(self, scenario: Scenario) -> Hashable:
-        """Equal for two scenarios that compile to the same model."""
-        plan = self.partitioner.plan(scenario)
-        return scenario.policy, scenario.settings.get("convert_antialiased_resize"), plan.parts, plan.compile_error
-
-    def conversion(self, scenario: Scenario) -> ConversionFindings:
-        key = self.engines_key(scenario)
-        if key not in self._conversions:
-            self._conversions[key] = convert(self.partitioner, scenario)
-        return self._conversions[key]
+        self.findings: dict[Hashable, Any] = {}
 
     @cached_property
     def partitioner(self) -> Partitioner:
         return Partitioner(lower(self.call))
 
     @cached_property
-    def verifier(self) -> Verifier:
-        subject = Subject(self.model, self.program, self._origins, self.partitioner.lowered)
-        return Verifier(subject, self.partitioner, self.job, self.call.ranges)
+    def subject(self) -> Subject:
+        return Subject(self.model, self.program, self.rewritten.origins, self.partitioner.lowered, self.job)
 
 
 class Trial:
@@ -90,6 +72,10 @@ class Trial:
         return replace(self.lowering.call, settings=self.settings)
 
     @property
+    def typing(self) -> Typing | None:
+        return next((remedy.typing for remedy in reversed(self.remedies) if remedy.typing), None)
+
+    @property
     def uses_autocast(self) -> bool:
         return bool(self.settings.get("enable_autocast"))
 
@@ -111,7 +97,7 @@ class Trial:
         has_engines = self.plan.counts.engines and not self.plan.compile_error
         if not has_engines:
             return ConversionFindings()
-        return self.lowering.conversion(self.scenario)
+        return self._shared("conversion", lambda: convert(self.partitioner, self.scenario))
 
     @property
     def compile_error(self) -> str | None:
@@ -133,13 +119,16 @@ class Trial:
 
     @cached_property
     def verdict(self) -> Verdict:
-        """It stops at the first case that fails. Trials with the same engines share it."""
-        quiet = self.search.with_quiet_input
-        key = self.lowering.engines_key(self.scenario), quiet
-        if key not in self.lowering.verdicts:
-            depth = Depth(stops_at_a_failure=True, first=self.search.hardest_case, with_quiet_input=quiet)
-            self.lowering.verdicts[key] = self.verified(depth)
-        return self.lowering.verdicts[key]
+        """It stops at the first case that fails."""
+        return self._shared("verdict", lambda: self.verified(Depth(stops_at_a_failure=True)))
+
+    def _shared(self, stage: str, find: Callable[[], T]) -> T:
+        """A stage runs once for all the trials that compile to the same model."""
+        converters = self.scenario.policy, self.scenario.settings.get("convert_antialiased_resize")
+        key = stage, converters, self.plan.parts, self.plan.compile_error
+        if key not in self.lowering.findings:
+            self.lowering.findings[key] = find()
+        return cast(T, self.lowering.findings[key])
 
     def verified(self, depth: Depth) -> Verdict:
         """The worst verdict among the forms in which the model ships."""
@@ -150,33 +139,18 @@ class Trial:
             shipped = [self, self.bare_engine]
         else:
             shipped = [self]
-        verdicts = [trial.lowering.verifier.verify(trial.scenario, trial.compile_error, depth) for trial in shipped]
-        worst = max(verdicts, key=lambda verdict: verdict.report.check.status)
-        self.search.hardest_case = worst.failing_case or self.search.hardest_case
-        return worst
+        verdicts = [
+            verify(trial.lowering.subject, trial.partitioner, trial.scenario, trial.compile_error, depth)
+            for trial in shipped
+        ]
+        return max(verdicts, key=lambda verdict: verdict.report.check.status)
 
     def verified_in_full(self, progress: Progress) -> Verdict:
         """On every case, and with the outputs saved if the user has asked for that."""
         job = self.lowering.job
-        folder = None
-        if job.save_outputs:
-            release = [describe(job.toolchain).name] if job.toolchain.named else []
-            folder = OutputFolder(
-                Path(job.save_outputs), job.path.removesuffix(".pt2"), *release, self.scenario.policy.name
-            )
-        self.verdict = self.verified(
-            Depth(with_quiet_input=self.search.with_quiet_input, folder=folder, progress=progress)
-        )
+        folder = OutputFolder(job, self.scenario.policy.name) if job.save_outputs else None
+        self.verdict = self.verified(Depth(folder=folder, progress=progress))
         return self.verdict
-
-
-class Trouble(NamedTuple):
-    stage: int
-    """How far the model gets. A later stage is better."""
-    culprits: frozenset[Hashable]
-
-    def is_eased_by(self, other: "Trouble") -> bool:
-        return other.stage > self.stage or (other.stage == self.stage and not self.culprits <= other.culprits)
 
 
 class Search:
@@ -186,10 +160,7 @@ class Search:
         self.ranges = ranges
         self.progress = progress
         self._device = device
-        self.with_quiet_input = False
         self.tried: list[Remedy] = []
-        self.hardest_case: Case | None = None
-        """The last that a trial failed."""
         self._lowerings: WeakValueDictionary[Hashable, Lowering] = WeakValueDictionary()
         self.original = self.apply(())
         """The model as it was given, under `stock`."""
@@ -210,48 +181,14 @@ class Search:
         return Trial(self, remedies, lowering, Scenario(policy, late, assumed))
 
     def added(self, trial: Trial, remedy: Remedy) -> Trial | None:
-        """The trial with one more setting. None if that changes nothing, or overrules what the user has set."""
+        """The trial with one more remedy. None if that changes nothing, or overrules what the user has set."""
         settings = with_remedies(trial.settings, [remedy])
         own = {name: value for name, value in self.job.settings.items() if not isinstance(value, list)}
         if any(settings[name] != own[name] for name in remedy.settings if name in own):
             return None
-        if settings == trial.settings and remedy.device in (None, trial.lowering.job.device):
+        is_the_same_program = remedy.rewritten in (None, trial.lowering.rewritten)
+        if is_the_same_program and settings == trial.settings and remedy.device in (None, trial.lowering.job.device):
             return None
         self.tried.append(remedy)
         self.progress(f"trying to {remedy.step.action}")
         return self.apply((*trial.remedies, remedy), trial.scenario.policy)
-
-    def pursue(
-        self, trial: Trial, trouble: Callable[[Trial], Trouble | None], propose: Callable[[Trial], Iterable[Remedy]]
-    ) -> Trial:
-        """Adds remedies one by one, each of which eases the trouble, until there is none or nothing helps.
-
-        In each round it takes the first that adds no cut, or else the one that adds the fewest.
-        """
-        for _ in range(_ROUNDS):
-            before = trouble(trial)
-            if before is None:
-                break
-            helpful = []
-            for remedy in propose(trial):
-                changed = self.added(trial, remedy)
-                if changed is None:
-                    continue
-                after = trouble(changed)
-                if after is None or before.is_eased_by(after):
-                    helpful.append(changed)
-                    if changed.cuts <= trial.cuts:
-                        break
-            if not helpful:
-                break
-            trial = min(helpful, key=lambda candidate: candidate.cuts)
-        return trial
-
-
-def fewest(remedies: Remedies, serves: Callable[[Remedies], bool]) -> Remedies:
-    """Drops each remedy that the rest serve without, the last first."""
-    for remedy in reversed(remedies):
-        rest = tuple(other for other in remedies if other is not remedy)
-        if rest and serves(rest):
-            remedies = rest
-    return remedies

@@ -1,21 +1,20 @@
 """When to try each setting. Advice, ways out, the recipe and shipping all take theirs from this table."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch.fx import Node
 
 from splitcheck.core.policies import STOCK
 from splitcheck.graph import nodes, policy_rules
-from splitcheck.graph.walks import reachable, writes_to
-from splitcheck.stages.remedies.precision.exclusions import KEEP_IN_FLOAT32
-from splitcheck.stages.remedies.remedy import MOVE_TO_GPU, SMALL_ENGINES, Remedy, setting
+from splitcheck.stages.remedies.remedy import SMALL_ENGINES, Remedy, setting
 from splitcheck.stages.remedies.symptoms import Symptoms
 from splitcheck.toolchain.install.hooks import Hook
 from splitcheck.toolchain.install.settings import qualified
 from splitcheck.toolchain.install.upstream import has, location
 
-NO_TF32 = setting("keep float32 products out of TF32", disable_tf32=True)
+NO_TF32 = setting("keep float32 products out of TF32", speed_cost="they do without the tensor cores", disable_tf32=True)
+_NOT_FUSED = "operators in PyTorch run one by one, and behind a cut"
 _QUICK_GLOBAL_NODES = 300
 """The global partitioner is far slower than the fast one."""
 _SHORT_TAIL = 20
@@ -28,17 +27,13 @@ def settings_for(symptoms: Symptoms) -> Iterator[Remedy]:
         yield from entry(symptoms)
 
 
-def _moved_program(symptoms: Symptoms) -> Iterator[Remedy]:
-    if symptoms.does_not_lower and symptoms.trial.call.could_be_moved:
-        yield MOVE_TO_GPU
-
-
 def _fused_resizes(symptoms: Symptoms) -> Iterator[Remedy]:
     has_resize = policy_rules.has_resize(symptoms.refused_at_any_depth)
     is_advice = not symptoms.trial.lowering.job.fix  # `fix` rewrites a resize, with better weights
     if has_resize and is_advice and location().has_policies and symptoms.trial.scenario.policy == STOCK:
         cost = "float64 weights move pixels by a few thousandths; see `splitcheck drift`"
-        yield setting("fuse antialiased resizes", cost, convert_antialiased_resize=True)
+        slower = "the resize itself is slower in an engine"
+        yield setting("fuse antialiased resizes", cost, slower, convert_antialiased_resize=True)
 
 
 def _small_engines(symptoms: Symptoms) -> Iterator[Remedy]:
@@ -68,35 +63,28 @@ def _other_partitioner(symptoms: Symptoms) -> Iterator[Remedy]:
 def _kept_masks(symptoms: Symptoms) -> Iterator[Remedy]:
     trial = symptoms.trial
     if symptoms.differing and trial.verdict.report.stage == "lowering" and trial.partitioner.lowered.taken_as_causal:
-        yield setting("keep attention masks", attn_bias_is_causal="proven" if has(Hook.CAUSAL_PROOF) else False)
+        value = "proven" if has(Hook.CAUSAL_PROOF) else False
+        yield setting("keep attention masks", speed_cost="attention reads its whole mask", attn_bias_is_causal=value)
 
 
 def _decomposed_attention(symptoms: Symptoms) -> Iterator[Remedy]:
     in_trouble = (*symptoms.refused, *symptoms.failing, *symptoms.differing)
     if has(Hook.DECOMPOSE_ATTENTION) and any("attention" in _as_written(node) for node in in_trouble):
-        yield setting("spell attention out in matrix products", decompose_attention=True)
+        slower = "attention may lose its fused kernel"
+        yield setting("spell attention out in matrix products", speed_cost=slower, decompose_attention=True)
 
 
-def _state_without_autocast(symptoms: Symptoms) -> Iterator[Remedy]:
-    """Autocast would cast a buffer or an input on its way to a write, which then changes only the copy."""
+def _operators_in_float32(symptoms: Symptoms) -> Iterator[Remedy]:
+    """For operators that fall back, fail to lower or convert, or are wrong, in the type that `fix` gave them."""
     trial = symptoms.trial
-    if not trial.uses_autocast or not symptoms.differing:
+    if trial.typing is None:
         return
-    given = trial.lowering.program.graph.find_nodes(op="placeholder")
-    writes = [write for node in given for write in writes_to(node)]
-    ways_there = reachable(writes, lambda node: node.all_input_nodes[:1])
-    yield from _excluded(map(nodes.op_name, filter(nodes.is_operator, ways_there)))
-
-
-def _operators_without_autocast(symptoms: Symptoms) -> Iterator[Remedy]:
-    """For operators that fail to lower or convert, or are wrong, in the type that autocast gave them."""
-    trial = symptoms.trial
-    if not trial.uses_autocast:
-        return
-    names = [*map(nodes.written_as, symptoms.failing), *map(_as_written, symptoms.differing)]
-    if symptoms.does_not_lower:
-        names.append(getattr(trial.refusal, "op", None))
-    yield from _excluded(filter(None, names))
+    names = set(map(_as_written, (*symptoms.refused, *symptoms.failing, *symptoms.differing)))
+    names.add(getattr(trial.refusal, "op", ""))
+    named = (node for node in nodes.walk(trial.typing.untyped.program.graph_module) if nodes.op_name(node) in names)
+    if steps := {step for node in named for step in nodes.with_inside(node)}.intersection(trial.typing.narrow):
+        why = f"in {nodes.dtype_name(trial.typing.half)}, Torch-TensorRT refuses it or gets it wrong"
+        yield trial.typing.widened(dict.fromkeys(steps, why)).remedy
 
 
 def _operators_in_pytorch(symptoms: Symptoms) -> Iterator[Remedy]:
@@ -104,7 +92,8 @@ def _operators_in_pytorch(symptoms: Symptoms) -> Iterator[Remedy]:
     if symptoms.failing:
         names += [failure.op for failure in symptoms.trial.conversion.failures if failure.node]
     if names:
-        yield setting("leave operators to PyTorch", torch_executed_ops=sorted(set(map(qualified, names))))
+        operators = sorted(set(map(qualified, names)))
+        yield setting("leave operators to PyTorch", speed_cost=_NOT_FUSED, torch_executed_ops=operators)
 
 
 def _tail_in_pytorch(symptoms: Symptoms) -> Iterator[Remedy]:
@@ -113,13 +102,14 @@ def _tail_in_pytorch(symptoms: Symptoms) -> Iterator[Remedy]:
         return
     sizes = sorted(len(part.ops) for part in symptoms.trial.plan.parts if part.engine)
     if len(sizes) > 1 and sizes[-2] < min(_SHORT_TAIL, sizes[-1]):
-        yield setting("leave the smallest engines to PyTorch", min_block_size=sizes[-2] + 1)
+        yield setting("leave the smallest engines to PyTorch", speed_cost=_NOT_FUSED, min_block_size=sizes[-2] + 1)
 
 
 def _exact_kernels(symptoms: Symptoms) -> Iterator[Remedy]:
     needed = {caution.setting for caution in symptoms.cautions}
     if "use_fp32_acc" in needed:
-        yield setting("add up matrix products in float32", use_fp32_acc=True)
+        slower = "GeForce GPUs then multiply at half the rate"
+        yield setting("add up matrix products in float32", speed_cost=slower, use_fp32_acc=True)
     if "disable_tf32" in needed:
         yield NO_TF32
 
@@ -135,26 +125,19 @@ def _lifted_buffers(symptoms: Symptoms) -> Iterator[Remedy]:
 
 
 _TABLE: tuple[Callable[[Symptoms], Iterator[Remedy]], ...] = (
-    _moved_program,
     _fused_resizes,
     _kept_masks,
     _truncated_doubles,
     _decomposed_attention,
     _small_engines,
     _other_partitioner,
-    _state_without_autocast,
-    _operators_without_autocast,
+    _operators_in_float32,
     _operators_in_pytorch,
     _tail_in_pytorch,
     _exact_kernels,
     _saveable_module,
     _lifted_buffers,
 )
-
-
-def _excluded(names: Iterable[str]) -> Iterator[Remedy]:
-    if operators := sorted(set(map(qualified, names))):
-        yield setting(KEEP_IN_FLOAT32, autocast_excluded_ops=operators)
 
 
 def _as_written(node: Node) -> str:

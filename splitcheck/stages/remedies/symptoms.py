@@ -14,8 +14,6 @@ from splitcheck.stages.verify.gpu_cautions import GpuCaution
 @dataclass(frozen=True)
 class Symptoms:
     trial: Trial
-    does_not_lower: bool = False
-    """`compile()` raises before it partitions, or narrows a dynamic dimension."""
     in_pytorch: Sequence[Node] = ()
     failing: Collection[Node] = ()
     """These do not convert."""
@@ -40,14 +38,11 @@ def of_cuts(trial: Trial) -> Symptoms:
 
 
 def of_first_failure(trial: Trial) -> Symptoms:
-    if trial.refusal:
-        return Symptoms(trial, does_not_lower=True)
+    if trial.refusal or loses_digits(trial):
+        return Symptoms(trial)
     if trial.compile_error:
         return Symptoms(trial, failing=trial.conversion.failed)
-    is_narrowed = bool(trial.partitioner.lowered.narrowed)
-    if loses_digits(trial):
-        return Symptoms(trial, does_not_lower=is_narrowed)
-    return Symptoms(trial, does_not_lower=is_narrowed, differing=trial.verdict.differing)
+    return Symptoms(trial, differing=trial.verdict.differing)
 
 
 def loses_digits(trial: Trial) -> bool:

@@ -14,6 +14,7 @@ def typed(advice):
     return [step.type_this for step in advice.steps]
 
 
+@pytest.mark.slow
 def test_steps_are_ranked_by_the_cuts_that_they_remove(audited):
     found = audited("thumbnailer", "quick").models[0].advice
     assert [(each.steps[0].action, each.cuts_removed) for each in found[:1]] == [("rewrite the file", 5)]
@@ -59,6 +60,7 @@ def shrink(x):
     return F.interpolate(x, (5, 6), mode="bilinear", antialias=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "sample", "flags"),
     [
@@ -143,3 +145,27 @@ def test_a_setting_with_which_compile_would_raise_is_no_remedy():
         [["min_block_size=1"]],
         [],
     ]
+
+
+def parts_of_a_spectrum(x, mask):
+    """Lowering raises on the parts with torch 2.14, and on a mask of None with a later one."""
+    spectrum = torch.fft.rfft(x * 2, dim=-1)
+    real, imaginary = (torch.cat([spectrum.real, spectrum.imag]) + 1).chunk(2)
+    return torch.fft.irfft(torch.complex(real, imaginary))
+
+
+@pytest.mark.slow
+def test_fix_is_named_for_a_model_that_does_not_lower_with_the_flags_that_it_needs(cli):
+    torch.export.save(export(parts_of_a_spectrum, torch.rand(40, 256), None), "model.pt2")
+    audit = cli("model.pt2", "--min-block-size", 1)
+    assert audit.code == 3
+    command = shlex.split(audit.words.partition("This cures it, and gives 1 engine: `splitcheck ")[2].rstrip("`"))
+    assert "Result: 1 engine, and it agrees" in cli(*command, "--device", "cuda").words
+    assert "Add --allow fft" in cli("fix", "model.pt2", "--output", "other.pt2").words
+
+
+def test_fix_is_not_named_where_it_would_raise_too():
+    program = export(parts_of_a_spectrum, torch.rand(2, 4096), None)
+    with pytest.raises(splitcheck.SplitcheckError, match="lowering failed") as raised:
+        splitcheck.audit(program)
+    assert "splitcheck fix" not in str(raised.value)

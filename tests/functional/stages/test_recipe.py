@@ -65,8 +65,9 @@ def test_rewrites_and_settings_are_found_together(troubled):
     assert report.exit_code == 0
     assert found.with_settings == Counts(1, 0)
     assert found.verification.verdict == "agrees"
-    assert [rewrite.rule for rewrite in found.rewrites] == ["ceil-mode", "decomposition", "output-type"]
-    assert found.settings["autocast_excluded_nodes"] == ["^$"]
+    assert [rewrite.rule for rewrite in found.rewrites] == ["ceil-mode", "decomposition"]
+    assert not any("autocast" in name for name in found.settings)
+    assert "its values reach" in next(kept.why for kept in found.in_float32 if "pow" in kept.ops)
     assert 0.8 < found.half_share < 1
 
 
@@ -77,11 +78,8 @@ def test_the_printed_call_and_the_python_settings_work_in_the_real_compile(troub
     with quiet(), no_device():
         exec(fixed.report.models[0].fix.compile_call, pasted)
         from_python = compile_(fixed.program, arg_inputs=[image], **fixed.settings)
-        unkept = compile_(fixed.program, arg_inputs=[image], **fixed.settings | {"autocast_excluded_nodes": set()})
-        errors = [error(compiled, net, image) for compiled in (pasted["compiled"], from_python, unkept)]
-    assert max(errors[:2]) < 0.01
-    assert not errors[2] < 0.01
-    assert fixed.settings["autocast_low_precision_type"] is torch.float16
+        errors = [error(compiled, net, image) for compiled in (pasted["compiled"], from_python)]
+    assert 1e-5 < min(errors) <= max(errors) < 0.01
 
 
 def test_a_config_gates_the_stored_recipe(troubled, cli):
@@ -103,7 +101,7 @@ def test_what_the_user_set_stays():
     assert held.with_settings != Counts(1, 0)
 
 
-def test_a_query_with_every_key_masked_is_named_and_kept_in_float32():
+def test_a_query_with_every_key_masked_is_named_and_sent_to_fix():
     def body(heads, mask):
         return F.scaled_dot_product_attention(heads * 2, heads, heads, mask) + 1
 
@@ -113,11 +111,14 @@ def test_a_query_with_every_key_masked_is_named_and_kept_in_float32():
     assert found.verdict == "differs"
     assert "every key is masked" in found.message
     way = found.ways_out[0]
-    assert way.type_this == 'autocast_excluded_ops={"torch.ops.aten.scaled_dot_product_attention.default"}'
+    assert (
+        way.type_this == "fixed = splitcheck.fix(program, precision='float16', settings={'min_block_size': 1}).program"
+    )
     assert way.engines == 1
     assert way.torch_segments == 0
 
 
+@pytest.mark.slow
 def test_attention_that_is_refused_in_half_precision_is_spelt_out():
     program = module(ConstantQueries(), torch.randn(1, 10, 32))
     found = splitcheck.fix(program, precision="float16").report.models[0].fix
@@ -128,17 +129,13 @@ def test_attention_that_is_refused_in_half_precision_is_spelt_out():
     assert "decompose_attention=True" in [step.type_this for step in first.steps]
 
 
+@pytest.mark.slow
 def test_with_no_recipe_only_precision_changes_the_exit_code():
-    program = export(lambda x: (x * x).sum(1) * 2, torch.rand(4, 8) * 1000)
-    fixed = splitcheck.fix(program, min_block_size=1, precision="float16", settings={"autocast_excluded_ops": []})
-    assert fixed.report.exit_code == 0
-    assert fixed.report.models[0].fix.verification.verdict == "agrees"
     halved = export(lambda x: ((x * x).sum(1) * 2).half(), torch.rand(4, 8).half() * 1000)
     plain, strict = (splitcheck.fix(halved, min_block_size=1, precision=kind).report for kind in (None, "float16"))
     assert plain.exit_code == 0
     assert strict.exit_code == 1
     assert "it still differs" in str(strict)
-    assert strict.models[0].fix.tried != ()
 
 
 def test_a_trade_of_one_engine_for_cuts_is_said():
@@ -153,6 +150,7 @@ def test_a_trade_of_one_engine_for_cuts_is_said():
     assert found.gave_up.startswith("The recipe gives up 1 engine, with which ")
 
 
+@pytest.mark.slow
 def test_advice_that_would_spoil_the_values_in_half_precision_is_not_given():
     """The fused kernel keeps its scores in float32, and matrix products do not."""
 

@@ -1,167 +1,182 @@
-"""Finding the fewest and cheapest exclusions with which the emulated model agrees."""
+"""Finding the fewest and cheapest steps with which, in float32, the typed graph agrees in PyTorch."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+import functools
+import math
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
+import torch
 from torch.fx import Node
 
-from splitcheck.graph import nodes
 from splitcheck.graph.cost import Cost
-from splitcheck.report import Status
-from splitcheck.stages.diagnose.underflow import squares_before, underflows
-from splitcheck.stages.remedies.precision.emulation import EmulatedModel
-from splitcheck.stages.remedies.precision.exclusions import KEEP_IN_FLOAT32, Exclusion, Exclusions, as_settings
-from splitcheck.stages.remedies.remedy import Remedy, setting
-from splitcheck.stages.remedies.search import Trial
-from splitcheck.stages.verify.compare import Comparison
-from splitcheck.stages.verify.judging import judge_calls
-from splitcheck.stages.verify.original import OriginalRun, run_original
-from splitcheck.stages.verify.simulated import RunOptions
-from splitcheck.toolchain.install.hooks import Hook
-from splitcheck.toolchain.install.upstream import has
+from splitcheck.graph.execution.cpu_kernels import CannotRun
+from splitcheck.graph.execution.hidden_values import LARGEST_HALF
+from splitcheck.graph.operator_kinds import is_product
+from splitcheck.stages.diagnose.underflow import floors
+from splitcheck.stages.remedies.fewest import fewest
+from splitcheck.stages.remedies.precision.layers import Steps, in_like_layers, parts
+from splitcheck.stages.remedies.remedy import Typing
+from splitcheck.stages.remedies.search import Search
+from splitcheck.stages.verify.cases import Case, Cases
+from splitcheck.stages.verify.deciding.compare import Comparison
+from splitcheck.stages.verify.judging import judge
+from splitcheck.stages.verify.memory import require_memory
+from splitcheck.stages.verify.runners.original import Original, OriginalRun
+from splitcheck.stages.verify.runners.run import KEEP_WIDE, InPyTorch
 
-_ATTEMPTS = 5
-_MARGIN = 0.7
-"""The share of its limit that an emulated error may reach, since the real one is a little different."""
-_BUDGET = 2e12
-"""Operations, for all emulated runs of `fix`. They are held between the two numbers of runs below."""
-_FEWEST_RUNS = 120
-_MOST_RUNS = 600
-_SHARE_FOR_A_WAY_OUT = 0.25
-"""`verify` has its verdict by then, and should not keep a gate waiting."""
+MARGIN = 0.7
+"""How much of the room under its limit an output's error may take, since an engine rounds a little differently."""
+_LEAST_ROOM = 0.1
+"""Of the error in float32. It counts where that is near the limit or past it, as a quantised model's can be."""
+_TRIALS = 40
+_TRIALS_FOR_A_FURTHER_CASE = 12
+_HEAVY = 0.02
+"""A group of steps with less of the arithmetic is not worth taking apart."""
+_OUT_OF_TRIALS = "the search ran out of trials before it could clear them"
 
 
-def proposals(trial: Trial, failed: Sequence[Trial]) -> Iterator[Remedy]:
-    """Ever larger sets of steps. The caller adds each that fails to `failed`, and the next one learns from that."""
-    if not has(Hook.AUTOCAST):
-        return
-    chooser = _Chooser(trial)
-    proposed: list[set[Exclusion]] = []
-    for _ in range(_ATTEMPTS):
-        trial.search.progress("choosing the steps to keep in float32")
-        chosen = chooser.choose()
-        if chosen is None:
-            break
-        if not chosen or set(chosen) in proposed:
-            if not chooser.learn_from(failed[-1] if failed else trial):
-                break
+class _Error(NamedTuple):
+    share: float
+    """Of its limit."""
+    words: str
+
+
+def choose(search: Search, typing: Typing, margin: float = MARGIN) -> Typing:
+    """Each case that the typed graph fails makes more of its steps wide."""
+    if search.model.lacks_weights or not typing.narrow:
+        return typing
+    trials = _Trials(search)
+    for first in _original_runs(search, typing):
+        typing = _OnOneCase(typing, first, margin, trials).chosen()
+    return typing
+
+
+def _original_runs(search: Search, typing: Typing) -> Iterator[OriginalRun]:
+    half_steps = dict.fromkeys(map(typing.original_of, typing.narrow), typing.half)
+    original = Original(search.model, search.job, half_steps)
+
+    def run(case: Case) -> OriginalRun:
+        require_memory(original.program, case.inputs)
+        return original.run(case)
+
+    guards_against_zero = any(floors(typing.untyped.program, typing.half))
+    for promise in Cases(search.model, search.job, search.ranges).promised(with_quiet_input=guards_against_zero):
+        try:
+            first = promise.kept(run)
+        except CannotRun:  # the recipe's verdict says so
             continue
-        proposed.append(set(chosen))
-        yield _remedy(trial, chosen)
-        if not failed or not chooser.learn_from(failed[-1]):
-            break
-    exclusions = chooser.exclusions
-    yield _remedy(trial, [*chooser.chosen, *exclusions.light_operators(exclusions.steps)])
-    if not trial.uses_autocast:  # a float32 model can simply do without it
-        yield _remedy(trial, exclusions.every_operator())
+        if first:
+            yield first
 
 
-def _remedy(trial: Trial, exclusions: Collection[Exclusion]) -> Remedy:
-    settings: dict[str, Any] = as_settings(exclusions)
-    if not trial.uses_autocast:  # in a model that is half already, an exclusion widens
-        half = nodes.dtype_name(trial.partitioner.lowered.half)
-        settings = {"enable_autocast": True, "autocast_low_precision_type": half, **settings}
-    return setting(KEEP_IN_FLOAT32, **settings)
+class _Trials:
+    def __init__(self, search: Search) -> None:
+        self._progress = search.progress
+        self._spent = 0
+        self._budget = _TRIALS
 
+    def for_a_further_case(self) -> None:
+        self._budget = max(self._budget, self._spent + _TRIALS_FOR_A_FURTHER_CASE)
 
-class _Chooser:
-    def __init__(self, trial: Trial) -> None:
-        self.exclusions = Exclusions(trial.lowering.program, trial.settings)
-        self.chosen: list[Exclusion] = []
-        self._verifier = trial.lowering.verifier
-        self._subject = self._verifier.subject
-        self._originals: list[OriginalRun] = []
-        self._margin = _MARGIN
-        self._needed: set[Node] = set()
-        """Steps that must be kept, whatever the emulation says."""
-        operations = sum(map(Cost({}).operations, self.exclusions.steps))
-        self._runs_left = min(max(_BUDGET / (operations or 1), _FEWEST_RUNS), _MOST_RUNS)
-        if not trial.lowering.job.fix:
-            self._runs_left *= _SHARE_FOR_A_WAY_OUT
-        for underflow in underflows(self._subject.lowered):
-            self._need([*squares_before(underflow.floor), *underflow.steps])
-        self._add_case(trial)
-
-    def choose(self) -> list[Exclusion] | None:
-        """Adds to those chosen before, and then takes heavy ones apart. None where the budget does not reach."""
-        candidates = [exclusion for exclusion in self.exclusions.by_preference() if exclusion not in self.chosen]
-        added = _fewest(candidates, self.chosen, self._serves)
-        if self._runs_left <= 0:
-            return None
-        chosen = self.chosen + added
-        heavy = list(filter(self.exclusions.is_heavy, added))
-        while heavy and self._runs_left > 0:
-            whole = heavy.pop()
-            parts = self.exclusions.parts(whole)
-            others = [exclusion for exclusion in chosen if exclusion is not whole]
-            needed = _fewest(parts, others, self._serves)
-            if len(needed) < len(parts):
-                chosen = others + needed
-                heavy += filter(self.exclusions.is_heavy, needed)
-        self.chosen = chosen
-        return chosen
-
-    def learn_from(self, failed: Trial) -> bool:
-        """Takes in why a real trial failed where the emulation passed. Returns whether there was a verdict to read."""
-        if failed.compile_error:
+    def take_one(self) -> bool:
+        if self._spent == self._budget:
             return False
-        if self._add_case(failed):
-            return True
-        losses = failed.verdict.losses
-        blamed = [node for loss in losses for node in (loss.node, loss.shown_by) if node]
-        blamed += [reader for loss in losses if loss.is_overflow for reader in loss.node.users]
-        self._need(self._subject.standing_for(blamed))
-        self._margin /= 2
+        self._spent += 1
+        self._progress(f"choosing the steps to keep in float32: trial {self._spent} of at most {self._budget}")
         return True
 
-    def _add_case(self, trial: Trial) -> bool:
-        case = trial.verdict.failing_case
-        if case is None or case.name in (original.case.name for original in self._originals):
-            return False
-        self._originals.append(run_original(self._subject, case))
-        return True
 
-    def _need(self, steps: Collection[Node]) -> None:
-        self._needed |= set(steps).intersection(self.exclusions.steps)
+class _OnOneCase:
+    def __init__(self, typing: Typing, first: OriginalRun, margin: float, trials: _Trials) -> None:
+        self._typing = typing
+        self._first = first
+        self._margin = margin
+        self._trials = trials
+        self._kept = set(typing.narrow)
+        """The steps with which, in float32, it is known to agree."""
+        self._why: dict[Node, str] = {}
+        self._cost = functools.cache(Cost({}).operations)
 
-    def _serves(self, exclusions: Sequence[Exclusion]) -> bool:
-        kept = frozenset[Node]().union(*(exclusion.steps for exclusion in exclusions))
-        if not self._needed <= kept or self._runs_left <= 0:
-            return False
-        model = EmulatedModel(self._subject, [node for node in self.exclusions.steps if node not in kept])
-        for original in reversed(self._originals):
-            self._runs_left -= 1
-            for judgement in judge_calls(model, self._verifier.outputs, original, RunOptions()):
-                if judgement.status == Status.FAILED or not judgement.comparisons:
-                    return False
-                if not all(map(self._is_well_within_its_limit, judgement.comparisons)):
-                    return False
-        return True
+    def chosen(self) -> Typing:
+        objection = self._objection(())
+        if objection is None:
+            return self._typing
+        self._trials.for_a_further_case()
+        self._why = dict.fromkeys(self._kept, objection)
+        groups = self._needed_parts(self._typing.narrow)
+        why = dict(self._why)
+        heavy = _HEAVY * self._weight(self._typing.narrow)
+        while groups:
+            group = groups.pop()
+            if len(group) > 1 and self._weight(group) > heavy:
+                groups += self._needed_parts(group)
+        reasons: dict[Node, str] = {}
+        for alike in in_like_layers(step for step in self._typing.narrow if step in self._kept):
+            reasons |= dict.fromkeys(alike, self._overflow(alike) or why[alike[0]])
+        return self._typing.widened(reasons)
 
-    def _is_well_within_its_limit(self, comparison: Comparison) -> bool:
-        output = comparison.output
-        if output.error_without_ties is None:
-            error = output.relative_error
+    def _needed_parts(self, whole: Steps) -> list[Steps]:
+        """Products are the first to be dropped, the costliest first."""
+        others = self._kept.difference(whole)
+        candidates = sorted(parts(whole), key=lambda part: (is_product(part[0]), self._weight(part)))
+        return fewest(candidates, lambda rest: bool(rest) and self._serves(others.union(*rest)))
+
+    def _serves(self, kept: set[Node]) -> bool:
+        objection = self._objection(kept) if self._trials.take_one() else _OUT_OF_TRIALS
+        if objection:
+            self._why |= dict.fromkeys(self._kept - kept, objection)
         else:
-            error = output.error_without_ties
-        return comparison.is_negligible or (error or 0) <= self._margin * comparison.watched.limit
+            self._kept = kept
+        return not objection
+
+    def _objection(self, kept: Collection[Node]) -> str | None:
+        for name, error in self._errors(kept).items():
+            if error.share <= self._margin:
+                continue
+            least = self._least_errors[name].share if name in self._least_errors else 0
+            if error.share > least + self._margin * max(1 - least, _LEAST_ROOM * least):
+                return f"otherwise {error.words}"
+        return None
+
+    @functools.cached_property
+    def _least_errors(self) -> dict[str, _Error]:
+        """With every step wide: what quantising, a rewrite or the weights of a half-precision model cost."""
+        return self._errors(self._typing.narrow)
+
+    def _errors(self, kept: Collection[Node]) -> dict[str, _Error]:
+        """The largest of each output, over all the calls."""
+        typed = self._typing.widened(dict.fromkeys(kept, "")).rewritten
+        errors = []
+        for judgement in judge(InPyTorch(typed.program, typed.origins), self._first):
+            comparisons = judgement.result.comparisons
+            errors += [(comparison.output.name, _error(comparison)) for comparison in comparisons]
+            if not comparisons:
+                errors.append(("", _Error(math.inf, "the model does not run")))
+            elif judgement.run and (risk := judgement.run.risks.get(KEEP_WIDE)):
+                errors.append(("", _Error(math.inf, risk)))
+        return dict(sorted(errors, key=lambda named: named[1].share))
+
+    def _weight(self, part: Steps) -> int:
+        return sum(map(self._cost, part))
+
+    def _overflow(self, group: Steps) -> str | None:
+        values = (node for step in group for node in (step, *step.all_input_nodes))
+        peaks = (self._first.peaks.get(self._typing.original_of(node), 0) for node in values)
+        largest = max(filter(math.isfinite, peaks), default=0)
+        if largest > torch.finfo(self._typing.half).max:
+            return f"its values reach {largest:.2g}, and float16 ends at {LARGEST_HALF:.0f}"
+        return None
 
 
-def _fewest(
-    candidates: list[Exclusion], given: list[Exclusion], serves: Callable[[Sequence[Exclusion]], bool]
-) -> list[Exclusion]:
-    """Junker's QuickXplain: candidates that serve beside `given`, with none to spare and the earliest preferred."""
-
-    def needed(among: list[Exclusion], beside: list[Exclusion], has_grown: bool) -> list[Exclusion]:
-        if has_grown and serves(beside):
-            return []
-        if len(among) <= 1:
-            return among
-        middle = len(among) // 2
-        of_later = needed(among[middle:], beside + among[:middle], True)
-        of_earlier = needed(among[:middle], beside + of_later, bool(of_later))
-        return of_earlier + of_later
-
-    if not candidates:
-        return []
-    return needed(candidates, given, True)
+def _error(comparison: Comparison) -> _Error:
+    """An excuse takes away the part of the error that it is for."""
+    output = comparison.output
+    limit = comparison.limits.relative
+    if output.excuse:
+        error = output.error_without_ties or 0
+    else:
+        error = output.relative_error or 0
+    share = error / limit if limit else 0
+    if not comparison.fault:
+        return _Error(share, f"{output.name} is off by {error:.2g}, too near its limit of {limit:g}")
+    return _Error(share if share > 1 else math.inf, comparison.fault)
