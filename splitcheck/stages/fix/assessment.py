@@ -14,24 +14,23 @@ from splitcheck.report import Reason, Step
 from splitcheck.stages.diagnose.explain import Explainer
 from splitcheck.stages.fix.editor import Draft, RuleAt
 from splitcheck.stages.remedies.remedy import NO_AUTOCAST, SMALL_ENGINES, Effort, Remedy, Rewritten
+from splitcheck.stages.remedies.score import Result, Stage, result
 from splitcheck.stages.remedies.search import Search
-from splitcheck.stages.verify.findings import Findings
+from splitcheck.stages.verify.deciding.findings import Findings
 
 
 class Assessment:
     """The partition, conversion and values of one draft, in terms of its own nodes and not their lowered forms."""
 
-    def __init__(self, search: Search, draft: Draft, in_float32: bool = False, device: str | None = None) -> None:
+    def __init__(self, search: Search, draft: Draft, device: str | None = None) -> None:
         self.draft = draft
-        self._search = search
         originals = list(nodes.walk(search.model.program.graph_module))
         origins = {node: originals[int(place[0])] for node, place in draft.places.items()}
-        rewritten = Rewritten(draft.program, origins)
+        added = {node: [step.rule for step in steps] for node, steps in draft.made_by.items()}
+        rewritten = Rewritten(draft.program, origins, added)
         self.remedy = Remedy(Step("rewrite the file", "", ""), Effort.FIX, rewritten=rewritten, device=device)
-        self.as_set = search.apply([self.remedy])
-        """The draft under the user's own settings. It is without autocast where that does not lower."""
-        if self.as_set.uses_autocast and (in_float32 or self.as_set.refusal):
-            self.as_set = search.apply([self.remedy, NO_AUTOCAST])
+        self.as_set = search.apply([self.remedy, NO_AUTOCAST] if search.original.uses_autocast else [self.remedy])
+        """The draft under the user's own settings. `fix` does without autocast."""
         # With every block kept, padding a small block with more operators does not count as a gain.
         self._trial = search.apply([*self.as_set.remedies, SMALL_ENGINES])
         self._plan = self._trial.plan
@@ -39,10 +38,8 @@ class Assessment:
         self._verified: Findings | None = None
 
     @property
-    def cost(self) -> tuple[int, ...]:
-        counts = self._plan.counts
-        failures = len(self.failing) + bool(self._plan.compile_error)
-        return failures, counts.torch_segments, len(self._plan.ops(engine=False)), counts.engines
+    def result(self) -> Result:
+        return result(self._trial, Stage.CONVERSION)
 
     @cached_property
     def fallbacks(self) -> dict[Node, tuple[Reason, ...]]:
@@ -58,29 +55,14 @@ class Assessment:
         failed = {self.own(node): f"it does not convert: {why}" for node, why in conversion.failed.items()}
         if conversion.other_failures:
             failed[self._nodes[-1]] = "the partitioned model does not convert"
-        if failed and self._trial.uses_autocast:
-            failed = {node: why for node, why in failed.items() if node in self._in_float32.failing}
         return {**self._trial.partitioner.lowered.narrowed, **failed}
 
     @property
-    def differing_as_set(self) -> dict[Node, str]:
+    def differing(self) -> dict[Node, str]:
         """Empty until `verify` has run."""
         if self._verified is None:
             return {}
         return {self.own(node): mismatch.message for node, mismatch in self._verified.differing.items()}
-
-    @property
-    def differing(self) -> dict[Node, str]:
-        found = self.differing_as_set
-        if not found or not self._trial.uses_autocast:
-            return found
-        self._in_float32.verify()
-        return {node: why for node, why in found.items() if node in self._in_float32.differing}
-
-    @cached_property
-    def _in_float32(self) -> "Assessment":
-        """What goes wrong only under autocast is for the recipe to cure, by keeping the step in float32."""
-        return Assessment(self._search, self.draft, in_float32=True, device=self.remedy.device)
 
     def verify(self) -> None:
         if self._verified is None and not self._plan.compile_error:

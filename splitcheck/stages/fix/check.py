@@ -15,18 +15,18 @@ from torch import Tensor
 from torch.fx import Node
 from torch.utils._pytree import tree_map_only
 
-from splitcheck.core.attempts import no_progress
-from splitcheck.errors import SplitcheckError, brief
+from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
-from splitcheck.graph.execution.cpu_kernels import Call
+from splitcheck.graph.dimensions import symbols_of
+from splitcheck.graph.execution.cpu_kernels import Call, CannotRun
 from splitcheck.graph.execution.difference import difference
-from splitcheck.graph.execution.on_host import CannotRun, Outcome, run_on_host, run_program
+from splitcheck.graph.execution.on_host import Outcome, run_on_host, run_program
 from splitcheck.report import Difference
 from splitcheck.stages.fix.editor import Draft, RuleAt
-from splitcheck.stages.fix.rule import Declined, Expected
+from splitcheck.stages.fix.rule import Declined, Expected, Rule
 from splitcheck.stages.fix.rules import RULES
 from splitcheck.stages.remedies.search import Search
-from splitcheck.stages.verify.cases import Case, Schedule
+from splitcheck.stages.verify.cases import Case, Cases, Promise
 
 _Result = tuple[RuleAt, int]
 """A step, and the index of one of its node's results."""
@@ -56,22 +56,30 @@ def check(search: Search, draft: Draft) -> Checked:
     model = search.model
     model.require_real_operators()
     checker = _Checker(search, draft)
-    schedule = Schedule(model, search.job, search.ranges, checker.run_original, no_progress)
+    cases = Cases(model, search.job, search.ranges)
     first: tuple[dict[RuleAt, float], Difference] | None = None
-    for original in schedule.runs(with_wide_input=True):
+    sizes = []
+    for promise in cases.promised(with_wide_input=True):
+        if not (original := _kept(promise, checker)):
+            continue
         errors = checker.hold_draft_to(original)
+        sizes.append(symbols_of(original.case.inputs, model.program))
         if first is None:
             unaided = run_on_host(draft.program, original.case.inputs)
             first = errors, difference(original.outcome.outputs, unaided)
-    if schedule.stopped:
-        case, error = schedule.stopped[0]
+    assert first
+    covered = "; ".join(cases.plan.covered(sizes, have_all_passed=True))
+    return Checked(*first, checker.ran, (f"Sizes tried: {covered}.",) if covered else ())
+
+
+def _kept(promise: Promise, checker: "_Checker") -> _OriginalRun | None:
+    try:
+        return promise.kept(checker.run_original)
+    except CannotRun as error:
         raise SplitcheckError(
-            f"Nothing was written: with {case.name}, the original does not run on the CPU ({brief(error)}). "
+            f"Nothing was written: with {promise.name}, the original does not run on the CPU ({error}). "
             "Give it valid inputs with --inputs."
         ) from error
-    assert first
-    notes = [f"Sizes tried: {'; '.join(schedule.sizes)}."] if schedule.sizes else []
-    return Checked(*first, checker.ran, tuple(notes))
 
 
 class _Checker:
@@ -93,7 +101,7 @@ class _Checker:
             visited.add(call.node)
             call = case.steered(call, call.node)
             results = self._results.get(call.node, [])
-            expect = RULES[results[0][0].rule].expected if results else None
+            expect = self._rule_to_hold_to(call.node).expected if results else None
             if expect is None:
                 return call.run()
             wanted = expect(replace(call, args=tree_map_only(Tensor, torch.clone, call.args)))
@@ -104,6 +112,13 @@ class _Checker:
             return tree_map_only(Tensor, torch.clone, wanted.result)
 
         return _OriginalRun(case, run_program(self._program, case.inputs, record), visited, expected)
+
+    def _rule_to_hold_to(self, node: Node) -> Rule:
+        """A rewrite that has taken in an earlier one, such as of an FFT, has that one's error."""
+        span = RULES[self._results[node][0][0].rule].span(node)
+        first = next(member for member in span if member in self._results)
+        step, _ = self._results[first][0]
+        return RULES[step.rule]
 
     def hold_draft_to(self, original: _OriginalRun) -> dict[RuleAt, float]:
         draft = self._draft

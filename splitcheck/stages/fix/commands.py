@@ -1,15 +1,17 @@
 """Command lines that repeat a job's options, for the user to copy."""
 
+import math
 import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
 from splitcheck.core.attempts import IN_MEMORY
-from splitcheck.core.jobs import Job
-from splitcheck.report import Counts
+from splitcheck.core.jobs import EVERY_OUTPUT, Job
+from splitcheck.report import Counts, Fix
 from splitcheck.toolchain.install.settings import without_precision
 
-_MOST_NAMED_SAMPLES = 8
+_KEPT_HALF_SHARE = 0.9
+"""The gate lets it fall by a tenth, as a baseline does."""
 
 
 def fix_command(job: Job, allow: Iterable[str]) -> str:
@@ -28,14 +30,28 @@ def fix_command(job: Job, allow: Iterable[str]) -> str:
     return shlex.join([*words, *_reading_options(job)])
 
 
-def gate_command(job: Job, fixed: str, counts: Counts) -> str:
+def gate_command(job: Job, found: Fix, counts: Counts) -> str:
     """It holds the fixed file, under its own recipe, to what `fix` found."""
-    words = ["splitcheck", "verify", _as_argument(fixed), "--recipe"]
+    words = ["splitcheck", "verify", _as_argument(found.output), "--recipe"]
     words += ["--max-engines", str(counts.engines), "--max-torch-segments", str(counts.torch_segments)]
+    if least := math.floor(100 * _KEPT_HALF_SHARE * (found.half_share or 0)) / 100:
+        words += ["--min-half-share", str(least)]
+    words += _each("--reference", [job.reference or _original(job, found)])
+    words += _each("--max-relative-error", map(_output_limit, job.max_relative_error))
+    words += _each("--max-absolute-error", map(_output_limit, job.max_absolute_error))
     words += _each("--ship-as", job.ship_as)
-    folders = dict.fromkeys(str(PurePath(path).parent) for path in job.inputs)
-    words += _each("--inputs", job.inputs if len(job.inputs) <= _MOST_NAMED_SAMPLES else folders)
+    words += _each("--inputs", job.typed_inputs)
+    words += _each("--size", (f"{name}={size}" for name, size in job.sizes.items()))
+    if job.seed:
+        words += ["--seed", str(job.seed)]
     return shlex.join([*words, *_reading_options(job)])
+
+
+def _original(job: Job, found: Fix) -> str | None:
+    """It is no reference for a file that may rightly pick another of equal values."""
+    if job.path == IN_MEMORY or any(rewrite.caveat for rewrite in found.rewrites):
+        return None
+    return _as_argument(job.path)
 
 
 def _reading_options(job: Job) -> Iterator[str]:
@@ -46,6 +62,13 @@ def _reading_options(job: Job) -> Iterator[str]:
         yield from _each("--tensorrt-version", [toolchain.tensorrt_version])
     if job.allow_pickle:
         yield "--allow-pickle"
+
+
+def _output_limit(limit: tuple[str, float]) -> str:
+    name, value = limit
+    if name == EVERY_OUTPUT:
+        return str(value)
+    return f"{name}={value}"
 
 
 def _each(flag: str, values: Iterable[str | None]) -> list[str]:

@@ -2,27 +2,27 @@
 
 import itertools
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch._guards import detect_fake_mode
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_leaves
 
-from splitcheck.errors import SplitcheckError
 from splitcheck.graph import nodes
-from splitcheck.graph.copying import copy_program
+from splitcheck.graph.copying import copy_program, finish_edits, source_meta
+from splitcheck.graph.walks import writes_to
 from splitcheck.toolchain.patches.sizes import symbolically
-
-_SOURCE_META = ("stack_trace", "nn_module_stack", "torch_fn", "custom")
-_NARROWED_BY_AUTOCAST = nodes.packets("mm bmm addmm mv convolution")
 
 Place = tuple[int | str, ...]
 """Names a node in every draft: its position in the original, and for a new node the way from there."""
+Edit = Callable[["Editor", Node], None]
+"""It may raise `Declined`, before its first change."""
 
 
 class RuleAt(NamedTuple):
@@ -41,6 +41,7 @@ class Draft:
     made_by: dict[Node, tuple[RuleAt, ...]] = field(default_factory=dict)
     results: dict[tuple[RuleAt, int], Node] = field(default_factory=dict)
     """The node that holds each result of a rewritten node."""
+    caveats: dict[RuleAt, str | None] = field(default_factory=dict)
 
     @classmethod
     def of(cls, program: ExportedProgram) -> "Draft":
@@ -55,7 +56,8 @@ class Editor:
         self._at = {place: node for node, place in self._draft.places.items()}
         self._made: Counter[Place] = Counter()
         self._callers = {branch.graph: node for node in self._draft.places for branch in nodes.branches(node)}
-        self._mode: Any = detect_fake_mode([nodes.value(node) for node in self._program.graph.nodes])
+        values = [nodes.value(node) for node in self._program.graph.nodes]
+        self._mode: Any = detect_fake_mode(values) or FakeTensorMode()  # an excerpt may hold only sizes
 
     def node_at(self, place: Place) -> Node | None:
         node = self._at.get(place)
@@ -63,14 +65,12 @@ class Editor:
             return None
         return node
 
-    def begin(self, step: RuleAt) -> None:
-        """The edits that follow belong to this step."""
+    def apply(self, step: RuleAt, edit: Edit, caveat: str | None = None) -> None:
         self._step = step
-        self._draft.steps[step] = self._at[step.place]
-
-    def cancel(self, step: RuleAt) -> None:
-        """For a step that has made no edit."""
-        self._draft.steps.pop(step, None)
+        node = self._at[step.place]
+        edit(self, node)
+        self._draft.steps[step] = node
+        self._draft.caveats[step] = caveat
 
     def places(self) -> list[Place]:
         """Of the nodes that there are now, in running order."""
@@ -78,27 +78,41 @@ class Editor:
             self._draft.places[node] for node in nodes.walk(self._program.graph_module) if node in self._draft.places
         ]
 
-    def is_outermost(self, node: Node) -> bool:
-        return node.graph is self._program.graph
+    def writes_to(self, node: Node) -> list[Node]:
+        """All that may change its memory, inside or outside any block that it is in."""
+        return writes_to(node, self._callers.values())
+
+    def may_be_written_later(self, node: Node, reader: Node | None = None) -> bool:
+        """Whether its memory may change after it has run, or after `reader` has."""
+        writes = self.writes_to(node)
+        if not writes:
+            return False
+        order = list(nodes.walk(self._program.graph_module))
+        return max(map(order.index, writes)) > order.index(reader or node)
+
+    def is_under_autocast(self, node: Node) -> bool:
+        caller = self._callers.get(node.graph)
+        if caller and caller.target is torch.ops.higher_order.wrap_with_autocast:
+            return bool(caller.args[2])
+        return caller is not None and self.is_under_autocast(caller)
 
     def weight(self, node: Node) -> torch.Tensor | None:
-        """The value of a placeholder that is no input of the user's."""
-        if node.op != "placeholder" or not self.is_outermost(node):
+        """The value of a placeholder that is no input of the user's, and that the graph gives no new value."""
+        if node.graph is not self._program.graph:
             return None
-        held = self._program.state_dict | self._program.constants
-        spec = next(spec for spec in self._program.graph_signature.input_specs if spec.arg.name == node.name)
-        weight = held.get(spec.target or "")
-        if not isinstance(weight, torch.Tensor):
+        signature = self._program.graph_signature
+        name = next(spec.target for spec in signature.input_specs if spec.arg.name == node.name)
+        is_returned_anew = any(spec.target == name for spec in signature.output_specs)
+        if name is None or is_returned_anew:
             return None
+        weight: torch.Tensor = (self._program.state_dict | self._program.constants)[name]
         return weight.detach().cpu()
 
     def call(self, before: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
         """A new node just before `before`, with its source location."""
-        if getattr(target, "overloadpacket", None) in _NARROWED_BY_AUTOCAST and self._is_under_autocast(before.graph):
-            raise SplitcheckError("autocast would run its matrix product in half precision")
         with before.graph.inserting_before(before):
             node = before.graph.call_function(target, args, kwargs)
-        node.meta = {key: before.meta[key] for key in _SOURCE_META if key in before.meta}
+        node.meta = source_meta(before)
         with symbolically(self._mode):
             node.meta["val"] = target(*map_arg(args, nodes.value), **map_arg(kwargs, nodes.value))
         kind = (*self._draft.places[before], self._step.rule, nodes.op_name(node))
@@ -133,19 +147,9 @@ class Editor:
         return self._input(near.graph, name, fake)
 
     def finish(self) -> Draft:
-        specs = self._program.graph_signature.output_specs
-        for spec, result in zip(specs, tree_leaves(self._program.graph.output_node().args[0]), strict=True):
-            if isinstance(result, Node):
-                spec.arg = replace(spec.arg, name=result.name)
-        nodes.recompile(self._program.graph_module)
+        finish_edits(self._program)
         self._program.validate()
         return self._draft
-
-    def _is_under_autocast(self, graph: Graph) -> bool:
-        caller = self._callers.get(graph)
-        if caller and caller.target is torch.ops.higher_order.wrap_with_autocast:
-            return bool(caller.args[2])
-        return caller is not None and self._is_under_autocast(caller.graph)
 
     def _input(self, graph: Graph, name: str, fake: torch.Tensor) -> Node:
         if graph is self._program.graph:

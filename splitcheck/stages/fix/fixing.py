@@ -1,30 +1,30 @@
-"""`splitcheck fix`: choose the rewrites, check them, find the settings, and write the program."""
+"""`splitcheck fix`: choose the rewrites, check them, find the types and the settings, and write the program."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from splitcheck.core import files
 from splitcheck.core.stored_recipe import StoredRecipe
 from splitcheck.errors import SplitcheckError
-from splitcheck.graph import nodes
 from splitcheck.graph.archive.load import Model, open_model
 from splitcheck.graph.archive.save import save_with_graph
 from splitcheck.graph.dimensions import dynamic_dimensions
 from splitcheck.report import Fix, human_text
+from splitcheck.stages.diagnose.cautions import cautions
+from splitcheck.stages.estimate import estimate
 from splitcheck.stages.fix import listing
-from splitcheck.stages.fix.assessment import Assessment
 from splitcheck.stages.fix.check import Checked, check
 from splitcheck.stages.fix.commands import gate_command
-from splitcheck.stages.fix.devices import on_a_device_that_runs_it
-from splitcheck.stages.fix.editor import RuleAt
-from splitcheck.stages.fix.recipe import best_recipe
+from splitcheck.stages.fix.recipe import best_recipe, shortcoming
 from splitcheck.stages.fix.rewriter import Rewriter
 from splitcheck.stages.fix.rule import Declined
-from splitcheck.stages.fix.rules import FOR_AUTOCAST, RULES, parse_rule, real_arithmetic, resize
+from splitcheck.stages.fix.rules import RULES, parse_rule
+from splitcheck.stages.reference import is_cost_unchecked
+from splitcheck.stages.remedies.fewest import culprit
+from splitcheck.stages.remedies.precision.always_wide import MASKED_ROWS, first_typing
+from splitcheck.stages.remedies.precision.layers import kept_wide
 from splitcheck.stages.remedies.precision.share import half_share
-from splitcheck.stages.remedies.remedy import NO_AUTOCAST
-from splitcheck.stages.remedies.score import Values, score
+from splitcheck.stages.remedies.score import Values, result
 from splitcheck.stages.remedies.search import Search, Trial
 from splitcheck.stages.ship import shipping
 from splitcheck.toolchain.call.keywords import spelt_out
@@ -32,69 +32,53 @@ from splitcheck.toolchain.call.text import call_text
 
 
 def fix(search: Search, output: Path) -> Fix:
-    model = search.model
-    job = search.job
     rewriter, checked, recipe = _rewrites_and_recipe(search)
-    settings = _settings(recipe)
-    device = "cuda" if recipe.call.moves_the_program else None
-    search.progress("writing")
-    stored = StoredRecipe.of(settings, device, job.ranges)
-    with files.replacing(output) as scratch:
-        save_with_graph(model, rewriter.best.draft.program if checked else None, stored, scratch)
-        if checked:
-            _check_dimensions(model, scratch, job.allow_pickle)
     found = Fix(
         str(output),
         before=None if search.original.refusal else search.original.plan.counts,
         after=rewriter.best.as_set.plan.counts,
         rewrites=tuple(listing.left(rewriter)),
-        settings=settings,
-        device=device,
-        gave_up=_what_was_given_up(recipe, search.apply(recipe.remedies[:1])),
+        settings=spelt_out(recipe.settings),
+        device="cuda" if recipe.call.moves_the_program else None,
+        gave_up=_partition_given_up(recipe),
     )
     if checked:
-        applied = tuple(listing.applied(rewriter, checked, model.lacks_weights))
-        notes = checked.notes
-        if any(rewrite.rule == resize.RULE.name for rewrite in applied):
-            notes = (resize.REFERENCE, *notes)
-        found = replace(found, rewrites=applied + found.rewrites, outputs=checked.outputs, notes=notes)
-    return _with_recipe(found, recipe)
+        applied = tuple(listing.applied(rewriter, checked, search.model.lacks_weights))
+        found = replace(found, rewrites=applied + found.rewrites, outputs=checked.outputs, notes=checked.notes)
+    found = _with_recipe(found, recipe)
+    _write(recipe, StoredRecipe.of(found.settings, found.device, search.job.ranges), output)
+    return found
+
+
+def _write(recipe: Trial, stored: StoredRecipe, output: Path) -> None:
+    """This comes last, so that nothing is written where anything else has raised."""
+    search = recipe.search
+    search.progress("writing")
+    program = recipe.lowering.program
+    is_changed = program is not search.model.program
+    with files.replacing(output) as scratch:
+        save_with_graph(search.model, program if is_changed else None, stored, scratch)
+        if is_changed:
+            _check_dimensions(search.model, scratch, search.job.allow_pickle)
 
 
 def _rewrites_and_recipe(search: Search) -> tuple[Rewriter, Checked | None, Trial]:
-    def recipe_for(rewritten: Assessment) -> Trial:
-        search.progress("looking for settings")
-        remedy = on_a_device_that_runs_it(rewritten, search.job)
-        needed = (RULES[step.rule].needs for step in rewritten.draft.steps)
-        return best_recipe(search, remedy, dict.fromkeys(filter(None, needed)))
-
     search.progress("trying rewrites")
-    rewriter = Rewriter(search, list(map(parse_rule, search.job.allow)), _finishing_rules(search.original))
+    rewriter = Rewriter(search, list(map(parse_rule, search.job.allow)))
     rewriter.run()
     if search.job.device is None and search.original.call.moves_the_program:
         rewriter.serve_the_unmoved_file_too()
+    if typing := first_typing(rewriter.best.as_set):
+        rewriter.add_for_half_precision(step for step, why in typing.wide.items() if why == MASKED_ROWS)
     checked = _checked(rewriter, search)
-    recipe = recipe_for(rewriter.best)
+    recipe = best_recipe(search, rewriter.best)
     if _may_be_worse_for_its_rewrites(recipe, rewriter):
-        without = recipe_for(rewriter.base)
-        if (score(without).values, without.cuts) < (score(recipe).values, recipe.cuts):
-            rewriter.drop(rewriter.chosen_steps, f"with the rewrites, {_shortcoming(recipe)}")
+        without = best_recipe(search, rewriter.base)
+        if (result(without).values, without.cuts) < (result(recipe).values, recipe.cuts):
+            rewriter.drop(rewriter.chosen_steps, f"with the rewrites, {shortcoming(recipe)}")
             checked = _checked(rewriter, search, adds_steps=False)
             recipe = without
-    if recipe.uses_autocast and not search.original.uses_autocast:  # it widens some steps of a half-precision model
-        rewriter.finish_with(FOR_AUTOCAST)
-        checked = _checked(rewriter, search, adds_steps=False)
-        finished = replace(rewriter.best.remedy, device=recipe.remedies[0].device)
-        recipe = search.apply([finished, *recipe.remedies[1:]])
     return rewriter, checked, recipe
-
-
-def _finishing_rules(original: Trial) -> list[str]:
-    if original.uses_autocast:
-        return FOR_AUTOCAST
-    if original.compile_error or any(map(nodes.is_complex, original.plan.refused)):
-        return [real_arithmetic.RULE.name]
-    return []
 
 
 def _may_be_worse_for_its_rewrites(recipe: Trial, rewriter: Rewriter) -> bool:
@@ -103,15 +87,7 @@ def _may_be_worse_for_its_rewrites(recipe: Trial, rewriter: Rewriter) -> bool:
     is_taken_on = any(RULES[step.rule].needs_allow for step in steps) and not recipe.search.job.precision
     if not steps or is_taken_on:
         return False
-    return score(recipe).values > Values.UNCHECKED or recipe.cuts > rewriter.base.as_set.cuts
-
-
-def _shortcoming(trial: Trial) -> str:
-    if trial.compile_error:
-        return f"compile() raises: {trial.compile_error.rstrip('.')}"
-    if score(trial).values != Values.AGREE:
-        return trial.verdict.report.check.message.rstrip(".")
-    return f"the model is {human_text.partition(trial.plan.counts)}"
+    return result(recipe).values > Values.UNCHECKED or recipe.cuts > rewriter.base.as_set.cuts
 
 
 def _checked(rewriter: Rewriter, search: Search, adds_steps: bool = True) -> Checked | None:
@@ -127,40 +103,16 @@ def _checked(rewriter: Rewriter, search: Search, adds_steps: bool = True) -> Che
         try:
             return check(search, rewriter.best.draft)
         except Declined as refusal:
-            _drop_first_failing(steps, str(refusal), rewriter, search)
+            step, why = culprit(steps, lambda some: check(search, rewriter.draft(some)), Declined, refusal)
+            rewriter.drop([step], str(why))
 
 
-def _drop_first_failing(steps: list[RuleAt], why: str, rewriter: Rewriter, search: Search) -> None:
-    """Bisect: steps[:right] passes, and steps[:wrong] fails."""
-    right = 0
-    wrong = len(steps)
-    while wrong - right > 1:
-        middle = (right + wrong) // 2
-        try:
-            check(search, rewriter.draft(steps[:middle]))
-            right = middle
-        except Declined as refusal:
-            wrong = middle
-            why = str(refusal)
-    rewriter.drop([steps[right]], why)
-
-
-def _settings(recipe: Trial) -> dict[str, Any]:
-    settings = spelt_out(recipe.settings)
-    if NO_AUTOCAST in recipe.remedies:
-        return {name: value for name, value in settings.items() if "autocast" not in name}
-    return settings
-
-
-def _what_was_given_up(recipe: Trial, as_set: Trial) -> str | None:
-    """`as_set` is the rewritten file under the user's own settings."""
-    has_more_cuts = recipe.cuts > as_set.cuts
-    if NO_AUTOCAST not in recipe.remedies and not has_more_cuts:
+def _partition_given_up(recipe: Trial) -> str | None:
+    """Against the same program under the user's own settings."""
+    as_set = recipe.search.apply(remedy for remedy in recipe.remedies if not remedy.settings)
+    if not recipe.settings.get("torch_executed_ops") or recipe.cuts <= as_set.cuts:
         return None
-    why = _shortcoming(as_set)
-    if NO_AUTOCAST in recipe.remedies:
-        return f"The recipe gives up half precision. With autocast, {why}, and no exclusion cured that."
-    return f"The recipe gives up {human_text.partition(as_set.plan.counts)}, with which {why}."
+    return f"The recipe gives up {human_text.partition(as_set.plan.counts)}, with which {shortcoming(as_set)}."
 
 
 def _with_recipe(found: Fix, recipe: Trial) -> Fix:
@@ -173,16 +125,20 @@ def _with_recipe(found: Fix, recipe: Trial) -> Fix:
         added=tuple(remedy.step for remedy in recipe.remedies if remedy.settings),
         compile_error=recipe.compile_error,
         precision=job.precision,
+        in_float32=tuple(kept_wide(recipe.typing)) if recipe.typing else (),
+        estimate_before=estimate(search.original),
+        estimate=estimate(recipe),
         shipping=tuple(shipping(recipe, route) for route in job.ship_as),
     )
-    if score(recipe).values != Values.AGREE:
+    if result(recipe).values != Values.AGREE:
         in_vain = (remedy.step.type_this for remedy in search.tried if remedy not in recipe.remedies)
-        found = replace(found, tried=tuple(dict.fromkeys(in_vain)))
+        found = replace(found, tried=tuple(dict.fromkeys(filter(None, in_vain))))
     if recipe.refusal:
         return found
     lowered = recipe.partitioner.lowered
-    found = replace(found, with_settings=recipe.plan.counts)
-    if lowered.half or NO_AUTOCAST in recipe.remedies:
+    raising = tuple(caution for caution in cautions(recipe.partitioner, recipe.plan) if caution.raises)
+    found = replace(found, with_settings=recipe.plan.counts, cautions=raising)
+    if lowered.half or recipe.typing:
         found = replace(found, half_share=half_share(lowered))
     if recipe.compile_error:
         return found
@@ -190,7 +146,9 @@ def _with_recipe(found: Fix, recipe: Trial) -> Fix:
         verdict = recipe.verified_in_full(search.progress)
     else:
         verdict = recipe.verdict
-    return replace(found, verification=verdict.report, gate_command=gate_command(job, found.output, recipe.plan.counts))
+    gate = gate_command(job, found, recipe.plan.counts)
+    verification = replace(verdict.report, is_cost_unchecked=is_cost_unchecked(search.model, job))
+    return replace(found, verification=verification, gate_command=gate)
 
 
 def _check_dimensions(original: Model, written: Path, allow_pickle: bool) -> None:

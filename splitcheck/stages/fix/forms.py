@@ -13,9 +13,12 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from splitcheck.graph import nodes
+from splitcheck.graph.aliasing import bases
+from splitcheck.graph.cuda_kernels import HALVES
 from splitcheck.graph.execution.difference import is_inexact
 from splitcheck.graph.nodes import aten
-from splitcheck.stages.fix.editor import Editor
+from splitcheck.graph.operator_kinds import has_autocast_rule, is_product
+from splitcheck.stages.fix.editor import Edit, Editor
 from splitcheck.stages.fix.rule import Declined, Form
 from splitcheck.toolchain.patches.sizes import sizes_left_free, symbolically
 
@@ -29,6 +32,12 @@ _UNBOUNDED = 2**16
 _INDEXING = nodes.packets("gather index index_select")
 _ANY_LAYOUT: dict[Any, Any] = dict.fromkeys([aten.view.default, aten._unsafe_view.default], aten.reshape.default)
 """Tracing picks a view where the sample's strides allow one, and other inputs' may not."""
+
+
+def as_edit(node: Node, offer: Form | Edit | None) -> Edit | None:
+    if isinstance(offer, Form):
+        return Traced(node, offer).splice
+    return offer
 
 
 class Traced:
@@ -55,6 +64,10 @@ class Traced:
         _check_integers_stay_exact(node, operators)
 
     def splice(self, editor: Editor, node: Node) -> None:
+        if _is_view(node) and editor.may_be_written_later(node):
+            raise Declined("it is a view of a tensor that the model goes on to change in place")
+        if editor.is_under_autocast(node) and any(map(_is_retyped_by_autocast, self.module.graph.nodes)):
+            raise Declined("autocast would give a step of its rewrite another type")
         device = tree_leaves(nodes.value(node))[0].device
         given = iter(self.inputs)
         made = dict[Node, Any]()
@@ -71,12 +84,12 @@ class Traced:
                 made[inner] = editor.constant(node, held, device) if isinstance(held, Tensor) else held
         results = args[0]
         if isinstance(nodes.value(node), Tensor):
-            editor.replace(node, _in_exported_layout(editor, node, results[0], node), 0)
+            editor.replace(node, in_exported_layout(editor, node, results[0], node), 0)
             return
         for user in list(node.users):
             index: Any = user.args[1]
             assert user.target is operator.getitem
-            editor.replace(user, _in_exported_layout(editor, node, results[index], user), index)
+            editor.replace(user, in_exported_layout(editor, node, results[index], user), index)
         node.graph.erase_node(node)
 
 
@@ -90,28 +103,24 @@ def _on_host(value: Any) -> Any:
 
 
 def _laid_out(new: Tensor, old: Tensor, node: Node, inputs: tuple[Any, ...]) -> Tensor:
-    """The new result with the old one's type, sharing memory only where the old one did."""
+    """The new result with the old one's type, sharing memory only where the old one may."""
     with disable_proxy_modes_tracing():  # the old sizes are no part of the trace
         if not statically_known_true(sym_eq(new.shape, old.shape)):
             raise Declined("its rewrite is not known to have the same size")
     new = new.to(old.dtype)
-    if _shares_memory(old, map(nodes.value, node.all_input_nodes)):
-        if not _shares_memory(new, inputs) and any(map(nodes.writes_in_place, node.graph.nodes)):
-            raise Declined("it is a view, in a model that changes tensors in place")
-    elif _shares_memory(new, inputs):
+    if not bases(node) and _shares_memory(new, inputs):
         new = new.clone()
     if any(new is given for given in inputs) and not nodes.writes_in_place(node):
         new = nodes.aten.alias(new)
     return new
 
 
-def _in_exported_layout(editor: Editor, node: Node, new: Node, old: Node) -> Node:
+def in_exported_layout(editor: Editor, node: Node, new: Node, old: Node) -> Node:
     """Later views count on the old result's strides. The new result's may follow those of the model's input."""
     recorded = nodes.value(old)
     if recorded.ndim < 2 or nodes.writes_in_place(node):
         return new
-    is_view = _shares_memory(recorded, map(nodes.value, node.all_input_nodes))
-    if is_view and statically_known_true(sym_eq(nodes.value(new).stride(), recorded.stride())):
+    if _is_view(node) and statically_known_true(sym_eq(nodes.value(new).stride(), recorded.stride())):
         return new
     order = sorted(range(recorded.ndim), key=lambda dim: -upper_bound(recorded.stride(dim)))
     if order == sorted(order):
@@ -130,6 +139,18 @@ def _check_integers_stay_exact(node: Node, operators: list[Node]) -> None:
             raise Declined("its rewrite holds integers as floats, which rounds large ones")
 
 
+def _is_retyped_by_autocast(made: Node) -> bool:
+    """It narrows products, and widens some other operators. Which those are depends on the device."""
+    if nodes.packet(made) is None:
+        return False
+    reads_half = any(nodes.dtype(source) in HALVES for source in made.all_input_nodes)
+    return is_product(made) or (has_autocast_rule(made) and reads_half)
+
+
+def _is_view(node: Node) -> bool:
+    return bool(bases(node)) and not nodes.writes_in_place(node)
+
+
 def _shares_memory(tensor: Tensor, others: Any) -> bool:
     return any(isinstance(other, Tensor) and other.untyped_storage() is tensor.untyped_storage() for other in others)
 
@@ -145,8 +166,7 @@ def _check_cost(node: Node, operators: list[Node]) -> None:
 
 def _elements(node: Node) -> int:
     """How many elements the node makes, at the largest size that the program takes."""
-    tensors = [leaf for leaf in tree_leaves(nodes.value(node)) if isinstance(leaf, Tensor)]
-    return sum(math.prod(map(upper_bound, tensor.shape)) for tensor in tensors)
+    return sum(math.prod(map(upper_bound, tensor.shape)) for tensor in nodes.results(node))
 
 
 def upper_bound(size: Any) -> int:

@@ -1,7 +1,8 @@
-"""Holding a rewrite to the operator that it replaces, on values that a model's sample inputs seldom have."""
+"""Holding a rewrite to the nodes that it replaces, on values that a model's sample inputs seldom have."""
 
+import enum
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -9,67 +10,144 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
-from splitcheck.errors import raise_if_out_of_resources
 from splitcheck.graph import nodes
 from splitcheck.graph.dimensions import size_at
-from splitcheck.graph.execution.cpu_kernels import Call
+from splitcheck.graph.execution.cpu_kernels import Call, CannotRun
 from splitcheck.graph.execution.difference import is_inexact
-from splitcheck.graph.execution.on_host import run_graph
-from splitcheck.graph.operator_kinds import INDEX_ARGUMENTS
-from splitcheck.stages.fix.forms import Traced
-from splitcheck.stages.fix.rule import Rule
+from splitcheck.graph.execution.on_host import run_program
+from splitcheck.graph.operator_kinds import INDEX_ARGUMENTS, is_pointwise
+from splitcheck.stages.fix.editor import Editor, RuleAt
+from splitcheck.stages.fix.excerpts import Excerpt
+from splitcheck.stages.fix.forms import as_edit
+from splitcheck.stages.fix.rule import Declined, Expected, Rule
 
-_SPECIAL = (torch.nan, torch.inf, -torch.inf, 0.0, -0.0)
+_LARGEST_IN_AN_AUDIT = 2**26
+"""Bytes. An audit reads no weights, so it makes up no inputs of their size. `fix` does."""
+_ENOUGH_VALUES = 128
+_MOST_DRAWS = 4
+"""A small tensor is drawn several times, until enough values have been seen."""
+_NOT_FINITE = (torch.nan, torch.inf, -torch.inf)
+_ORDINARY = (0.0, -0.0, 1.0, -1.0, 2.5)
 Sizes = dict[Any, int]
 """By symbol. A symbol that is missing has the size that it was exported with."""
 
 
-def check_on_hard_inputs(node: Node, traced: Traced, rule: Rule, most_elements: int) -> bool:
-    """Raises `Declined` where the rewrite differs. Returns whether the operator itself took any of the inputs."""
-    assert rule.expected
-    target: Any = node.target
-    was_checked = False
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        for kind, sizes in _kinds(node, most_elements):
-            torch.default_generator.manual_seed(0)
-            values = {source: _made_up(source, kind, sizes, node) for source in node.all_input_nodes}
-            if rule.valid_inputs:
-                values |= rule.valid_inputs(node, values)
-            try:
-                expected = rule.expected(
-                    Call(node, target, *nodes.filled(node, tree_map_only(Tensor, torch.clone, values)))
-                )
-            except (RuntimeError, IndexError, ValueError) as error:
-                raise_if_out_of_resources(error)
-                continue
-            results = run_graph(traced.module, [values[x] if isinstance(x, Node) else x for x in traced.inputs])
-            for index in _used(node):
-                expected.error(index, results[index])
-            was_checked = True
-    return was_checked
+class _Kind(enum.Enum):
+    PLAIN = enum.auto()
+    TIES = enum.auto()
+    FEW_SPECIAL = enum.auto()
+    """More would make every sum NaN."""
+    MANY_SPECIAL = enum.auto()
+    CHANNELS_LAST = enum.auto()
+    TRANSPOSED = enum.auto()
+    HUGE = enum.auto()
+    TINY = enum.auto()
+    FROM_THE_END = enum.auto()
+    """Some indices are negative."""
 
 
-def _kinds(node: Node, most_elements: int) -> Iterator[tuple[str, Sizes]]:
-    yield from ((kind, {}) for kind in ("plain", "ties", "special", "channels last", "transposed"))
+class HardInputs:
+    """Checks each rewrite once, however many nodes it is the same at."""
+
+    def __init__(self, is_fixing: bool) -> None:
+        self._is_fixing = is_fixing
+        self._why_unchecked: dict[Hashable, str | None] = {}
+
+    def check(self, rule: Rule, node: Node) -> str | None:
+        """Raises `Declined` where the rewrite differs. Returns why it could not be checked, if so."""
+        span = rule.span(node)
+        calls = [(member.target, map_arg((member.args, member.kwargs), nodes.value)) for member in span]
+        results_read = [user.args[1] for user in node.users if user.target in nodes.RELAYS and user.users]
+        key = rule, repr((calls, results_read))
+        if key not in self._why_unchecked:
+            self._why_unchecked[key] = self._check(rule, node, Excerpt(span))
+        return self._why_unchecked[key]
+
+    def _check(self, rule: Rule, node: Node, excerpt: Excerpt) -> str | None:
+        touched = [*excerpt.inputs, *excerpt.members]
+        if not self._is_fixing and any((x.bytes or 0) > _LARGEST_IN_AN_AUDIT for x in nodes.tensors(*touched)):
+            return "its tensors are too large for an audit"
+        rewritten = _rewritten(excerpt, rule, node)
+        why_unchecked: str | None = "the operator refuses made-up inputs"
+        with torch.random.fork_rng(devices=[]):
+            for seed, (kind, sizes) in enumerate(_draws(node, touched, 2**24 if self._is_fixing else 2**16)):
+                torch.default_generator.manual_seed(seed)
+                values = {source: _made_up(source, kind, sizes, excerpt.members) for source in excerpt.inputs}
+                if rule.valid_inputs:
+                    values |= rule.valid_inputs(node, values)
+                if _compare(excerpt, rewritten, rule, [values[source] for source in excerpt.inputs]):
+                    why_unchecked = None
+        return why_unchecked
+
+
+def _rewritten(excerpt: Excerpt, rule: Rule, node: Node) -> Any:
+    editor = Editor(excerpt.program)
+    step = RuleAt((excerpt.position_of(node),), rule.name)
+    copy = editor.node_at(step.place)
+    assert copy
+    edit = as_edit(copy, rule.offer(copy))
+    assert edit
+    editor.apply(step, edit)
+    return editor.finish().program
+
+
+def _compare(excerpt: Excerpt, rewritten: Any, rule: Rule, inputs: list[Any]) -> bool:
+    """False where the original itself refuses the inputs."""
+    producers = {nodes.producer(result).name for result in excerpt.results}
+    expected: dict[str, Expected] = {}
+
+    def record(call: Call) -> Any:
+        if call.node.name not in producers:
+            return call.run()
+        expected[call.node.name] = (rule.expected or Expected)(call)
+        return expected[call.node.name].result
+
+    try:
+        run_program(excerpt.program, inputs, record)
+    except CannotRun:
+        return False
+    try:
+        outputs = run_program(rewritten, inputs).outputs
+    except CannotRun as error:
+        raise Declined(f"its rewrite does not run ({error})") from error
+    for result, actual in zip(excerpt.results, outputs, strict=True):
+        index: Any = result.args[1] if result.target in nodes.RELAYS else 0
+        expected[nodes.producer(result).name].error(index, actual)
+    return True
+
+
+def _draws(node: Node, touched: Sequence[Node], most_elements: int) -> Iterator[tuple[_Kind, Sizes]]:
+    values = tree_leaves(list(map(nodes.value, touched)))
+    shapes: list[Any] = [value.shape for value in values if isinstance(value, Tensor)]
+    sizes: list[Any] = [*chain(*shapes), *(value for value in values if isinstance(value, torch.SymInt))]
+    ranges = {symbol: size.node.shape_env.var_to_range[symbol] for size in sizes for symbol in free_symbols(size)}
+    draws = min(_MOST_DRAWS, math.ceil(_ENOUGH_VALUES / max(_most_elements(shapes, {}), 1)))
+    kinds = [_Kind.PLAIN, _Kind.TIES, _Kind.FEW_SPECIAL, _Kind.MANY_SPECIAL] * draws
+    yield from ((kind, {}) for kind in (*kinds, _Kind.CHANNELS_LAST, _Kind.TRANSPOSED))
+    if any(_is_index(source, reader) for source in touched for reader in source.users if reader in touched):
+        yield _Kind.FROM_THE_END, {}
+    if from_the_data := {symbol: int(max(ranges[symbol].lower, 0)) for symbol in free_unbacked_symbols(sizes)}:
+        yield _Kind.PLAIN, from_the_data  # a mask may pick nothing
     if free_unbacked_symbols(nodes.value(node)):  # large values or sizes could make the result huge
         return
-    if not is_inexact(nodes.value(node)):
-        yield "large integers", {}
-    if sizes := _largest_sizes(node, most_elements):
-        yield "plain", sizes
+    if is_pointwise(node) or not is_inexact(nodes.value(node)):  # a sum of squares overflows on a GPU anyway
+        yield from ((_Kind.HUGE, {}), (_Kind.TINY, {}))
+    if ranges:
+        yield _Kind.PLAIN, {symbol: int(max(bounds.lower, 1)) for symbol, bounds in ranges.items()}
+        yield _Kind.PLAIN, _largest_sizes(shapes, ranges, most_elements)
 
 
-def _largest_sizes(node: Node, most_elements: int) -> Sizes:
+def _most_elements(shapes: list[Any], sizes: Sizes) -> int:
+    return max((math.prod(size_at(size, sizes) for size in shape) for shape in shapes), default=1)
+
+
+def _largest_sizes(shapes: list[Any], ranges: dict[Any, Any], most_elements: int) -> Sizes:
     """Each dynamic size at its upper bound, and then the largest halved until every tensor fits."""
-    values = tree_leaves([nodes.value(touched) for touched in (node, *node.all_input_nodes)])
-    shapes: list[Any] = [value.shape for value in values if isinstance(value, Tensor)]
-    ranges = {
-        symbol: size.node.shape_env.var_to_range[symbol] for size in chain(*shapes) for symbol in free_symbols(size)
-    }
     sizes = {symbol: int(min(bounds.upper, most_elements)) for symbol, bounds in ranges.items()}
-    while max(math.prod(size_at(size, sizes) for size in shape) for shape in shapes) > most_elements:
+    while _most_elements(shapes, sizes) > most_elements:
         halvable = [symbol for symbol in sizes if sizes[symbol] // 2 >= max(ranges[symbol].lower, 2)]
         if not halvable:
             return {}
@@ -77,49 +155,57 @@ def _largest_sizes(node: Node, most_elements: int) -> Sizes:
     return sizes
 
 
-def _used(node: Node) -> Iterator[Any]:
-    if isinstance(nodes.value(node), Tensor):
-        yield 0
-    else:
-        yield from (user.args[1] for user in node.users if user.users)
-
-
-def _made_up(source: Node, kind: str, sizes: Sizes, reader: Node) -> Any:
+def _made_up(source: Node, kind: _Kind, sizes: Sizes, members: Sequence[Node]) -> Any:
     recorded = nodes.value(source)
     if not isinstance(recorded, Tensor):
         return size_at(recorded, sizes)
     shape = [size_at(size, sizes) for size in recorded.shape]
-    is_pointwise = torch.Tag.pointwise in getattr(reader.target, "tags", ())
-    if is_inexact(recorded):
-        values = _floats(shape, recorded.dtype, kind, is_pointwise)
+    readers = [user for user in source.users if user in members]
+    if recorded.is_complex():
+        values = torch.view_as_complex(_floats([*shape, 2], recorded.dtype.to_real(), kind))
+    elif recorded.is_floating_point():
+        values = _floats(shape, recorded.dtype, kind)
+    elif any(_is_index(source, reader) for reader in readers):
+        indices = {_Kind.FEW_SPECIAL: [0], _Kind.FROM_THE_END: [-1, 0]}.get(kind, [0, 1])
+        values = _among(indices, shape, recorded.dtype)
     else:
-        values = _integers(shape, recorded.dtype, kind, is_pointwise, _is_index(source, reader))
-    if kind == "transposed" and values.ndim > 1:
+        values = _integers(shape, recorded.dtype, kind, all(map(is_pointwise, readers)))
+    if kind == _Kind.TRANSPOSED and values.ndim > 1:
         return values.mT.contiguous().mT
-    if kind == "channels last" and values.ndim > 2:
+    if kind == _Kind.CHANNELS_LAST and values.ndim > 2:
         return values.movedim(1, -1).contiguous().movedim(-1, 1)
     return values
 
 
 def _is_index(source: Node, reader: Node) -> bool:
-    arguments = nodes.arguments(reader)
+    arguments = nodes.arguments(reader) if nodes.packet(reader) else {}
     return any(source in tree_leaves(arguments.get(name)) for name in INDEX_ARGUMENTS)
 
 
-def _integers(shape: list[int], dtype: torch.dtype, kind: str, is_pointwise: bool, is_index: bool) -> Tensor:
-    if kind == "large integers" and dtype in (torch.int32, torch.int64) and not is_index:
+def _integers(shape: list[int], dtype: torch.dtype, kind: _Kind, takes_any: bool) -> Tensor:
+    if kind == _Kind.HUGE and dtype in (torch.int32, torch.int64):
         near = 2**30 if dtype == torch.int32 else 2**55  # neighbours there are one number to a float
         return (torch.randint(-40, 40, shape) + near * (torch.randint(2, shape) * 2 - 1)).to(dtype)
-    if dtype == torch.uint8 or (is_pointwise and kind == "plain" and dtype != torch.bool):
+    if dtype == torch.uint8 and kind == _Kind.MANY_SPECIAL:
+        return _among([0, 1, 127, 128, 254, 255], shape, dtype)
+    if dtype == torch.uint8 or (takes_any and kind == _Kind.PLAIN and dtype != torch.bool):
         return torch.randint(-300 if dtype.is_signed else 0, 300, shape).to(dtype)
-    return torch.randint(1 if kind == "special" else 2, shape).to(dtype)  # these may be indices
+    return torch.randint(1 if kind == _Kind.FEW_SPECIAL else 2, shape).to(dtype)  # these may be counts or classes
 
 
-def _floats(shape: list[int], dtype: torch.dtype, kind: str, is_pointwise: bool) -> Tensor:
-    values = torch.randint(-3, 4, shape) / 2 if kind == "ties" else torch.randn(shape)
-    if kind == "special" and values.numel():
-        huge = torch.finfo(dtype).max ** 0.6  # its square overflows
-        special = torch.tensor([*_SPECIAL, huge, -huge, 1 / huge] if is_pointwise else _SPECIAL)
-        count = values.numel() if is_pointwise else len(special)  # more would make every sum NaN
-        values.view(-1)[torch.randint(values.numel(), (count,))] = special[torch.arange(count) % len(special)]
+def _floats(shape: list[int], dtype: torch.dtype, kind: _Kind) -> Tensor:
+    huge = torch.finfo(dtype).max ** 0.6  # its square overflows
+    if kind == _Kind.TIES:
+        return (torch.randint(-3, 4, shape) / 2).to(dtype)
+    if kind == _Kind.MANY_SPECIAL:
+        return _among([*_NOT_FINITE, *_ORDINARY], shape, dtype)
+    scale = {_Kind.HUGE: huge, _Kind.TINY: 1 / huge}.get(kind, 1)
+    values: Tensor = torch.randn(shape, dtype=torch.promote_types(dtype, torch.float32)) * scale
+    if kind == _Kind.FEW_SPECIAL and values.numel():
+        special = torch.tensor([*_NOT_FINITE, 0.0, -0.0], dtype=values.dtype)
+        values.view(-1)[torch.randint(values.numel(), special.shape)] = special
     return values.to(dtype)
+
+
+def _among(choices: list[Any], shape: list[int], dtype: torch.dtype) -> Tensor:
+    return torch.tensor(choices)[torch.randint(len(choices), shape)].to(dtype)

@@ -22,6 +22,9 @@ def applied(rewriter: Rewriter, checked: Checked, lacks_weights: bool) -> Iterat
         detail = rule.becomes
         if rule.cost != EXACT:
             detail += f". Numerical cost: {rule.cost}"
+        caveat = rewriter.best.draft.caveats[step]
+        if caveat:
+            detail += f", and {caveat}"
         is_original = len(step.place) == 1
         checks = rewriter.checks_of(step)
         if step not in checked.ran:
@@ -36,6 +39,8 @@ def applied(rewriter: Rewriter, checked: Checked, lacks_weights: bool) -> Iterat
             source=nodes.source(node),
             max_error=checked.errors.get(step, 0.0) if is_original else None,
             rule=rule.name,
+            caveat=caveat,
+            speed_cost=rule.speed_cost,
             checked=tuple(name for name, why_not in checks.items() if why_not is None),
             unchecked={name: why_not for name, why_not in checks.items() if why_not},
         )

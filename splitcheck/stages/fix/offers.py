@@ -1,15 +1,20 @@
 """What `splitcheck fix` would cure, for the audit's advice. The rewrites are made in memory, and partitioned again."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from splitcheck.core.jobs import Job
+from splitcheck.errors import CompileRaises
 from splitcheck.graph import nodes
-from splitcheck.report import ModelReport, Result, Step, WayOut
+from splitcheck.report import ModelReport, Result, Step, WayOut, human_text
 from splitcheck.stages.fix.commands import fix_command
 from splitcheck.stages.fix.rewriter import Rewriter
 from splitcheck.stages.fix.rule import EXACT
-from splitcheck.stages.fix.rules import RULES, real_arithmetic
-from splitcheck.stages.remedies.remedy import Remedy
+from splitcheck.stages.fix.rules import OPTIONAL, RULES
+from splitcheck.stages.remedies.cures import agreeing, way_out
+from splitcheck.stages.remedies.precision.always_wide import first_typing
+from splitcheck.stages.remedies.precision.choosing import choose
+from splitcheck.stages.remedies.remedy import NO_AUTOCAST, NO_COST, Remedy
+from splitcheck.stages.remedies.score import Values, result
 from splitcheck.stages.remedies.search import Search, Trial
 
 
@@ -23,19 +28,48 @@ class Offer:
 
 
 def fix_offers(search: Search) -> list[Offer]:
+    return [offer for offer in _offers(search) if not offer.trial.refusal]
+
+
+def refusal_with_fix(search: Search, error: CompileRaises) -> CompileRaises | None:
+    """For a model that does not lower, where it lowers and converts once it is fixed."""
+    for offer in _offers(search):
+        if not offer.trial.compile_error:
+            partition = human_text.partition(offer.trial.plan.counts)
+            return CompileRaises(f"{error.cause} This cures it, and gives {partition}: `{offer.remedy.step.type_this}`")
+    return None
+
+
+def _offers(search: Search) -> Iterator[Offer]:
     """What `fix` would do without `--allow`, and with it if that adds a rewrite. Nothing if the model cannot run."""
     if search.model.stand_in_ops:
-        return []
-    finishing = [real_arithmetic.RULE.name] if search.original.uses_autocast else []
-    rewriter = Rewriter(search, (), finishing)
-    offers = []
-    while True:
-        before = rewriter.best
+        return
+    for allow in ((), OPTIONAL):
+        try:
+            rewriter = Rewriter(search, allow)
+        except CompileRaises:
+            continue
         rewriter.run()
-        if rewriter.best.draft.steps.keys() != before.draft.steps.keys() and rewriter.best.draft.steps:
-            offers.append(_offer(rewriter, search.job))
-        if not rewriter.allow_all():
-            return offers
+        used = {step.rule for step in rewriter.best.draft.steps}
+        is_a_change = used or search.original.uses_autocast  # casts in the file are one too
+        if used.intersection(allow) or (is_a_change and not allow):
+            yield _offer(rewriter, search)
+        if not rewriter.not_allowed:
+            return
+
+
+def precision_way_out(trial: Trial) -> tuple[WayOut, ...]:
+    """`fix`, where the model was typed as that would do it, and then lowered, converted and verified, and agreed."""
+    search = trial.search
+    typing = first_typing(trial) if trial.partitioner.lowered.half else None
+    if typing is None:
+        return ()
+    remedies = [NO_AUTOCAST] if trial.uses_autocast else []
+    cured = agreeing(search.apply([*remedies, choose(search, typing).remedy]))
+    is_typed = cured.lowering.program is not trial.lowering.program
+    if not is_typed or result(cured).values != Values.AGREE:
+        return ()
+    return (replace(way_out(cured), type_this=fix_command(search.job, ()), cost=NO_COST),)
 
 
 def with_offers(report: ModelReport, offers: list[Offer]) -> ModelReport:
@@ -66,23 +100,25 @@ def _with_cures(result: Result, offer: Offer) -> Result:
 def _with_way_out(result: Result, offer: Offer) -> Result:
     if not result.conversion or not result.conversion.failures:
         return result
-    step = offer.remedy.step
-    counts = offer.trial.plan.counts
-    way = WayOut(step.type_this, step.cost, counts.engines, counts.torch_segments)
+    way = replace(way_out(offer.trial), type_this=offer.remedy.step.type_this)
     return replace(result, conversion=replace(result.conversion, ways_out=(*result.conversion.ways_out, way)))
 
 
-def _offer(rewriter: Rewriter, job: Job) -> Offer:
-    base = rewriter.base
+def _offer(rewriter: Rewriter, search: Search) -> Offer:
     best = rewriter.best
     used = [RULES[name] for name in dict.fromkeys(step.rule for step in best.draft.steps)]
     allow = tuple(rule.name for rule in used if rule.needs_allow)
     costs = [f"{rule.cost} ({rule.name})" for rule in used if rule.cost != EXACT]
+    costs += dict.fromkeys(filter(None, map(best.draft.caveats.get, best.draft.steps)))
     remaining = {best.draft.places[node][0] for node in best.fallbacks}
     cured = frozenset(
         node.name
-        for node in base.as_set.plan.refused
-        if remaining.isdisjoint(base.draft.places[base.own(inner)][0] for inner in nodes.with_inside(node))
+        for node in (() if search.original.refusal else search.original.plan.refused)
+        if remaining.isdisjoint(map(nodes.origin, nodes.with_inside(node))) and nodes.origin(node) is not None
     )
-    remedy = replace(best.remedy, step=Step("rewrite the file", fix_command(job, allow), "; ".join(costs) or EXACT))
-    return Offer(remedy, best.as_set, allow, cured)
+    slower = "; ".join(f"{rule.speed_cost} ({rule.name})" for rule in used if rule.speed_cost)
+    step = Step("rewrite the file", fix_command(search.job, allow), "; ".join(costs) or EXACT, slower)
+    remedy = replace(best.remedy, step=step)
+    if search.original.uses_autocast and (typing := first_typing(best.as_set)):
+        remedy = replace(remedy, rewritten=typing.rewritten, settings=NO_AUTOCAST.settings)
+    return Offer(remedy, search.apply([remedy]), allow, cured)

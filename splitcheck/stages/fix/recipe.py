@@ -1,30 +1,53 @@
-"""The settings with which a rewritten program scores best."""
+"""The types and the settings with which a rewritten program scores best."""
 
 from collections.abc import Iterable
 
-from splitcheck.stages.diagnose.underflow import underflows
-from splitcheck.stages.remedies.cures import agreeing, with_steps_in_float32
-from splitcheck.stages.remedies.remedy import NO_AUTOCAST, SMALL_ENGINES, Remedy
-from splitcheck.stages.remedies.score import Values, score
-from splitcheck.stages.remedies.search import Remedies, Search, Trial, fewest
+from splitcheck.report import human_text
+from splitcheck.stages.fix.assessment import Assessment
+from splitcheck.stages.fix.devices import on_a_device_that_runs_it
+from splitcheck.stages.fix.rules import RULES
+from splitcheck.stages.remedies.cures import agreeing
+from splitcheck.stages.remedies.fewest import fewest
+from splitcheck.stages.remedies.precision.always_wide import first_typing
+from splitcheck.stages.remedies.precision.choosing import choose
+from splitcheck.stages.remedies.remedy import SMALL_ENGINES, Remedy
+from splitcheck.stages.remedies.score import Values, result, score
+from splitcheck.stages.remedies.search import Search, Trial
 from splitcheck.stages.remedies.settings import settings_for
 from splitcheck.stages.remedies.symptoms import Symptoms, of_cuts
 from splitcheck.stages.ship import ship, shipping_cures
 
 
-def best_recipe(search: Search, rewritten: Remedy, needed: Iterable[Remedy]) -> Trial:
-    """`needed` are the settings that the rewrites ask for."""
-    start = search.apply([rewritten])
-    for remedy in needed:
+def best_recipe(search: Search, rewritten: Assessment) -> Trial:
+    search.progress("looking for settings")
+    start = search.apply([on_a_device_that_runs_it(rewritten, search.job)])
+    for remedy in filter(None, (RULES[step.rule].needs for step in rewritten.draft.steps)):
         start = search.added(start, remedy) or start
-    search.with_quiet_input = _has_underflows(start)
-    best = _improved(start)
-    has_sent_work_to_pytorch = best.settings.get("torch_executed_ops") != start.settings.get("torch_executed_ops")
-    if start.uses_autocast and (score(best).values != Values.AGREE or has_sent_work_to_pytorch):
-        in_float32 = _improved(search.apply([*start.remedies, NO_AUTOCAST]))
-        if score(in_float32).values == Values.AGREE:
+    typing = first_typing(start)
+    if typing is None:
+        return _shipping(_improved(start))
+    typing = choose(search, typing)
+    best = _improved(search.apply([*start.remedies, typing.remedy]))
+    if _float32_may_cure(best) or best.cuts > start.cuts:
+        all_wide = typing.widened(dict.fromkeys(typing.narrow, f"otherwise {shortcoming(best)}"))
+        in_float32 = _improved(search.apply([*start.remedies, all_wide.remedy]))
+        if result(in_float32).values == Values.AGREE:
             best = min(best, in_float32, key=score)
     return _shipping(best)
+
+
+def _float32_may_cure(trial: Trial) -> bool:
+    if result(trial).values == Values.DIFFER:
+        return trial.verdict.report.stage != "file"
+    return result(trial).values != Values.AGREE
+
+
+def shortcoming(trial: Trial) -> str:
+    if trial.compile_error:
+        return f"compile() raises: {trial.compile_error.rstrip('.')}"
+    if result(trial).values != Values.AGREE:
+        return trial.verdict.report.check.message.rstrip(".")
+    return f"the model is {human_text.partition(trial.plan.counts)}"
 
 
 def _improved(start: Trial) -> Trial:
@@ -34,9 +57,7 @@ def _improved(start: Trial) -> Trial:
     best = _with_fewest_cuts(best)
     if best.compile_error:
         return best
-    best = _with_fewest_changes(best, start.remedies)
-    if _has_underflows(best):
-        best = min(best, with_steps_in_float32(best), key=score)
+    best = _with_fewest_changes(best, start)
     cautious = best
     for remedy in settings_for(Symptoms(best, cautions=best.verdict.cautions)):
         cautious = best.search.added(cautious, remedy) or cautious
@@ -59,19 +80,16 @@ def _with_fewest_cuts(best: Trial) -> Trial:
             best = min(best, agreeing(trial), key=score)
 
 
-def _with_fewest_changes(best: Trial, needed: Remedies) -> Trial:
+def _with_fewest_changes(best: Trial, start: Trial) -> Trial:
     """A later setting can make an earlier one idle."""
-    added = best.remedies[len(needed) :]
+    added = best.remedies[len(start.remedies) :]
     if len(added) <= 2:
         return best
 
-    def serves(rest: Remedies) -> bool:
-        return score(best.search.apply([*needed, *rest])) < score(best)
+    def with_only(some: Iterable[Remedy]) -> Trial:
+        return best.search.apply([*start.remedies, *some])
 
-    kept = fewest(added, serves)
-    if kept == added:
-        return best
-    return best.search.apply([*needed, *kept])
+    return with_only(fewest(added, lambda rest: result(with_only(rest)) <= result(best)))
 
 
 def _shipping(best: Trial) -> Trial:
@@ -80,7 +98,3 @@ def _shipping(best: Trial) -> Trial:
         if has_a_cure and ship(best, route).verdict == "fails":
             best = next(shipping_cures(best, route), best)
     return best
-
-
-def _has_underflows(trial: Trial) -> bool:
-    return not trial.refusal and any(underflows(trial.partitioner.lowered))

@@ -1,42 +1,67 @@
 """Choosing the rewrites: try a rule at each node that is in trouble, ask Torch-TensorRT again, and keep what helps."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.fx import Node
-from torch.fx.node import map_arg
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from splitcheck.core.reasons import MEANT
-from splitcheck.errors import CompileRaises, brief, raise_if_out_of_resources
+from splitcheck.errors import CompileRaises, SplitcheckError, brief
 from splitcheck.graph import nodes
+from splitcheck.graph.attention_layouts import broken_reader
 from splitcheck.stages.fix.assessment import Assessment
-from splitcheck.stages.fix.editor import Draft, Editor, RuleAt
-from splitcheck.stages.fix.forms import Traced
-from splitcheck.stages.fix.hard_inputs import check_on_hard_inputs
-from splitcheck.stages.fix.rule import Declined, Edit, Form, Rule, Trigger
-from splitcheck.stages.fix.rules import RULES
+from splitcheck.stages.fix.editor import Draft, Edit, Editor, RuleAt
+from splitcheck.stages.fix.forms import as_edit
+from splitcheck.stages.fix.hard_inputs import HardInputs
+from splitcheck.stages.fix.rule import Declined, Trigger
+from splitcheck.stages.fix.rules import RULES, TRANSFORMS
+from splitcheck.stages.remedies.fewest import culprit, fewest
 from splitcheck.stages.remedies.search import Search
 
 _DEEPEST = 6
-_LARGEST_IN_AN_AUDIT = 2**26
-"""Bytes. An audit reads no weights, so it makes up no inputs of their size. `fix` does."""
 _NO_GAIN = "rewriting it does not improve the partition"
+_NEEDS_THE_DATA = (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException)
+"""What torch raises where a trace would have to know the values."""
+
+
+def _triggers_of_the_whole(search: Search) -> Iterator[Trigger]:
+    original = search.original
+    if original.compile_error or any(map(nodes.is_complex, original.plan.refused)):
+        yield Trigger.COMPLEX
+    may_get_another_kernel = original.call.moves_the_program or search.job.precision or original.refusal
+    if may_get_another_kernel and broken_reader(search.model.program.graph_module):
+        yield Trigger.LAYOUT
 
 
 class Rewriter:
-    def __init__(self, search: Search, allow: Collection[str], finishing: Collection[str] = ()) -> None:
-        """The `finishing` rules are applied to every draft, wherever they fit."""
+    def __init__(self, search: Search, allow: Collection[str]) -> None:
         self._search = search
         self._allow = set(allow)
-        self._finishing = list(finishing)
+        triggers = set(_triggers_of_the_whole(search))
+        self._finishing = [name for name, rule in RULES.items() if rule.trigger in triggers]
+        if search.original.refusal:  # no node is then seen to fall back
+            self._finishing[:0] = TRANSFORMS
+        """These rules are applied to every draft, wherever they fit."""
         self.tried: dict[RuleAt, str] = {}
         """With why the step is left out, if it is."""
-        self._not_allowed: set[str] = set()
-        self._took_hard_inputs: dict[Hashable, bool] = {}
-        self._keys: dict[RuleAt, Hashable] = {}
+        self.not_allowed: set[str] = set()
+        """The rules that had an offer, and were left out for want of `--allow`."""
+        self._hard_inputs = HardInputs(search.job.fix)
+        self._lacks_hard_inputs: dict[RuleAt, str | None] = {}
         self._pruned: Assessment | None = None
-        self.base = self._assess([])
+        self.base = self._first_assessment()
         """With the finishing rules alone."""
         self.best = self.base
+
+    def _first_assessment(self) -> Assessment:
+        try:
+            return self._assess([])
+        except CompileRaises as error:
+            if not self.not_allowed:
+                raise
+            flags = " ".join(f"--allow {name}" for name in sorted(self.not_allowed))
+            raise CompileRaises(f"{error.cause} Add {flags} to try it with no complex tensor.") from error
 
     def run(self, verifying: bool = False) -> None:
         """Adds and drops steps until none helps. When `verifying`, wrong values count as trouble too."""
@@ -50,15 +75,8 @@ class Rewriter:
         # A cure can bring a node that fails into an engine that is now large enough.
         fails = self.best.failing and self.best.as_set.conversion.failures
         is_newly_failing = fails and not self.base.as_set.conversion.failures
-        if self.best.cost > self.base.cost or is_newly_failing:
+        if self.best.result > self.base.result or is_newly_failing:
             self.drop(self.chosen_steps, "the model would not convert with it" if is_newly_failing else _NO_GAIN)
-
-    def allow_all(self) -> bool:
-        """Whether a rule was left out for want of `--allow`. The next run then tries it, and what was tried in vain."""
-        is_wanted = not self._not_allowed <= self._allow
-        self._allow |= self._not_allowed
-        self.tried = {step: why for step, why in self.tried.items() if step in self.best.draft.steps}
-        return is_wanted
 
     def serve_the_unmoved_file_too(self) -> None:
         """It may be compiled as it is. So what falls back only on the CPU is rewritten, if that does no harm."""
@@ -70,13 +88,12 @@ class Rewriter:
         refused = [node for node in unmoved.fallbacks if node not in moved.fallbacks]
         if proposed := self._first_offers(refused, Trigger.TROUBLE):
             self._add(proposed)
-        if self.best.cost > moved.cost:
+        if self.best.result > moved.result:
             self.best = moved
 
-    def finish_with(self, rules: Collection[str]) -> None:
-        self._finishing = list(rules)
-        self.base = self._assess([])
-        self.best = self._without([])
+    def add_for_half_precision(self, spoilt: Iterable[Node]) -> None:
+        """A rewrite may let such nodes of the best draft do without float32."""
+        self._add(self._first_offers(spoilt, Trigger.WRONG_VALUES))
 
     def drop(self, steps: Collection[RuleAt], why: str) -> None:
         self.tried |= dict.fromkeys(steps, why)
@@ -89,7 +106,7 @@ class Rewriter:
         """Those of the best draft that are there to cure a node."""
         return [step for step in self.best.draft.steps if step.rule not in self._finishing]
 
-    def draft(self, steps: Iterable[RuleAt], finishing: Iterable[str] = ()) -> Draft:
+    def draft(self, steps: Sequence[RuleAt], finishing: Collection[str] = ()) -> Draft:
         """The original with these steps applied. One is skipped where an earlier one has taken its node away."""
         editor = Editor(self._search.model.program)
         for step in steps:
@@ -98,6 +115,9 @@ class Rewriter:
             for step in [RuleAt(place, rule) for place in editor.places()]:
                 if step not in self.tried:
                     self._apply(step, editor)
+        for step in steps:
+            if any(rule in step.place for rule in finishing):  # its node is there only now
+                self._apply(step, editor)
         return editor.finish()
 
     def _apply(self, step: RuleAt, editor: Editor) -> None:
@@ -105,11 +125,11 @@ class Rewriter:
         if node is None:
             return
         try:
-            if edit := self._edit(RULES[step.rule], node):
-                editor.begin(step)
-                edit(editor, node)
-        except Declined:
-            editor.cancel(step)
+            if edit := self._edit(step, node):
+                editor.apply(step, edit, RULES[step.rule].caveat(node))
+        except (Declined, *_NEEDS_THE_DATA) as why:
+            if step in self.tried:
+                self.tried[step] = str(why)
 
     def _assess(self, steps: list[RuleAt]) -> Assessment:
         draft = self.draft(steps, self._finishing) if steps or self._finishing else None
@@ -125,7 +145,7 @@ class Rewriter:
 
     def _proposals(self) -> list[RuleAt]:
         best = self.best
-        wrong = {node.target for node in best.differing_as_set}
+        wrong = {node.target for node in best.differing}
         alike = (node for node in nodes.walk(best.draft.program.graph_module) if node.target in wrong)
         if proposed := self._first_offers(alike, Trigger.WRONG_VALUES):  # one layer's fault can hide the next one's
             return proposed
@@ -137,7 +157,7 @@ class Rewriter:
     def _first_offers(self, in_trouble: Iterable[Node], trigger: Trigger) -> list[RuleAt]:
         """For each node, the first rule that has not been tried there and has an offer."""
         draft = self.best.draft
-        rules = [rule for rule in RULES.values() if rule.trigger == trigger]
+        rules = [rule for rule in RULES.values() if rule.trigger == trigger and rule.name not in self._finishing]
         proposed: list[RuleAt] = []
         for node in dict.fromkeys(in_trouble):
             if not nodes.is_operator(node) or len(draft.made_by.get(node, ())) >= _DEEPEST:
@@ -150,59 +170,53 @@ class Rewriter:
 
     def _is_offered(self, step: RuleAt, node: Node) -> bool:
         try:
-            if self._edit(RULES[step.rule], node):
+            if self._edit(step, node):
                 self.tried[step] = _NO_GAIN
-                self._keys[step] = _call_key(RULES[step.rule], node)
                 return True
         except Declined as why:
             self.tried[step] = str(why)
-        except Exception as error:
-            raise_if_out_of_resources(error)
-            self.tried[step] = f"the rule {step.rule} fails on it ({brief(error)})"
+        except _NEEDS_THE_DATA:
+            self.tried[step] = "its rewrite needs a size or a value that depends on the data"
         return False
 
-    def _edit(self, rule: Rule, node: Node) -> Edit | None:
+    def _edit(self, step: RuleAt, node: Node) -> Edit | None:
+        rule = RULES[step.rule]
         offer = rule.offer(node)
         if offer and rule.needs_allow and rule.name not in self._allow:
-            self._not_allowed.add(rule.name)
+            self.not_allowed.add(rule.name)
             raise Declined(f"add --allow {rule.name} to rewrite it. Its numerical cost: {rule.cost}")
-        if not isinstance(offer, Form):
-            return offer
-        traced = Traced(node, offer)
-        tensors = nodes.tensors(node, *node.all_input_nodes)
-        is_fixing = self._search.job.fix
-        key = _call_key(rule, node)
-        is_affordable = is_fixing or all((tensor.bytes or 0) <= _LARGEST_IN_AN_AUDIT for tensor in tensors)
-        if rule.expected and is_affordable and key not in self._took_hard_inputs:
-            most_elements = 2**24 if is_fixing else 2**16
-            self._took_hard_inputs[key] = check_on_hard_inputs(node, traced, rule, most_elements)
-        return traced.splice
+        edit = as_edit(node, offer)
+        if edit:
+            self._lacks_hard_inputs[step] = self._hard_inputs.check(rule, node)
+        return edit
 
     def checks_of(self, step: RuleAt) -> dict[str, str | None]:
         """For an applied step: None for each check that it passed, and for any other the reason that it did not run."""
-        took = self._took_hard_inputs.get(self._keys.get(step))
-        if took is None:
-            why = "the rule has no one result to compare"
-        else:
-            why = "the operator refuses made-up inputs"
-        return {"hard inputs": None if took else why, "the whole model": None, **self.best.checks_of(step)}
+        return {"hard inputs": self._lacks_hard_inputs[step], "the whole model": None, **self.best.checks_of(step)}
 
     def _add(self, steps: list[RuleAt]) -> None:
-        """Adds the steps. If Torch-TensorRT fails on them, adds them by halves until the one at fault stands alone."""
-        try:
-            self.best = self._trial([*self.chosen_steps, *steps])
-        except Exception as error:
-            raise_if_out_of_resources(error)
-            if len(steps) == 1:
-                self.tried[steps[0]] = f"its rewrite fails ({brief(error)})"
-            else:
-                self._add(steps[: len(steps) // 2])
-                self._add(steps[len(steps) // 2 :])
+        """Adds the steps, but for those with which the model does not lower."""
+
+        def trial_with(some: list[RuleAt]) -> Assessment:
+            return self._trial([*self.chosen_steps, *some])
+
+        while steps:
+            try:
+                self.best = trial_with(steps)
+                return
+            except SplitcheckError as error:
+                failing, why = culprit(steps, trial_with, SplitcheckError, error)
+            self.tried[failing] = f"its rewrite fails ({brief(why)})"
+            steps = [step for step in steps if step != failing]
 
     def _drop_broken(self) -> bool:
         for made, why in ((self.best.failing, "does not convert"), (self.best.differing, "computes something else")):
             if steps := self.best.steps_behind(made).intersection(self.chosen_steps):
-                self.drop(steps, f"its rewrite {why} in TensorRT")
+                self.tried |= dict.fromkeys(steps, f"its rewrite {why} in TensorRT")
+                sound = self.chosen_steps[: min(map(self.chosen_steps.index, steps))]
+                for later in set(self.chosen_steps).difference(sound, steps):  # it may have been for their damage
+                    del self.tried[later]
+                self.best = self._trial(sound)
                 return True
         return False
 
@@ -216,18 +230,15 @@ class Rewriter:
         for step, node in self.best.draft.steps.items():
             if step in doubtful:
                 groups.setdefault((step.rule, nodes.source(node) or step), set()).add(step)
-        candidates = list(groups.values())
-        if len(candidates) > 1:
-            candidates.insert(0, doubtful)
-        for steps in candidates:
-            trial = self._without(steps)
-            if trial.cost <= self.best.cost:
+
+        def serves(kept: list[set[RuleAt]]) -> bool:
+            trial = self._without(doubtful.difference(*kept))
+            is_no_worse = trial.result <= self.best.result
+            if is_no_worse:
                 self.best = trial
-                return True
+            return is_no_worse
+
+        if len(fewest(groups.values(), serves)) < len(groups):
+            return True
         self._pruned = self.best
         return False
-
-
-def _call_key(rule: Rule, node: Node) -> Hashable:
-    """Equal for two nodes that the rule rewrites in the same way."""
-    return rule, node.target, repr(map_arg((node.args, node.kwargs), nodes.value))

@@ -12,14 +12,13 @@ from torch.fx import Node
 from splitcheck.errors import SplitcheckError
 from splitcheck.graph.execution.cpu_kernels import Call
 from splitcheck.graph.execution.difference import largest_error
-from splitcheck.stages.fix.editor import Editor
+from splitcheck.report import human_text
+from splitcheck.stages.fix.editor import Edit
 from splitcheck.stages.remedies.remedy import Remedy
-from splitcheck.stages.verify.closeness import Reference
+from splitcheck.stages.verify.runners.kernel import Reference
 
 EXACT = "none"
 ROUNDING = "rounding in the last bits"
-
-Edit = Callable[[Editor, Node], None]
 
 
 class Declined(SplitcheckError):
@@ -37,12 +36,14 @@ class Expected:
     """Runs a call, and holds a rewrite to its results: integers exactly, and floats as `verify` does."""
 
     def __init__(self, call: Call) -> None:
+        self.call = call
         self._reference = Reference(call)
         self.result = self._reference.result
         self.leaves = self._reference.leaves
 
     def error(self, index: int, actual: Tensor) -> float:
         """The error against the result's leaf with this index. Raises `Declined` where it is too large."""
+        actual = torch.as_tensor(actual)  # a size is a plain number
         if found := self._reference.mismatch(index, actual):
             if found.actual:
                 values = f", such as {found.actual[0]} in place of {found.expected[0]}"
@@ -50,6 +51,21 @@ class Expected:
                 values = ""
             raise Declined(f"its rewrite is not the same: {found.message}{values}")
         return largest_error(torch.as_tensor(self.leaves[index]), actual)
+
+
+class NotFiniteAlike(Expected):
+    """For a sum in another order, which may be NaN where the original is infinite, or the reverse."""
+
+    COST = f"{ROUNDING}, and NaN may take the place of an infinity, or the reverse"
+
+    def error(self, index: int, actual: Tensor) -> float:
+        is_open = ~(self.leaves[index].isfinite() | actual.isfinite())
+        return super().error(index, torch.where(is_open, self.leaves[index], actual))
+
+
+def finite_in_both(expected: Tensor, actual: Tensor) -> tuple[Tensor, Tensor]:
+    is_finite = expected.isfinite() & actual.isfinite()
+    return expected[is_finite], actual[is_finite]
 
 
 def error_within(allowed: float, expected: Tensor, actual: Tensor, reference: str) -> float:
@@ -65,8 +81,10 @@ class Trigger(enum.Enum):
     """A node computes something else, in float32 or only in half precision."""
     NEW_SYMBOL = enum.auto()
     """A node makes a dynamic size, which one in trouble reads."""
-    AUTOCAST = enum.auto()
-    """The model is compiled with autocast. The rule is then applied wherever it fits, after all others."""
+    COMPLEX = enum.auto()
+    """`compile()` raises, or a complex value falls back. The rule then applies wherever it fits, after all others."""
+    LAYOUT = enum.auto()
+    """A step counts on the layout of an attention whose kernel may change. The rule applies as for `COMPLEX`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +105,14 @@ class Rule:
     trigger: Trigger = Trigger.TROUBLE
     valid_inputs: Callable[[Node, dict[Node, Any]], dict[Node, Any]] | None = None
     """Given made-up inputs, those to use in place of some. For an operator whose inputs cannot be just any numbers."""
+    span: Callable[[Node], list[Node]] = lambda node: [node]
+    """All the nodes that its rewrite at a node stands for, in running order."""
+    caveat: Callable[[Node], str | None] = lambda node: None
+    """How the result at a node can differ by more than `cost`, as PyTorch leaves it open."""
+    speed_cost: str = ""
+    """The work that it adds to the operator's own."""
 
     @property
     def terms(self) -> str:
         allow = f" It needs `--allow {self.name}`." if self.needs_allow else ""
-        return f"The node becomes {self.becomes}. Numerical cost: {self.cost}.{allow}"
+        return f"The node becomes {self.becomes}. {human_text.costs(self.cost, self.speed_cost)}{allow}"

@@ -17,8 +17,9 @@ from splitcheck.graph.resize import weights
 from splitcheck.report import Counts
 from splitcheck.stages.fix import fixing
 from splitcheck.stages.fix.editor import Editor, RuleAt
-from splitcheck.stages.fix.forms import Traced
-from splitcheck.stages.fix.rule import Declined, Form
+from splitcheck.stages.fix.forms import as_edit
+from splitcheck.stages.fix.rewriter import Rewriter
+from splitcheck.stages.fix.rule import Declined
 from splitcheck.stages.fix.rules import resize, uint8
 from tests.support import archives
 from tests.support.layers import layers_of, network, run_engine
@@ -37,11 +38,11 @@ def rewritten(program, kind):
                 and node.op == "call_function"
                 and (offer := kind.RULE.offer(node))
             ):
-                editor.begin(RuleAt((position,), kind.RULE.name))
-                (Traced(node, offer).splice if isinstance(offer, Form) else offer)(editor, node)
+                editor.apply(RuleAt((position,), kind.RULE.name), as_edit(node, offer))
     return editor.finish().program
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -70,6 +71,7 @@ def test_a_cuda_export_becomes_one_engine_that_builds_and_agrees(name, pt2, cli)
     assert not any(b'"cpu"' in data for name, data in archives.members("fixed.pt2").items() if name.endswith(".json"))
 
 
+@pytest.mark.slow
 def test_the_result_is_the_same_program_to_plain_torch(pt2, cli):
     before = pt2("dynamic_batch").read_bytes()
     assert "splitcheck time" in cli("fix", pt2("dynamic_batch"), "--output", "fixed.pt2").words
@@ -85,6 +87,7 @@ assert traces(new) == traces(old) and "splitcheck" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script, pt2("dynamic_batch"), "fixed.pt2"], check=True)
 
 
+@pytest.mark.slow
 def test_weights_are_kept_and_fixing_again_changes_nothing(pt2, cli):
     cli("fix", pt2("thumbnailer"), *FIX)
     old = archives.members(pt2("thumbnailer"))
@@ -158,6 +161,7 @@ def left_because(run):
     return " ".join(rewrite["detail"] for rewrite in fix["rewrites"])
 
 
+@pytest.mark.slow
 def test_a_rewrite_that_does_not_check_is_left_out(pt2, cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(uint8, "_wrap", lambda editor, before, value: value)  # the sample inputs alone would not show it
@@ -170,6 +174,19 @@ def test_a_rewrite_that_does_not_check_is_left_out(pt2, cli, monkeypatch):
     assert archives.members("fixed.pt2")[archives.PROGRAM] == archives.members(pt2("six_taps"))[archives.PROGRAM]
 
 
+@pytest.mark.parametrize("where", ["offer", "edit", "last"])
+def test_our_own_exception_is_our_bug_and_nothing_is_written(where, pt2, cli, monkeypatch):
+    def broken(*_):
+        raise RuntimeError("a slip")
+
+    owner, name = {"offer": (resize, "cuda_taps"), "edit": (Editor, "finish"), "last": (fixing, "gate_command")}[where]
+    monkeypatch.setattr(owner, name, broken)
+    run = cli("fix", pt2("six_taps"), *FIX)
+    assert run.code == 3
+    assert "splitcheck failed: RuntimeError: a slip" in run.err
+    assert not Path("fixed.pt2").exists()
+
+
 def test_weights_that_both_the_rewrite_and_the_simulation_get_wrong_are_caught(pt2, cli, monkeypatch):
     taps = weights.cuda_taps
     for module in (weights, resize):
@@ -177,12 +194,13 @@ def test_weights_that_both_the_rewrite_and_the_simulation_get_wrong_are_caught(p
     assert "differs from PyTorch's CPU kernel" in left_because(cli("fix", pt2("six_taps"), *FIX))
 
 
+@pytest.mark.slow
 def test_the_fixed_file_has_the_cuda_kernels_weights_and_keeps_infinity(cli):
     def body(x):
         return F.interpolate(x, (5, 416), mode="bilinear", antialias=True)
 
     torch.export.save(export(body, torch.rand(1, 1, 12, 512)), "model.pt2")
-    assert "CUDA kernel, simulated" in cli("fix", "model.pt2", *FIX[:4]).words
+    assert cli("fix", "model.pt2", *FIX).code == 0
     fixed = torch.export.load("fixed.pt2").module()
     x = torch.zeros(1, 1, 12, 512)
     x[..., 246] = 1
@@ -211,6 +229,7 @@ def padded(x):
     return F.pad((x * 99).to(torch.uint8), (1, 1), value=114).float() + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [Dim("rows", max=16), Dim.DYNAMIC, 2 * Dim("half", max=9)], ids=range(3))
 def test_dynamic_dimensions_survive_and_are_checked_at_other_sizes(rows, cli):
     torch.export.save(export(padded, torch.rand(4, 8), dynamic=({0: rows},)), "model.pt2")
@@ -220,12 +239,14 @@ def test_dynamic_dimensions_survive_and_are_checked_at_other_sizes(rows, cli):
     assert torch.equal(torch.export.load("fixed.pt2").module()(x := torch.rand(6, 8)), padded(x))
 
 
+@pytest.mark.slow
 def test_a_frozen_dimension_or_a_size_baked_in_is_never_written(cli, monkeypatch):
     torch.export.save(export(padded, torch.rand(4, 8), dynamic=({0: Dim("rows", max=16)},)), "model.pt2")
     with monkeypatch.context() as patch:
         patch.setattr(uint8, "_with_layout", lambda _, cast, twin: int(twin.meta["val"].shape[0]) and twin)
-        assert "has the shape" in str(left_because(cli("fix", "model.pt2", *FIX)))
+        assert "computes something else" in left_because(cli("fix", "model.pt2", *FIX))
         Path("fixed.pt2").unlink()
+        patch.setattr(Rewriter, "_drop_broken", lambda _: False)
         patch.setattr(fixing, "_may_be_worse_for_its_rewrites", lambda *_: False)
         run = cli("fix", "model.pt2", *FIX)
         assert run.code == 3
@@ -262,6 +283,7 @@ STEPS = [
 SOURCES = [torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64, torch.bool, torch.uint8]
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(st.sampled_from(STEPS), st.integers(-255, 255)), max_size=4),
     st.sampled_from(SOURCES),

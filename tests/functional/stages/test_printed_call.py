@@ -81,6 +81,7 @@ def saved(program, name="model.pt2"):
     return name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", [OLDEST, NEWEST])
 def test_the_script_runs_in_a_new_process_and_gives_the_partition_that_was_checked(release, tmp_path):
     """vit_half returns an output class of transformers, which the script must import."""
@@ -98,6 +99,7 @@ def test_python_reads_each_printed_value_back(value):
     assert eval(as_text(Invocation("dict", kwargs={"value": value}))) == {"value": value}
 
 
+@pytest.mark.slow
 def test_a_cpu_kernels_guard_ends_the_batch_and_moving_is_the_first_way_out(cli):
     net = nn.Sequential(*list(torchvision.models.resnet18().children())[:5]).eval()
     path = saved(torch.export.export(net, (seeded(2, 3, 64, 64),), dynamic_shapes=({0: Dim("batch", min=1, max=32)},)))
@@ -148,6 +150,7 @@ def test_a_weight_that_would_stay_on_the_cpu_is_named():
     assert audit_without_advice(program, "stock", min_block_size=1, device="cuda").models[0].results[0].cautions == ()
 
 
+@pytest.mark.slow
 def test_a_step_with_no_cuda_kernel_keeps_the_program_on_the_cpu():
     def shrink(frame):
         return F.interpolate(frame, (8, 8), mode="bilinear", antialias=True).float().sin() * 2
@@ -189,6 +192,7 @@ def test_the_gate_command_judges_the_stored_recipe(with_recipe, cli):
     assert torch.export.load(path).module()(seeded(4, 32)).dtype == torch.float32
 
 
+@pytest.mark.slow
 def test_a_gate_under_other_settings_says_so(with_recipe, cli):
     path, _ = with_recipe
     in_float32 = cli("verify", path, "--policy", "stock", "--max-engines", 1, "--min-block-size", 1)
@@ -235,6 +239,7 @@ def test_a_script_replaces_only_a_script_of_ours(cli):
     assert not Path("fixed.pt2").exists()
 
 
+@pytest.mark.slow
 def test_the_fixed_file_is_one_engine_where_it_is_not_moved_too():
     def body(frames):
         return F.adaptive_avg_pool2d(frames.permute(0, 3, 1, 2).relu(), 1).flatten(1) * 2

@@ -1,7 +1,5 @@
 """Each rule cures a model of its own. The reference is that model in eager PyTorch, on inputs that `fix` never saw."""
 
-import dataclasses
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -43,6 +41,10 @@ def scattered():
     return torch.rand(4), torch.tensor([0, 0, 1, 3, 3, 3]), torch.rand(6) * 9
 
 
+def warp():
+    return torch.randn(2, 2, 3, 4, 5), torch.randn(2, 2, 3, 2, 3)
+
+
 IMAGE = floats(1, 4, 9, 8)
 CURES = {
     "resize": [
@@ -56,6 +58,12 @@ CURES = {
     ],
     "short-fft": [(lambda x: torch.fft.rfft2(x, norm="ortho").abs(), IMAGE), (lambda x: torch.fft.irfft(x, 5), IMAGE)],
     "fft": [(lambda x: torch.fft.fft(x).real / 20, floats(40, 256))],
+    "size-remainder": [(lambda x: F.pad(x, (0, 0, 0, -x.shape[2] % 4)) * 2 + (5 - x.shape[2]) % 3, IMAGE)],
+    "grid-sample": [
+        (lambda x, grid: F.grid_sample(x, grid, align_corners=False), warp),
+        (lambda x, grid: F.grid_sample(x, grid, "nearest", "border", align_corners=True), warp),
+        (lambda x, grid: F.grid_sample(x, grid, "bilinear", "reflection", align_corners=False), warp),
+    ],
     "max-with-index": [(lambda x: x.max(1)[0] + x.max(1)[1] + sum(x.min(-1, keepdim=True))[:, 0], ties)],
     "ceil-mode": [
         (lambda x: F.avg_pool2d(x, 2, ceil_mode=True), floats(1, 2, 8, 8)),
@@ -72,6 +80,7 @@ CURES = {
     "variance": [(lambda x: sum(torch.std_mean(x, 2)) + x.var((0, 2), unbiased=False), IMAGE)],
     "in-place": [(lambda x: (x * 2).hypot_(x) + 1, IMAGE)],
     "cast-first": [(lambda x: (x * 2).sqrt() + 1, lambda: (torch.randint(99, (5,)),))],
+    "attention-layout": [(lambda x: F.scaled_dot_product_attention(x, x, x).view(-1) + 1, IMAGE)],
     "decomposition": [
         (lambda x: F.channel_shuffle(x, 2).exp2().fmax(x).round(decimals=1), IMAGE),
         (lambda x: torch.hypot(x * 1e30, x * 2e30) / 1e30 + (x.abs() + 5).erfc().log(), IMAGE),
@@ -80,21 +89,13 @@ CURES = {
         (lambda x, i, v: x.index_add(0, i, v) + torch.searchsorted(x.cumsum(0), v)[:4], scattered),
     ],
 }
-IN_TEST_ONE_ENGINE = {
-    "constant-size",
-    "roi-align",
-    "deform-conv",
-    "masked-rows",
-    "functional-write",
-    "real-arithmetic",
-    "output-type",
-}
+IN_TEST_ONE_ENGINE = {"constant-size", "roi-align", "deform-conv", "masked-rows", "real-arithmetic"}
 TOLERANCE = {"uint8-resize": 2.0, "fft": 1e-4}
 
 
 def exported(rule, body, make):
     """Lowering folds an `empty` of a fixed size into a constant, and harms only the variance over a dynamic one."""
-    dynamic = ({2: Dim("rows", min=2, max=16)},) if rule in ("empty", "variance") else None
+    dynamic = ({2: Dim.DYNAMIC(min=2, max=16)},) if rule in ("empty", "variance", "size-remainder") else None
     return export(body, *(each.clone() for each in make()), dynamic=dynamic)
 
 
@@ -111,6 +112,7 @@ def test_every_rule_has_a_case_and_explains_itself(cli):
     assert all(name in listed for name in RULES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "body", "make"),
     [pytest.param(rule, *case, id=f"{rule}-{number}") for rule in CURES for number, case in enumerate(CURES[rule])],
@@ -128,6 +130,7 @@ def test_a_rule_gives_one_engine_that_computes_the_same(rule, body, make, tmp_pa
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["stft", "empty", "ceil-mode", "resize"])
 def test_a_cuda_twin_is_cured_too_and_verifies(rule, tmp_path):
     body, make = CURES[rule][-1 if rule == "ceil-mode" else 0]
@@ -139,6 +142,7 @@ def test_a_cuda_twin_is_cured_too_and_verifies(rule, tmp_path):
     assert result.verification.verdict == "agrees"
 
 
+@pytest.mark.slow
 def test_a_rule_that_changes_the_numbers_waits_to_be_allowed(cli):
     torch.export.save(export(lambda x: shrink(x).float() + 1, pixels(1, 3, 12, 14)), "model.pt2")
     command = ("fix", "model.pt2", "--output", "fixed.pt2", "--min-block-size", 1)
@@ -147,16 +151,6 @@ def test_a_rule_that_changes_the_numbers_waits_to_be_allowed(cli):
     run = cli(*command, "--allow", "uint8-resise")
     assert run.code == 2
     assert "Did you mean 'uint8-resize'" in run.err
-
-
-def test_a_rule_that_throws_costs_only_itself(monkeypatch):
-    monkeypatch.setitem(RULES, "max-with-index", dataclasses.replace(RULES["max-with-index"], offer=lambda node: 1 / 0))
-    fix, _ = fixed(export(lambda x: sum((x.exp2() + 1).max(1)) + 1, torch.rand(3, 4)))
-    assert [(rewrite.op, rewrite.applied) for rewrite in fix.rewrites] == [
-        ("aten.exp2.default", True),
-        ("aten.max.dim", False),
-    ]
-    assert "ZeroDivisionError" in fix.rewrites[1].detail
 
 
 def test_a_formula_that_overflows_is_caught_though_the_models_inputs_are_small(monkeypatch):
@@ -182,6 +176,7 @@ def test_what_remains_is_listed_with_why(body, shape, options, why):
     assert any(why in rewrite.detail and rewrite.trouble for rewrite in fix.rewrites if not rewrite.applied)
 
 
+@pytest.mark.slow
 def test_a_dynamic_size_is_never_narrowed():
     program = export(lambda x: filled(x).cummax(0)[0] + 1, torch.rand(5, 4), dynamic=({0: Dim("rows", max=16)},))
     fix, found = fixed(program)
@@ -189,6 +184,7 @@ def test_a_dynamic_size_is_never_narrowed():
     assert torch.equal(found.program.module()(x := torch.rand(13, 4)), program.module()(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "shape", "dynamic", "other"),
     [
@@ -203,6 +199,7 @@ def test_a_rewrite_holds_at_other_sizes(body, shape, dynamic, other):
     torch.testing.assert_close(found.program.module()(x := torch.rand(other)), body(x))
 
 
+@pytest.mark.slow
 def test_a_global_pool_with_the_channels_last_and_a_dynamic_batch():
     def body(frames):
         return F.adaptive_avg_pool2d(frames.permute(0, 3, 1, 2) * 2, 1).flatten(1) + 1

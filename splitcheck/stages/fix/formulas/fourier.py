@@ -9,13 +9,16 @@ from torch import Tensor
 from torch.fx import Node
 
 from splitcheck.graph import nodes
+from splitcheck.graph.cuda_kernels import HALVES
 from splitcheck.graph.execution.difference import largest_finite
 from splitcheck.graph.nodes import aten
 from splitcheck.stages.fix.decomposing import decomposed
-from splitcheck.stages.fix.rule import Declined, Expected, Form, error_within
+from splitcheck.stages.fix.rule import Declined, Expected, Form, error_within, finite_in_both
 
 LONGEST = 2048
 TOLERANCE = 2e-5
+NOT_FINITE = "A signal that is not finite gives other values than PyTorch's"
+_ONLY_FLOAT32 = f"only float32 transforms of a fixed length up to {LONGEST} are rewritten"
 Product = Callable[[Tensor, Tensor], Tensor]
 Complex = tuple[Tensor, Tensor | None]
 
@@ -30,10 +33,14 @@ def transform(node: Node, product: Product) -> Form | None:
     operator: Any = node.target
     if not is_transform(node):
         return None
+    if nodes.dtype(node.args[0]) in HALVES:  # autocast widens the signal, and the graph does not show it
+        raise Declined(_ONLY_FLOAT32)
     takes_real = nodes.op_name(node).startswith(("aten.fft_rfft", "aten.fft_ihfft", "aten.fft_fft.", "aten.fft_ifft."))
 
     def whole(x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return operator.decompose(x if takes_real or x.is_complex() else _complex(x, None), *args, **kwargs)
+        if not (takes_real or x.is_complex()):
+            x = _complex(x.to(torch.result_type(x, 1.0)), None)
+        return operator.decompose(x, *args, **kwargs)
 
     formulas: dict[Any, Any] = {
         operator: whole,
@@ -69,12 +76,12 @@ def _to_real(product: Product, x: Tensor, dims: Sequence[int], scaling: int, len
 def _along(product: Product, parts: Complex, dim: int, length: int, bins: int, scaling: int, forward: bool) -> Complex:
     """`scaling` is 0 for none, 1 for the root of the length, and 2 for the length."""
     if not isinstance(length, int) or length > LONGEST or parts[0].dtype != torch.float32:
-        raise Declined(f"only float32 transforms of a fixed length up to {LONGEST} are rewritten")
+        raise Declined(_ONLY_FLOAT32)
     turns = (torch.arange(parts[0].shape[dim])[:, None] * torch.arange(bins) % length).float() / length
     angles = turns * (-2 if forward else 2) * torch.pi
     scale = length ** (-scaling / 2)
     cos = angles.cos() * scale
-    sin = angles.sin() * scale
+    sin = angles.sin() * scale * (turns != 0.5)  # or rounding would decide between an angle of π and one of -π
 
     def times(part: Tensor, basis: Tensor) -> Tensor:
         return product(part.movedim(dim, -1), basis).movedim(-1, dim)
@@ -96,9 +103,7 @@ def _complex(real: Tensor, imaginary: Tensor | None) -> Tensor:
 
 
 def _conjugate(x: Tensor) -> Tensor:
-    real, imaginary = _parts(x)
-    if imaginary is None:
-        return real
+    real, imaginary = torch.view_as_real(x).unbind(-1)
     return _complex(real, -imaginary)
 
 
@@ -107,7 +112,6 @@ class Spectrum(Expected):
 
     def error(self, index: int, actual: Tensor) -> float:
         expected = self.result
-        is_finite = self.result.isfinite()
-        if not is_finite.all():
-            expected, actual = (side[is_finite & actual.isfinite()] for side in (expected, actual))
+        if not expected.isfinite().all():
+            expected, actual = finite_in_both(expected, actual)
         return error_within(TOLERANCE * largest_finite(expected), expected, actual, "PyTorch's FFT")

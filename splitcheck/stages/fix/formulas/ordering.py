@@ -17,7 +17,9 @@ def _median(x: Tensor, dim: int, keepdim: bool = False, *, skips_nan: bool) -> P
     indices = (torch.where(is_nan, torch.inf, x) if x.is_floating_point() else x).sort(dim=dim)[1]
     middle = ((~is_nan).sum(dim, keepdim=True) - 1).clamp(min=0) // 2
     index = indices.gather(dim, middle)
-    if not skips_nan:
+    if skips_nan:  # NaN was sorted as an infinity, and may have come before a real one
+        index = torch.where(is_nan.gather(dim, index), (x == torch.inf).float().argmax(dim, keepdim=True), index)
+    else:
         index = torch.where(is_nan.any(dim, keepdim=True), is_nan.float().argmax(dim, keepdim=True), index)
     return tuple(result if keepdim else result.squeeze(dim) for result in (x.gather(dim, index), index))
 
@@ -37,8 +39,8 @@ def _searchsorted(
     """A binary search of all values at once."""
     if sorter is not None:
         boundaries = boundaries.gather(-1, sorter)
-    if not isinstance(x, Tensor):
-        x = torch.full((), x)
+    dtype = torch.result_type(boundaries, x)
+    x = x.to(dtype) if isinstance(x, Tensor) else torch.full((), x, dtype=dtype)
     values = x.reshape(*boundaries.shape[:-1], -1)
     length = boundaries.shape[-1]
     start = torch.zeros_like(values, dtype=torch.int64)

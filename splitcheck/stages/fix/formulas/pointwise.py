@@ -10,7 +10,7 @@ aten = torch.ops.aten
 prims = torch.ops.prims
 
 
-def _hypot(x: Tensor, y: Tensor) -> Tensor:
+def hypot(x: Tensor, y: Tensor) -> Tensor:
     """Scaled by the larger side, so that no square overflows. An infinite side wins over NaN."""
     x, y = torch.broadcast_tensors(x, y)
     large = torch.maximum(x.abs(), y.abs())
@@ -32,23 +32,29 @@ def _erfc(x: Tensor) -> Tensor:
     return torch.where(x < 2, 1 - x.erf(), (-x * x).exp() * _erfcx(x))
 
 
+def angle(real: Tensor, imaginary: Tensor) -> Tensor:
+    """Torch-TensorRT's `atan2` takes no notice of the sign of a zero."""
+    above = torch.atan2(imaginary.abs(), real)
+    return torch.where((imaginary < 0) | (imaginary.reciprocal() < 0), -above, above)
+
+
 def _angle(x: Tensor) -> Tensor:
     if x.is_complex():
-        return torch.atan2(*reversed(torch.view_as_real(x).unbind(-1)))
+        return angle(*torch.view_as_real(x).unbind(-1))
     return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * torch.pi)
 
 
 def _abs(x: Tensor) -> Tensor:
     if x.is_complex():
-        return _hypot(*torch.view_as_real(x).unbind(-1))
-    return torch.maximum(x, -x)
+        return hypot(*torch.view_as_real(x).unbind(-1))
+    return torch.where(x > 0, x, 0 - x)  # `-x` would make a negative zero
 
 
 FORMULAS: dict[Any, Callable[..., Any]] = {
     aten.abs.default: _abs,
     aten.angle.default: _angle,
-    aten.polar.default: lambda r, angle: torch.view_as_complex(torch.stack([r * angle.cos(), r * angle.sin()], -1)),
-    prims.hypot.default: _hypot,
+    aten.polar.default: lambda r, turn: torch.view_as_complex(torch.stack([r * turn.cos(), r * turn.sin()], -1)),
+    prims.hypot.default: hypot,
     prims.erfc.default: _erfc,
     prims.erfcx.default: _erfcx,
     prims.exp2.default: lambda x: torch.pow(2.0, x),

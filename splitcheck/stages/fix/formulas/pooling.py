@@ -30,23 +30,17 @@ def _axes(x: Tensor, size: list[int]) -> list[tuple[int, int]]:
     return list(reversed(list(enumerate(size, x.ndim - len(size)))))
 
 
-def _joined(pools: list[Tensor], dim: int) -> Tensor:
-    if len(pools) == 1:
-        return pools[0]
-    return torch.cat(pools, dim)
-
-
 def _average(x: Tensor, size: list[int]) -> Tensor:
     for dim, count in _axes(x, size):
-        x = _joined([window.mean(dim + 1) for window in _windows(x, dim, count)], dim)
+        x = torch.cat([window.mean(dim + 1) for window in _windows(x, dim, count)], dim)
     return x
 
 
-def _average_2d(x: Tensor, size: list[int]) -> Tensor:
-    """Where the channels come last, torch's own ends in `as_strided`, which converts only with static shapes."""
-    if list(size) == [1, 1]:
-        return x.mean((-2, -1), keepdim=True)
-    return torch._adaptive_avg_pool2d(x, size)
+def _pick(window: Tensor, dim: int) -> Tensor:
+    """The first of the largest values, or the last NaN."""
+    counts = window.isnan().float().cumsum(dim)
+    has_nan = counts.amax(dim, keepdim=True) > 0
+    return torch.where(has_nan, counts, window).argmax(dim, keepdim=True)
 
 
 def _largest(axes: int, x: Tensor, size: list[int]) -> tuple[Tensor, Tensor]:
@@ -55,15 +49,15 @@ def _largest(axes: int, x: Tensor, size: list[int]) -> tuple[Tensor, Tensor]:
     for dim, count in _axes(x, size):
         windows = _windows(x, dim, count)
         places = zip(windows, _windows(positions, dim, count), strict=True)
-        picked = [at.gather(dim + 1, window.argmax(dim + 1, keepdim=True)).squeeze(dim + 1) for window, at in places]
-        positions = _joined(picked, dim)
-        x = _joined([window.amax(dim + 1) for window in windows], dim)
+        picked = [at.gather(dim + 1, _pick(window, dim + 1)).squeeze(dim + 1) for window, at in places]
+        positions = torch.cat(picked, dim)
+        x = torch.cat([window.amax(dim + 1) for window in windows], dim)
     return x, positions
 
 
 FORMULAS: dict[Any, Callable[..., Any]] = {
     aten.adaptive_avg_pool1d.default: _average,
-    aten.adaptive_avg_pool2d.default: _average_2d,
+    aten.adaptive_avg_pool2d.default: _average,
     aten._adaptive_avg_pool2d.default: _average,
     aten.adaptive_avg_pool3d.default: _average,
     aten._adaptive_avg_pool3d.default: _average,

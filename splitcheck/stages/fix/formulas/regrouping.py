@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 from splitcheck.graph.nodes import aten
 
@@ -36,6 +37,11 @@ def _scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Any, reduce: str
     return (result / counts.sum(-1) if reduce == "mean" else result).movedim(-1, dim)  # type: ignore[no-any-return]
 
 
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
+    """torch's own decomposition raises on an index that counts from the end."""
+    return decomposition_table[aten.index_fill.int_Scalar](x, dim, index + (index < 0) * x.shape[dim], value)
+
+
 def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     partial = (x @ weight.transpose(0, 1).flatten(1)).unflatten(-1, (weight.shape[0], weight.shape[2]))
     result: Tensor = (partial * y.unsqueeze(-2)).sum(-1)
@@ -55,6 +61,8 @@ _REDUCTIONS: dict[str, tuple[Any, float]] = {
 FORMULAS: dict[Any, Callable[..., Any]] = {
     aten.index_reduce.default: _index_reduce,
     aten.index_add.default: lambda x, dim, index, source, alpha=1: _index_reduce(x, dim, index, source * alpha, "sum"),
+    aten.index_fill.int_Scalar: _index_fill,
+    aten.index_fill.int_Tensor: _index_fill,
     aten.scatter.reduce: _scatter_reduce,
     aten.scatter.value_reduce: _scatter_reduce,
     aten.bilinear.default: _bilinear,

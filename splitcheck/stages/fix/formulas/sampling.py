@@ -3,14 +3,20 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.fx import Node
 
-from splitcheck.graph.execution.cpu_kernels import Call
+from splitcheck.graph import nodes
 from splitcheck.graph.execution.difference import largest_finite
-from splitcheck.stages.fix.rule import Expected, error_within
+from splitcheck.stages.fix.rule import Declined, Expected, error_within, finite_in_both
 
 COST = "rounding of the positions that are sampled, and a NaN or an infinity in the input may reach more of the result"
 _TOLERANCE = {torch.float32: 2e-5, torch.float16: 1e-2, torch.bfloat16: 8e-2}
 _POSITION_ERROR = 4 * torch.finfo(torch.float32).eps
+
+
+def require_a_narrow_float(node: Node) -> None:
+    if nodes.dtype(node) not in _TOLERANCE:
+        raise Declined(f"it works on {nodes.dtype_name(nodes.dtype(node))}, and its rewrite computes in float32")
 
 
 def bilinear(features: Tensor, y: Tensor, x: Tensor) -> Tensor:
@@ -23,17 +29,12 @@ def bilinear(features: Tensor, y: Tensor, x: Tensor) -> Tensor:
 class Sampled(Expected):
     """An error in a position grows with the size of the map. It costs at most the step between two pixels."""
 
-    def __init__(self, call: Call) -> None:
-        super().__init__(call)
-        self._features = call.args[0]
-
     def error(self, index: int, actual: Tensor) -> float:
-        batch, _, height, width = self._features.shape
-        tolerance = _TOLERANCE.get(self.result.dtype, 0) + _POSITION_ERROR * (batch * height + width)
-        allowed = tolerance * max(largest_finite(self._features), largest_finite(self.result))
+        features = self.call.args[0]
         expected = self.result
-        if not self._features.isfinite().all() or not expected.isfinite().all():
-            is_finite = expected.isfinite() & actual.isfinite()
-            expected = expected[is_finite]
-            actual = actual[is_finite]
+        batch, _, height, width = features.shape
+        tolerance = _TOLERANCE[expected.dtype] + _POSITION_ERROR * (batch * height + width)
+        allowed = tolerance * max(largest_finite(features), largest_finite(expected))
+        if not features.isfinite().all() or not expected.isfinite().all():
+            expected, actual = finite_in_both(expected, actual)
         return error_within(allowed, expected, actual, "torchvision's kernel")

@@ -1,8 +1,9 @@
 """The rules, one in each file, in the order that they are tried at a node: the particular before the general."""
 
 from splitcheck.errors import UsageError, suggestion
-from splitcheck.stages.fix.rule import Trigger
+from splitcheck.stages.fix.rule import Rule
 from splitcheck.stages.fix.rules import (
+    attention_layout,
     bitwise,
     cast_first,
     ceil_mode,
@@ -11,17 +12,17 @@ from splitcheck.stages.fix.rules import (
     deform_conv,
     empty,
     fft,
-    functional_write,
+    grid_sample,
     in_place,
     masked_rows,
     max_with_index,
     negative_index,
-    output_type,
     real_arithmetic,
     resize,
     roi_align,
     scatter_mean,
     short_fft,
+    size_remainder,
     stft,
     uint8,
     uint8_resize,
@@ -31,6 +32,7 @@ from splitcheck.stages.fix.rules import (
 
 _MODULES = (
     constant_size,
+    size_remainder,
     resize,
     uint8_resize,
     stft,
@@ -38,6 +40,7 @@ _MODULES = (
     fft,
     roi_align,
     deform_conv,
+    grid_sample,
     max_with_index,
     ceil_mode,
     empty,
@@ -51,17 +54,17 @@ _MODULES = (
     cast_first,
     decomposition,
     masked_rows,
-    functional_write,
     real_arithmetic,
-    output_type,
+    attention_layout,
 )
-RULES = {module.RULE.name: module.RULE for module in _MODULES}
-FOR_AUTOCAST = [name for name, rule in RULES.items() if rule.trigger == Trigger.AUTOCAST]
+RULES: dict[str, Rule] = {module.RULE.name: module.RULE for module in _MODULES}
+OPTIONAL = [name for name, rule in RULES.items() if rule.needs_allow]
+TRANSFORMS = [module.RULE.name for module in (stft, short_fft, fft)]
+"""`real-arithmetic` sees through a Fourier transform only once one of these has rewritten it."""
 
 
 def parse_rule(typed: str) -> str:
     name = typed.strip().lower().replace("_", "-")
     if name not in RULES:
-        optional = [name for name, rule in RULES.items() if rule.needs_allow]
-        raise UsageError(f"Unknown rule '{typed}'.{suggestion(name, optional)}")
+        raise UsageError(f"Unknown rule '{typed}'.{suggestion(name, OPTIONAL)}")
     return name

@@ -30,7 +30,8 @@ def _offer(node: Node) -> Form | None:
     x, other = (*node.args, 0)[:2]
     is_shift = kind in ("left", "right")
     fits = isinstance(other, int) and 0 <= other < (30 if is_shift else 2**30)
-    if not isinstance(x, Node) or not (fits or (dtype == torch.uint8 and not is_shift)):
+    is_of_bytes = dtype == torch.uint8 and not is_shift and not isinstance(nodes.value(other), torch.SymInt)
+    if not isinstance(x, Node) or not (fits or is_of_bytes):
         raise Declined("only two bytes, or an integer and a small constant, have a short form in arithmetic")
     return Form(_as_arithmetic, (x, other, kind, dtype))
 
@@ -66,8 +67,8 @@ def _bits(x: Tensor, lowest: int, count: int) -> Tensor:
 RULE = Rule(
     "bitwise",
     "integer arithmetic",
-    "TensorRT has bitwise operators only for booleans. `&`, `|`, `^` and `~` on bytes, and a mask or a shift of any "
-    "integer by a constant, become divisions and products.",
+    "TensorRT has bitwise operators only for booleans. The rule takes `&`, `|`, `^` and `~` on bytes, and a mask or a "
+    "shift of any integer by a constant.",
     EXACT,
     _offer,
 )

@@ -44,7 +44,8 @@ def _offer(node: Node) -> Form | None:
         raise Declined("its size is dynamic, so the divisor of its last window is no constant")
     ones = torch.ones(1, *sizes_in, dtype=torch.float64)
     scale = pool(ones, **given) / pool(F.pad(ones, pads), *window)  # each window's own divisor, for the kernel's size
-    return Form(_pooled, (image, pool, window, pads, 0.0, None if (scale == 1).all() else scale.float()))
+    scale = scale.to(torch.promote_types(nodes.value(node).dtype, torch.float32))
+    return Form(_pooled, (image, pool, window, pads, 0.0, None if (scale == 1).all() else scale))
 
 
 def _for_each_axis(argument: Sequence[int], rank: int) -> list[int]:
@@ -72,9 +73,7 @@ def _pooled(
 RULE = Rule(
     "ceil-mode",
     "the same pool without ceil_mode, padded where its last window overhangs",
-    "Torch-TensorRT refuses pools with `ceil_mode=True`. Where the windows fit the image, the flag changes nothing and "
-    "is dropped. Otherwise the image is padded, and an average is scaled to count only the pixels that PyTorch counts. "
-    "A `divisor_override` becomes such a scale too.",
+    "Torch-TensorRT refuses pools with `ceil_mode=True`. The rule takes a `divisor_override` too.",
     f"{ROUNDING} of a padded average",
     _offer,
 )

@@ -6,8 +6,8 @@ import torch
 from torch.fx import Node
 
 from splitcheck.graph import nodes
-from splitcheck.stages.fix.editor import Editor
-from splitcheck.stages.fix.rule import EXACT, Edit, Rule, Trigger
+from splitcheck.stages.fix.editor import Edit, Editor
+from splitcheck.stages.fix.rule import EXACT, Rule, Trigger
 
 _RESHAPES = nodes.packets("reshape view _unsafe_view unflatten")
 

@@ -15,6 +15,7 @@ Pair = tuple[int, int]
 def _offer(node: Node) -> Form | None:
     if nodes.op_name(node) != "torchvision.deform_conv2d.default":
         return None
+    sampling.require_a_narrow_float(node)
     given = nodes.arguments(node)
     mask = given["mask"] if given["use_mask"] else None
     stride, padding, dilation = ((given[f"{name}_h"], given[f"{name}_w"]) for name in ("stride", "pad", "dilation"))
@@ -70,4 +71,5 @@ RULE = Rule(
     _offer,
     sampling.Sampled,
     valid_inputs=_finite_offsets,
+    speed_cost="several kernels in place of one",
 )

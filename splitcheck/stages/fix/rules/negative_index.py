@@ -24,8 +24,8 @@ def _from_the_start(x: Tensor, indices: list[Tensor | None]) -> Tensor:
 RULE = Rule(
     "negative-index",
     "indices that count from the start",
-    "In `x[i, j]`, Torch-TensorRT reads the wrong element for a negative index. Where `verify` sees that on the "
-    "model's inputs, the dimension's size is added to each negative index.",
+    "In `x[i, j]`, Torch-TensorRT reads the wrong element for a negative index. The rule applies where `verify` sees "
+    "that.",
     EXACT,
     _offer,
 )

@@ -6,23 +6,24 @@ from torch import Tensor
 from torch.fx import Node
 
 from splitcheck.graph import nodes
-from splitcheck.graph.walks import reachable, writes_to
-from splitcheck.stages.fix.editor import Editor
+from splitcheck.graph.nodes import aten
+from splitcheck.graph.walks import reachable
+from splitcheck.stages.fix.editor import Edit, Editor
 from splitcheck.stages.fix.forms import Traced
-from splitcheck.stages.fix.formulas import fourier
 from splitcheck.stages.fix.formulas.complex_numbers import ENDS, FORMULAS, Parts
-from splitcheck.stages.fix.rule import ROUNDING, Declined, Edit, Form, Rule, Trigger
+from splitcheck.stages.fix.rule import Declined, Form, NotFiniteAlike, Rule, Trigger
 
 
 def _offer(node: Node) -> Edit | None:
     if nodes.packet(node) not in ENDS or not nodes.is_complex(node.args[0]):
         return None
-    for step in _stretch(node):
+    stretch = _stretch(node)
+    for step in stretch:
         is_known = step.op == "placeholder" or step.target is operator.getitem or nodes.packet(step) in FORMULAS
         if not is_known:
             raise Declined(f"its values come from {nodes.op_name(step)}, which has no form in real numbers")
-        if any(nodes.packet(write) is not nodes.aten.detach_ for write in writes_to(step)):
-            raise Declined("the model changes the complex tensor in place")
+    if nodes.packet(node) is aten.angle and any(nodes.packet(step) is aten.neg for step in stretch):
+        raise Declined("PyTorch negates a zero in two ways, which decide between an angle of π and one of -π")
     return _apply
 
 
@@ -32,14 +33,17 @@ def _stretch(end: Node) -> list[Node]:
 
 
 def _apply(editor: Editor, node: Node) -> None:
+    """The rewrite reads everything at the end of the stretch, and holds a weight as a constant."""
     stretch = _stretch(node)
     given: dict[Node, Node | Tensor] = {}
     for step in stretch:
+        if any(editor.may_be_written_later(held, step) for held in (step, *step.all_input_nodes)):
+            raise Declined("the model goes on to change in place a tensor that its values come from")
         given |= {source: source for source in step.all_input_nodes if not nodes.is_complex(source)}
         if step.op == "placeholder":
             weight = editor.weight(step)
             if weight is None:
-                raise Declined("its values are a complex input of the model")
+                raise Declined("its values are a complex input of the model, or its state")
             given[step] = torch.view_as_real(weight.resolve_conj())
 
     def in_real_numbers(*inputs: Any) -> Tensor:
@@ -50,7 +54,7 @@ def _apply(editor: Editor, node: Node) -> None:
 
     try:
         traced = Traced(node, Form(in_real_numbers, tuple(given.values())))
-    except (TypeError, RuntimeError) as error:  # an overload or an option that the formula does not take
+    except (TypeError, ValueError, RuntimeError) as error:  # an overload or an option that the formula does not take
         raise Declined(f"it has no form in real numbers ({error})") from error
     traced.splice(editor, node)
     _erase_unread(stretch)
@@ -62,7 +66,8 @@ def _parts(step: Node, values: dict[Node, Any]) -> Any:
     args, kwargs = nodes.filled(step, values)
     if step.target is operator.getitem:
         return args[0][args[1]]
-    return FORMULAS[nodes.packet(step)](step.target, *args, **kwargs)
+    dtype = nodes.results(step)[0].dtype.to_real()
+    return FORMULAS[nodes.packet(step)](step.target, dtype, *args, **kwargs)
 
 
 def _erase_unread(stretch: list[Node]) -> None:
@@ -76,10 +81,11 @@ def _erase_unread(stretch: list[Node]) -> None:
 RULE = Rule(
     "real-arithmetic",
     "arithmetic on the real and imaginary parts, with no complex tensor before it",
-    "Autocast drops the imaginary part of a complex tensor, and lowering raises on one in a model that also takes "
-    "`None` or a number. The rule applies under autocast, and where complex values fall back or raise.",
-    ROUNDING,
+    "Complex values can fall back, or make lowering raise, as in a model that also takes `None` or a number, or on "
+    "`.real` of an FFT.",
+    NotFiniteAlike.COST,
     _offer,
-    fourier.Spectrum,
-    trigger=Trigger.AUTOCAST,
+    NotFiniteAlike,
+    span=lambda node: [*_stretch(node), node],
+    trigger=Trigger.COMPLEX,
 )

@@ -7,15 +7,10 @@ from splitcheck.graph.execution.cpu_kernels import Call
 from splitcheck.graph.execution.difference import largest_finite
 from splitcheck.graph.execution.swap_resize import as_on_cuda
 from splitcheck.graph.resize.weights import POSITION_SLACK, cuda_taps
-from splitcheck.stages.fix.rule import Declined, Expected, Form, Rule, error_within
+from splitcheck.stages.fix.rule import Declined, Expected, Form, Rule, error_within, finite_in_both
 
 # Summing in another order costs a few units in the last place. A half-precision result may round the other way.
 _TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
-REFERENCE = (
-    "Resizes were held to PyTorch's CUDA kernel, simulated on the CPU. The rewrite has that simulation's weights by "
-    "construction, so its difference shows only the order of summing. PyTorch's CPU kernel, which is independent of "
-    "both, was a second and looser reference."
-)
 
 
 def _offer(node: Node) -> Form | None:
@@ -46,22 +41,22 @@ def _resized(image: Tensor, passes: list[tuple[int, Tensor, Tensor, Tensor | Non
 
 class _AsOnCuda(Expected):
     def __init__(self, call: Call) -> None:
-        self._node = call.node
-        self._image = call.args[0]
+        self.call = call
         self._on_cpu = call.run()
-        self.result = as_on_cuda(call.node, self._on_cpu, self._image)
+        self.result = as_on_cuda(call.node, self._on_cpu, call.args[0])
         self.leaves = [self.result]
 
     def error(self, index: int, actual: Tensor) -> float:
         tolerance = _TOLERANCE[self.result.dtype]
-        largest = largest_finite(self._image)
+        image = self.call.args[0]
+        largest = largest_finite(image)
         error = error_within(tolerance * largest, self.result, actual, "the simulated CUDA kernel")
-        call = nodes.resize_call(self._node)
+        call = nodes.resize_call(self.call.node)
         if call and any(axis.size_in == axis.size_out and axis.step != 1 for axis in call.axes or ()):
             return error  # the CPU kernel copies such an axis, where the CUDA kernel heeds its scale
-        finite = self._on_cpu.isfinite() & actual.isfinite()  # the kernels' windows can differ by a pixel of no weight
-        tolerance += POSITION_SLACK * sum(self._image.shape[-2:])
-        error_within(tolerance * largest, self._on_cpu[finite], actual[finite], "PyTorch's CPU kernel")
+        tolerance += POSITION_SLACK * sum(image.shape[-2:])
+        on_cpu, actual = finite_in_both(self._on_cpu, actual)  # the kernels' windows can differ by a pixel of no weight
+        error_within(tolerance * largest, on_cpu, actual, "PyTorch's CPU kernel")
         return error
 
 
@@ -70,7 +65,9 @@ RULE = Rule(
     "gathers, multiplies and sums with the weights of PyTorch's CUDA kernel",
     "An antialiased bilinear or bicubic resize of a fixed size, at any tap count. The rewrite has no matrix product, "
     "which TensorRT may run in TF32.",
-    "up to 1e-5 of the largest pixel in float32, and one rounding in half precision",
+    "up to 1e-5 of the largest pixel in float32, and one rounding in half precision. As on CUDA, a value that is not "
+    "finite may reach a pixel further than on the CPU",
     _offer,
     _AsOnCuda,
+    speed_cost="several kernels in place of one",
 )

@@ -24,6 +24,7 @@ class _Bins(NamedTuple):
 def _offer(node: Node) -> Form | None:
     if nodes.op_name(node) != "torchvision.roi_align.default":
         return None
+    sampling.require_a_narrow_float(node)
     return Form(_aligned, tuple(nodes.arguments(node).values()))
 
 
@@ -47,7 +48,10 @@ def _bins(start: Tensor, end: Tensor, count: int, aligned: bool) -> _Bins:
 
 
 def _clamped(positions: Tensor, length: int) -> tuple[Tensor, Tensor]:
-    """Also whether each counts: one that is more than a pixel outside does not."""
+    """Also whether each counts: one that is more than a pixel outside does not.
+
+    A position can lie right on that line, so each is computed in torchvision's order, and rounds as it does there.
+    """
     counts = (positions >= -1) & (positions <= length)
     return positions.clamp(min=0).clamp(max=length - 1), counts
 
@@ -58,11 +62,11 @@ def _by_sampling(features: Tensor, image: Tensor, down: _Bins, across: _Bins, ra
     stacked = features.transpose(0, 1).flatten(1, 2).unsqueeze(0)
     rows = down.starts.shape[1]
     columns = across.starts.shape[1]
-    within = (torch.arange(ratio, dtype=torch.float32) + 0.5) / ratio
-    x, x_counts = _clamped((across.starts.unsqueeze(-1) + within * across.size.unsqueeze(-1)).flatten(1), width)
+    within = (torch.arange(ratio, dtype=torch.float32) + 0.5) * across.size.unsqueeze(-1) / ratio
+    x, x_counts = _clamped((across.starts.unsqueeze(-1) + within).flatten(1), width)
     sums = []
     for sample in range(ratio):
-        y, y_counts = _clamped(down.starts + (sample + 0.5) / ratio * down.size, height)
+        y, y_counts = _clamped(down.starts + (sample + 0.5) * down.size / ratio, height)
         y, every_x = torch.broadcast_tensors((y + image * height).unsqueeze(2), x.unsqueeze(1))
         values = sampling.bilinear(stacked, y.flatten(1).unsqueeze(0), every_x.flatten(1).unsqueeze(0)).squeeze(0)
         counts = (y_counts.unsqueeze(2) & x_counts.unsqueeze(1)).flatten(1)
@@ -90,7 +94,8 @@ def _weights(bins: _Bins, length: int) -> Tensor:
     pixels = torch.arange(length, dtype=torch.float32)
     first = ((pixels - 1 - starts) / step.clamp(min=0.5) - 0.5).floor().clamp(min=0) * (count > 1).float()
     sample = first.unsqueeze(-1) + torch.arange(_NEAR_A_PIXEL, dtype=torch.float32)
-    positions, counts = _clamped(starts.unsqueeze(-1) + (sample + 0.5) * step.unsqueeze(-1), length)
+    within = (sample + 0.5) * bins.size[..., None, None] / count.clamp(min=1).unsqueeze(-1)
+    positions, counts = _clamped(starts.unsqueeze(-1) + within, length)
     shares = (1 - (positions - pixels.unsqueeze(-1)).abs()).clamp(min=0)
     return (shares * (counts & (sample < count.unsqueeze(-1))).float()).sum(-1) / count.clamp(min=1)
 
@@ -110,8 +115,7 @@ def _regions(node: Node, values: dict[Node, Any]) -> dict[Node, Any]:
 RULE = Rule(
     "roi-align",
     "bilinear sampling with plain operators",
-    "torchvision's `roi_align` has no converter. With a fixed `sampling_ratio` it becomes `grid_sample`, and with the "
-    "adaptive one, two matrix products. The fixed file no longer needs torchvision for it.",
+    "torchvision's `roi_align` has no converter. The fixed file no longer needs torchvision for it.",
     sampling.COST,
     _offer,
     sampling.Sampled,

@@ -23,7 +23,7 @@ def _sum_by_count(x: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
 RULE = Rule(
     "scatter-mean",
     "a scattered sum, divided by a scattered count",
-    'Torch-TensorRT cuts the result of `scatter_reduce(..., "mean")` to a whole number. Its sums are right.',
+    'Torch-TensorRT cuts the result of `scatter_reduce(..., "mean")` to a whole number.',
     ROUNDING,
     _offer,
 )

@@ -11,9 +11,10 @@ def _offer(node: Node) -> Form | None:
 RULE = Rule(
     "short-fft",
     "products with sines and cosines, and their sums",
-    "A transform of `torch.fft` over few values. The rewrite has no matrix product, which TensorRT may run in TF32, so "
-    "it suits only short transforms or small tensors. The rule `fft` takes the others.",
-    f"up to {fourier.TOLERANCE:g} of the largest value",
+    "A transform of `torch.fft` over few values. The rewrite has no matrix product, which TensorRT may run in TF32. "
+    "The rule `fft` takes longer ones.",
+    f"up to {fourier.TOLERANCE:g} of the largest value. {fourier.NOT_FINITE}",
     _offer,
     fourier.Spectrum,
+    speed_cost="more arithmetic than an FFT",
 )

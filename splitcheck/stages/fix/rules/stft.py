@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from splitcheck.graph import nodes
-from splitcheck.stages.fix.formulas.fourier import LONGEST, TOLERANCE, Spectrum
+from splitcheck.stages.fix.formulas.fourier import LONGEST, NOT_FINITE, TOLERANCE, Spectrum
 from splitcheck.stages.fix.rule import Declined, Form, Rule
 from splitcheck.stages.remedies.settings import NO_TF32
 
@@ -23,7 +23,8 @@ def _offer(node: Node) -> Form | None:
         raise Declined(f"only frames of up to {LONGEST} samples are rewritten, and none with align_to_window")
     bins = length if given["onesided"] is False else length // 2 + 1
     angles = (torch.arange(bins)[:, None] * torch.arange(length) % length).double() * (2 * math.pi / length)
-    basis = torch.stack([angles.cos(), -angles.sin()], 1).reshape(2 * bins, 1, length)
+    sines = angles.sin().round(decimals=12)  # zero at π, or rounding would decide the sign of a real bin's angle
+    basis = torch.stack([angles.cos(), -sines], 1).reshape(2 * bins, 1, length)
     basis = (basis / math.sqrt(length) if given["normalized"] else basis).float()
     if window is None:
         window = torch.ones(given["win_length"] or length)
@@ -45,12 +46,12 @@ def _by_convolution(signal: Tensor, window: Tensor, basis: Tensor, hop: int, is_
 RULE = Rule(
     "stft",
     "a convolution with a fixed basis",
-    f"TensorRT has no FFT. Up to {LONGEST} samples in a frame, a convolution with sines and cosines does the work. "
-    "Quiet frequencies lose the most, which a logarithm brings out. The recipe sets disable_tf32=True, which keeps "
-    "the error small.",
-    f"up to {TOLERANCE:g} of the largest value in float32, and more in TF32",
+    f"TensorRT has no FFT. The rule takes up to {LONGEST} samples in a frame. Quiet frequencies lose the most, "
+    "which a logarithm brings out. The recipe sets disable_tf32=True, which keeps the error small.",
+    f"up to {TOLERANCE:g} of the largest value in float32, and more in TF32. {NOT_FINITE}",
     _offer,
     Spectrum,
     needs_allow=True,
     needs=NO_TF32,
+    speed_cost="more arithmetic than an FFT",
 )

@@ -12,8 +12,8 @@ from splitcheck.graph.nodes import aten
 from splitcheck.graph.operator_kinds import JOINS, PICKS, RESHAPES, SLICES
 from splitcheck.graph.policy_rules import CAST_SOURCES
 from splitcheck.graph.walks import reachable
-from splitcheck.stages.fix.editor import Editor
-from splitcheck.stages.fix.rule import EXACT, Declined, Edit, Rule
+from splitcheck.stages.fix.editor import Edit, Editor
+from splitcheck.stages.fix.rule import EXACT, Declined, Rule
 
 _MOVES = RESHAPES | SLICES | JOINS
 _PICKS = PICKS | nodes.packets("amax amin")  # only the first argument holds pixels
@@ -28,8 +28,6 @@ _COMPARING = nodes.packets("eq ne lt le gt ge")
 def _offer(node: Node) -> Edit | None:
     if not _is_uint8(node) or nodes.resize_call(node):
         return None
-    if any(_is_uint8(other) and nodes.writes_in_place(other) for other in node.graph.nodes):
-        raise Declined("the model changes a uint8 tensor in place, which an int32 copy would not follow")
     if not _can_rewrite(node):
         raise Declined(_why_left(node))
     is_lone_cast = nodes.packet(node) in nodes.CASTS and len(_run_of(node)) == 1
@@ -45,6 +43,12 @@ def _run_of(node: Node) -> set[Node]:
         return filter(_can_rewrite, (*member.all_input_nodes, *member.users))
 
     return set(reachable([node], neighbours))
+
+
+def _span(node: Node) -> list[Node]:
+    run = _run_of(node)
+    readers = {user for member in run for user in member.users if _takes_twin(user, member)}
+    return sorted(run | readers)
 
 
 def _is_uint8(node: Any) -> bool:
@@ -92,7 +96,10 @@ def _why_left(node: Node) -> str:
 
 def _apply(editor: Editor, start: Node) -> None:
     """Each node of the run gets an int32 twin. A reader that needs uint8, such as an output, gets that cast back."""
-    run = list(filter(_run_of(start).__contains__, start.graph.nodes))
+    run = sorted(_run_of(start))
+    touched = {*run, *(source for member in run for source in member.all_input_nodes)}
+    if any(map(editor.writes_to, filter(_is_uint8, touched))):
+        raise Declined("the model changes a uint8 tensor in place, which an int32 copy would not follow")
     twins: dict[Node, Node] = {}
     for node in run:
         twins[node] = _twin(editor, node, twins)
@@ -148,8 +155,8 @@ def _takes_twin(user: Node, node: Node) -> bool:
     if packet in nodes.CASTS:
         return user.args[0] is node and not _is_uint8(user) and not nodes.changes_device(user)
     if packet in _COMPARING:
-        scalars_fit = all(isinstance(scalar, float) or scalar in range(256) for scalar in _scalars(user))
-        return scalars_fit and user.all_input_nodes == [node]
+        reads_no_other = user.all_input_nodes == [node]  # asking whether a dynamic size is a byte would freeze it
+        return reads_no_other and all(isinstance(scalar, float) or scalar in range(256) for scalar in _scalars(user))
     is_promoted = packet in _PROMOTING and nodes.value(user).dtype.is_floating_point
     return is_promoted or packet in (aten.sym_size, aten._assert_tensor_metadata)
 
@@ -169,9 +176,10 @@ def _read_twin(editor: Editor, user: Node, node: Node, twin: Node) -> None:
 RULE = Rule(
     "uint8",
     "int32 with an exact wrap at 256, for it and the uint8 nodes that are joined to it",
-    "TensorRT allows uint8 only at the inputs and outputs of an engine. Casts, selects, moves and arithmetic on bytes "
-    "are done in int32. A uint8 output stays uint8, so the cast that makes it stays in PyTorch.",
+    "TensorRT allows uint8 only at the inputs and outputs of an engine. A uint8 output stays uint8, so the cast that "
+    "makes it stays in PyTorch.",
     EXACT,
     _offer,
     expected=None,
+    span=_span,
 )

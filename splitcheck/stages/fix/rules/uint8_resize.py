@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.fx import Node
 
 from splitcheck.graph import nodes
-from splitcheck.graph.execution.cpu_kernels import Call
 from splitcheck.graph.resize.weights import Axis
 from splitcheck.stages.fix.rule import Declined, Expected, Form, Rule, error_within
 
@@ -33,21 +32,16 @@ def _in_float(image: Tensor, resize: Any, passes: list[tuple[Axis, Axis]], align
 
 
 class _WithinALevel(Expected):
-    def __init__(self, call: Call) -> None:
-        super().__init__(call)
-        resize = nodes.resize_call(call.node)
-        assert resize
-        self._levels = _LEVELS[resize.mode]
-
     def error(self, index: int, actual: Tensor) -> float:
-        return error_within(self._levels, self.result, actual, "PyTorch's integer kernel")
+        mode, _ = nodes.RESIZE_KINDS[nodes.packet(self.call.node)]
+        return error_within(_LEVELS[mode], self.result, actual, "PyTorch's integer kernel")
 
 
 RULE = Rule(
     "uint8-resize",
     "a cast to float, the resize and a rounding",
-    "On the CPU, torchvision resizes uint8 with an integer kernel that TensorRT lacks. On a GPU it casts to float, "
-    "resizes and rounds, and so does the rewrite. `splitcheck drift` counts the pixels that change.",
+    "On the CPU, torchvision resizes uint8 with an integer kernel that TensorRT lacks. The rewrite does as "
+    "torchvision does on a GPU. `splitcheck drift` counts the pixels that change.",
     "some pixels change by one level, or by two in a bicubic resize",
     _offer,
     _WithinALevel,

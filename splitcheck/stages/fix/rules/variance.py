@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.nodes import aten
-from splitcheck.stages.fix.rule import ROUNDING, Expected, Form, Rule
+from splitcheck.stages.fix.rule import Form, NotFiniteAlike, Rule
 
 _SPREADS = nodes.packets("var std var_mean std_mean")
 
@@ -26,29 +26,28 @@ def _offer(node: Node) -> Form | None:
 
 def _by_sums(x: Tensor, kind: Any, dims: list[int], correction: float, keepdim: bool) -> Tensor | tuple[Tensor, Tensor]:
     x = x.to(torch.promote_types(x.dtype, torch.float32))
-    centred = x - x.mean(dims, keepdim=True)
     count = x.new_full((), 1) * math.prod(x.shape[dim] for dim in dims)
+    shifted = x - (x / count).sum(dims, keepdim=True)
+    extent = (shifted.abs() / count).sum(dims, keepdim=True).clamp(min=torch.finfo(x.dtype).tiny)
+    scaled = shifted / extent  # no square overflows or vanishes
+    centred = scaled - scaled.mean(dims, keepdim=True)  # the first mean was rounded
     spread = (centred * centred).sum(dims, keepdim) / (count - correction).clamp(min=0)
+    if not keepdim:
+        extent = extent.squeeze(dims)
     if kind in (aten.std, aten.std_mean):
-        spread = spread.sqrt()
+        spread = spread.sqrt() * extent
+    else:
+        spread = spread * extent * extent
     if kind in (aten.var_mean, aten.std_mean):
         return (spread, x.mean(dims, keepdim))
     return spread
 
 
-class _Moments(Expected):
-    """PyTorch's running mean turns infinity into NaN or not, by the order of the values. Either is accepted."""
-
-    def error(self, index: int, actual: Tensor) -> float:
-        is_open = ~(self.leaves[index].isfinite() | actual.isfinite())
-        return super().error(index, torch.where(is_open, self.leaves[index], actual))
-
-
 RULE = Rule(
     "variance",
     "a mean, a sum of squares and a division",
-    "Lowering fixes the size of a dynamic dimension that `var` or `std` reduces. The rewrite reads it as it runs.",
-    ROUNDING,
+    "Lowering fixes the size of a dynamic dimension that `var` or `std` reduces.",
+    NotFiniteAlike.COST,
     _offer,
-    _Moments,
+    NotFiniteAlike,
 )

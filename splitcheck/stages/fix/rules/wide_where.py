@@ -21,8 +21,7 @@ def _by_products(condition: Tensor, chosen: Tensor | int, other: Tensor | int) -
 RULE = Rule(
     "wide-where",
     "two products and a sum",
-    "Torch-TensorRT cuts the int64 values of `torch.where` to int32. Where `verify` sees that on the model's inputs, "
-    "each side is multiplied by 0 or 1.",
+    "Torch-TensorRT cuts the int64 values of `torch.where` to int32. The rule applies where `verify` sees that.",
     EXACT,
     _offer,
 )

@@ -1,0 +1,87 @@
+"""Some nodes of a graph as a program of their own, on which a rewrite can be tried with any inputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._export.verifier import TrainingIRVerifier
+from torch.export import ExportedProgram, ExportGraphSignature
+from torch.export import graph_signature as specs
+from torch.fx import Graph, Node
+
+from splitcheck.graph import nodes
+
+_ARGUMENTS: dict[type, Any] = {
+    torch.SymInt: specs.SymIntArgument,
+    int: specs.SymIntArgument,
+    torch.SymFloat: specs.SymFloatArgument,
+    torch.SymBool: specs.SymBoolArgument,
+}
+
+
+class Excerpt:
+    def __init__(self, span: Sequence[Node]) -> None:
+        """The span is in running order."""
+        members = [member for node in span if node.op != "placeholder" for member in (node, *_unpacked(node))]
+        members = list(dict.fromkeys(members))
+        read = dict.fromkeys(source for member in members for source in member.all_input_nodes)
+        sources = [source for source in read if source not in members]
+        weights = {source: _made_up_weight(source) for source in sources if _is_complex_weight(source)}
+        self.members = members
+        self.inputs = [source for source in sources if source not in weights]
+        """The nodes of the whole graph that the excerpt reads."""
+
+        graph = Graph()
+        self._copies = {source: graph.placeholder(source.name) for source in (*weights, *self.inputs)}
+        for source, placeholder in self._copies.items():
+            placeholder.meta["val"] = nodes.value(source)
+        for member in members:
+            self._copies[member] = graph.node_copy(member, self._copies.__getitem__)
+        self.results = [self._copies[member] for member in members if _is_result(member, members)]
+        """The nodes of the excerpt that it returns."""
+        graph.output(tuple(self.results))
+
+        names = {source: self._copies[source].name for source in weights}
+        given = [specs.InputSpec(specs.InputKind.CONSTANT_TENSOR, specs.TensorArgument(n), n) for n in names.values()]
+        given += [specs.InputSpec(specs.InputKind.USER_INPUT, _argument(self._copies[x]), None) for x in self.inputs]
+        returned = [specs.OutputSpec(specs.OutputKind.USER_OUTPUT, _argument(result), None) for result in self.results]
+        self.program = ExportedProgram(
+            torch.nn.Module(),
+            graph,
+            ExportGraphSignature(given, returned),
+            state_dict={},
+            range_constraints={},
+            module_call_graph=[],
+            constants={names[source]: weight for source, weight in weights.items()},
+            verifiers=[TrainingIRVerifier],
+        )
+
+    def position_of(self, member: Node) -> int:
+        return list(self._copies).index(member)
+
+
+def _unpacked(node: Node) -> list[Node]:
+    """The readers that take a node's several results apart."""
+    if isinstance(nodes.value(node), tuple | list):
+        return [user for user in node.users if user.users]
+    return []
+
+
+def _is_result(member: Node, members: list[Node]) -> bool:
+    if member.users and all(user in members for user in member.users):
+        return False
+    return isinstance(nodes.value(member), (Tensor, *_ARGUMENTS))
+
+
+def _argument(node: Node) -> Any:
+    return _ARGUMENTS.get(type(nodes.value(node)), specs.TensorArgument)(node.name)
+
+
+def _is_complex_weight(source: Node) -> bool:
+    """A rewrite may store such a one as pairs of real numbers, so it needs a value."""
+    return source.op == "placeholder" and nodes.is_complex(source) and not nodes.dynamic_sizes(source)
+
+
+def _made_up_weight(source: Node) -> Tensor:
+    return torch.randn(nodes.value(source).shape, dtype=nodes.dtype(source), generator=torch.Generator().manual_seed(0))
