@@ -1,6 +1,6 @@
 """Each setting that a recipe can hold, through each route, on each release: python -m benchmarks.ship
 
-It prints each route that fails, and exits 1 on an error.
+The model is in float16, as `fix` writes it. It prints each route that fails, and exits 1 on an error.
 """
 
 import gc
@@ -16,12 +16,12 @@ from torch import nn
 import splitcheck
 from splitcheck.core.jobs import ROUTES
 from splitcheck.core.releases import LAST_PATCH
+from splitcheck.graph.typed import typed
 from splitcheck.toolchain.install.locate import locate
 from splitcheck.toolchain.install.settings import signature
 from splitcheck.toolchain.patches.importing import load
 from splitcheck.toolchain.quiet import quiet
 
-AUTOCAST = {"enable_autocast": True, "autocast_low_precision_type": "float16"}
 SETTINGS: list[dict[str, Any]] = [
     {"min_block_size": 2},
     {"truncate_double": True},
@@ -33,11 +33,7 @@ SETTINGS: list[dict[str, Any]] = [
     {"disable_tf32": True},
     {"require_full_compilation": False},
     {"lift_mutable_buffers": True},
-    {"use_explicit_typing": False, "enabled_precisions": ["float16", "float32"]},
-    AUTOCAST,
-    AUTOCAST | {"autocast_excluded_ops": ["aten.relu.default"]},
-    AUTOCAST | {"autocast_excluded_nodes": ["^0$"]},
-    AUTOCAST | {"autocast_excluded_node_names": ["linear$"]},
+    {"use_explicit_typing": True},
 ]
 
 
@@ -48,6 +44,7 @@ def outcomes(release: str) -> Counter[str]:
     with quiet():
         load(locate(release))
     gc.freeze()  # Torch-TensorRT runs the collector often
+    program, _ = typed(program, torch.float16, ())
     known = signature(locate(release))
     found: Counter[str] = Counter()
     for settings in SETTINGS:

@@ -1,9 +1,9 @@
 """Audit where Torch-TensorRT splits an exported model. Importing this package does not import torch."""
 
-from splitcheck.api import Fixed, Report, audit, build, diff, fix, policy, verify
+from splitcheck.api import Fixed, Report, audit, build, diff, export, fix, policy, verify
 from splitcheck.errors import SplitcheckError, UsageError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Fixed",
     "Report",
@@ -13,6 +13,7 @@ __all__ = [
     "audit",
     "build",
     "diff",
+    "export",
     "fix",
     "policy",
     "verify",

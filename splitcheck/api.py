@@ -3,9 +3,10 @@
 import functools
 import io
 import os
+import shlex
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -25,6 +26,12 @@ if TYPE_CHECKING:
 
     Model: TypeAlias = str | os.PathLike[str] | ExportedProgram | nn.Module
     Side: TypeAlias = str | os.PathLike[str] | ExportedProgram | report.Report
+
+_REFERENCE = "reference.pt2"
+_SAMPLES_IN_MEMORY = (
+    "The printed gate leaves out the samples that were given in memory. To gate on them too, save each with "
+    "torch.save, and add it with --inputs."
+)
 
 
 @contextmanager
@@ -83,11 +90,23 @@ class Fixed:
         from splitcheck.toolchain.call.keywords import with_real_operators
 
         (model,) = self.report.models
-        assert model.fix and model.toolchain
-        settings = with_real_operators(model.fix.settings, model.toolchain.torch_tensorrt)
+        assert model.fix
+        settings = with_real_operators(model.fix.settings)
         if model.exported_on not in ("cpu", "cuda", "cuda:0"):
             settings["device"] = model.exported_on
         return settings
+
+
+def export(
+    module: "nn.Module", args: tuple[Any, ...], kwargs: dict[str, Any] | None = None, dynamic_shapes: Any = None
+) -> "ExportedProgram":
+    """As `torch.export.export`, but the program records the lines of helpers, and not only those of `forward`.
+
+    Raises `SplitcheckError`, with your line and the way out. It needs no Torch-TensorRT.
+    """
+    from splitcheck.toolchain import exporting
+
+    return exporting.export(module, args, kwargs, dynamic_shapes)
 
 
 def audit(
@@ -106,7 +125,10 @@ def audit(
     recipe: bool = False,
     ship_as: str | Iterable[str] = (),
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
+    gpu: str | None = None,
+    sizes: Mapping[str, int] | None = None,
     allow_pickle: bool = False,
+    reference: "Model | None" = None,
     releases: str | Iterable[str] = (),
     targets: str | Iterable[str] = (),
     tensorrt_version: str | None = None,
@@ -136,6 +158,8 @@ def build(
     recipe: bool = False,
     ship_as: str | Iterable[str] = (),
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
+    gpu: str | None = None,
+    sizes: Mapping[str, int] | None = None,
     allow_pickle: bool = False,
     compute_capability: str | None = None,
     releases: str | Iterable[str] = (),
@@ -162,8 +186,11 @@ def verify(
     recipe: bool = False,
     ship_as: str | Iterable[str] = (),
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
+    gpu: str | None = None,
+    sizes: Mapping[str, int] | None = None,
     allow_pickle: bool = False,
     inputs: Any = None,
+    reference: "Model | None" = None,
     save_outputs: str | os.PathLike[str] | None = None,
     releases: str | Iterable[str] = (),
     targets: str | Iterable[str] = (),
@@ -172,7 +199,8 @@ def verify(
     """As `audit`, and simulate the compiled model on the CPU. Any verdict but `agrees` fails the gate.
 
     `inputs` is a sample or a list of them. Each is a path, or a call: a tensor, a tuple of arguments or a dict of
-    keywords. With none, it runs on those that the model was exported with.
+    keywords. With none, it runs on those that the model was exported with. `reference` is the model to compare with,
+    in place of the model itself. A module is exported for that, on the model's inputs.
     """
     return _answer(**locals(), **command_options("verify"))
 
@@ -188,6 +216,9 @@ def fix(
     script: str | os.PathLike[str] | None = None,
     allow: str | Iterable[str] = (),
     inputs: Any = None,
+    reference: "Model | None" = None,
+    max_relative_error: float | Mapping[str, float] | None = None,
+    max_absolute_error: float | Mapping[str, float] | None = None,
     save_outputs: str | os.PathLike[str] | None = None,
     ranges: Mapping[str, tuple[int, int, int]] | None = None,
     min_block_size: int | None = None,
@@ -196,12 +227,15 @@ def fix(
     device: str | None = None,
     recipe: bool = False,
     ship_as: str | Iterable[str] = (),
+    gpu: str | None = None,
+    sizes: Mapping[str, int] | None = None,
     allow_pickle: bool = False,
     release: str | None = None,
     target: str | None = None,
 ) -> Fixed:
     """A rewritten copy of the model, and the settings with which it compiles best. `output` saves the copy."""
     from splitcheck.core.overwrite import PROGRAM, SCRIPT, check_outputs
+    from splitcheck.graph.execution.sample_files import as_sample_files
     from splitcheck.runner.scripts import write_script
     from splitcheck.toolchain.call.text import loading
 
@@ -219,8 +253,13 @@ def fix(
         allow=allow,
     )
     asked |= {"releases": release, "targets": target, "ship_as": ship_as, "ranges": ranges}
-    asked |= {"inputs": inputs, "save_outputs": save_outputs} | command_options("fix")
+    asked |= {"save_outputs": save_outputs, "gpu": gpu, "sizes": sizes} | command_options("fix")
+    asked["gate"] = {"max_relative_error": max_relative_error, "max_absolute_error": max_absolute_error}
     with tempfile.TemporaryDirectory() as scratch:
+        asked["reference"] = _reference_file(reference, source, allow_pickle, Path(scratch))
+        samples = list(as_sample_files(inputs, Path(scratch)))
+        lasting = [path for path in samples if Path(path).parent != Path(scratch)]
+        asked |= {"inputs": samples, "typed_inputs": lasting}
         if isinstance(source, str):
             original = Path(source)
         else:
@@ -229,13 +268,19 @@ def fix(
         writes = [(written, PROGRAM)]
         if script:
             writes.append((Path(script), SCRIPT))
-        check_outputs(writes, [original])
+        check_outputs(writes, [original, *map(Path, filter(None, [asked["reference"]]))])
         found = _run(source, asked, attempt=Attempt(original, written))
         if script:
             write_script(found, Path(script))
-        if output:
-            return Fixed(found, written.read_bytes())
         (only,) = found.models
+        if only.fix and only.fix.gate_command:
+            in_memory = shlex.join(["--reference", str(Path(scratch, _REFERENCE))])
+            gate = only.fix.gate_command.replace(f" {in_memory}", "")
+            only = replace(only, fix=replace(only.fix, gate_command=gate))
+        if output:
+            if lasting != samples:
+                only = replace(only, notes=(*only.notes, _SAMPLES_IN_MEMORY))
+            return Fixed(replace(found, models=(only,)), written.read_bytes())
         assert only.fix
         call = only.fix.compile_call.replace(loading(written), "program = fixed.program")
         unsaved = replace(only, fix=replace(only.fix, output="<fixed program>", compile_call=call, gate_command=None))
@@ -253,17 +298,22 @@ def diff(
     precision: "str | torch.dtype | None" = None,
     device: str | None = None,
     recipe: bool = False,
+    gpu: str | None = None,
+    sizes: Mapping[str, int] | None = None,
+    inputs: Any = None,
     allow_pickle: bool = False,
 ) -> Report:
     """The report of `new`, with the cuts that were added, removed and moved. Its gate fails where `new` is worse.
 
-    A side is a .pt2 file, an exported program, a JSON report or a `Report`.
+    A side is a .pt2 file, an exported program, a JSON report or a `Report`. `inputs` replaces the samples that a
+    report was verified on, which is needed where those were in memory.
     """
     from splitcheck.runner.sides import compare_sides
 
     asked = _asked(
         policies, min_block_size, settings, precision=precision, device=device, recipe=recipe, allow_pickle=allow_pickle
     )
+    asked |= {"gpu": gpu, "sizes": sizes, "inputs": inputs, "imports": []}  # the caller has made its own imports
     found = compare_sides(_path_as_text(old), _path_as_text(new), asked, _audit_side)
     return Report(**vars(found))
 
@@ -329,12 +379,7 @@ def _exported(
         if isinstance(model, torch.export.ExportedProgram):
             return model
         return os.fspath(model)
-    if not isinstance(args, tuple | list) and not (args is None and kwargs):
-        raise UsageError("To export a module, its inputs are needed as a tuple, such as args=(frame,).")
-    try:
-        return torch.export.export(model, tuple(args or ()), kwargs, dynamic_shapes=dynamic_shapes)
-    except Exception as error:
-        raise SplitcheckError(f"torch.export.export fails on the module: {brief(error)}") from error
+    return export(model, args, kwargs, dynamic_shapes)
 
 
 def _saved(program: "ExportedProgram", path: Path) -> Path:
@@ -349,6 +394,25 @@ def _saved(program: "ExportedProgram", path: Path) -> Path:
     with files.replacing(path) as scratch:
         scratch.write_bytes(saved.getbuffer())
     return path
+
+
+def _reference_file(
+    reference: "Model | None", model: "str | ExportedProgram", allow_pickle: bool, scratch: Path
+) -> str | None:
+    import torch
+
+    from splitcheck.graph.archive.load import Model, open_model
+    from splitcheck.stages.reference import exported_like
+
+    if reference is None:
+        return None
+    if isinstance(reference, torch.nn.Module):
+        with open_model(Path(model), allow_pickle) if isinstance(model, str) else nullcontext(Model(model)) as opened:
+            reference = exported_like(reference, opened)
+    exported = _exported(reference)
+    if isinstance(exported, str):
+        return exported
+    return str(_saved(exported, scratch / _REFERENCE))
 
 
 def _run(
@@ -371,6 +435,8 @@ def _run(
         program = source
     with tempfile.TemporaryDirectory() as scratch:
         asked = asked | {"inputs": list(as_sample_files(asked.get("inputs"), Path(scratch)))}
+        allow_pickle = asked.get("allow_pickle", False)
+        asked["reference"] = _reference_file(asked.get("reference"), source, allow_pickle, Path(scratch))
         requests = make_requests(path, asked, attempt or Attempt(program))
         if program and not attempt and not all(can_answer_here(request.job.toolchain) for request in requests):
             for_workers = Attempt(_saved(program, Path(scratch, "model.pt2")))

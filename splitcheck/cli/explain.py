@@ -15,7 +15,7 @@ def explanation(typed: str | None) -> list[Block]:
         return [Items(items), Line(more), Line(f"Tasks: {', '.join(GUIDES)}."), Line(f"Terms: {', '.join(TERMS)}.")]
     name = typed.strip().lower().replace("_", "-").replace(" ", "-")
     if entry := CATALOGUE.get(name):
-        return [Heading(name, 1), Line(entry.meaning), Heading("What to do"), Line(entry.remedy)]
+        return [Heading(name, 1), Line(entry.meaning), Heading("What to do"), Line(entry.what_to_do)]
     if topic := list(_topic(name)):
         return topic
     from splitcheck.stages.fix.rules import RULES  # they import torch

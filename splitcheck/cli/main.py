@@ -15,7 +15,7 @@ import splitcheck
 from splitcheck.cli.streams import standard_streams
 from splitcheck.core.commands import Command, command_options
 from splitcheck.core.termination import unwinding_on_sigterm
-from splitcheck.errors import SplitcheckError, UsageError, brief
+from splitcheck.errors import OutOfResources, SplitcheckError, UsageError, brief
 from splitcheck.report.human_text import printable
 
 if TYPE_CHECKING:
@@ -180,7 +180,7 @@ def main() -> None:
         for line in str(error).split("\n"):
             print(f"splitcheck: {printable(line)}", file=sys.stderr)
         sys.exit(error.exit_code)
-    except Exception as error:  # Python's own exit code for a crash is 1, which would read as a failed gate
+    except (Exception, OutOfResources) as error:  # Python would exit 1, which reads as a failed gate
         if {"--verbose", "-v"} & set(sys.argv):
             sys.excepthook(type(error), error, error.__traceback__)
         print(f"splitcheck failed: {printable(brief(error))}. Run with --verbose for the traceback.", file=sys.stderr)

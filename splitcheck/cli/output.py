@@ -57,9 +57,9 @@ def deliver(report: Report, where: Destinations, verbose: bool = False) -> NoRet
     is_only_errors = bool(report.models) and is_one_entry_each and all(model.error for model in report.models)
     for name, path in where:
         if path:
-            files.write_text(path, renderer(name)(report))
+            files.write_text(path, renderer(name, verbose)(report))
         elif name != "terminal":
-            to_stdout(renderer(name)(report))
+            to_stdout(renderer(name, verbose)(report))
         elif not is_only_errors:  # those go to stderr, below
             show(document(report, verbose))
     is_on_stdout = ("terminal", None) in where

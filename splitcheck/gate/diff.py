@@ -9,15 +9,18 @@ from splitcheck.gate.judge import judge, violations_of, waiver_uses
 from splitcheck.gate.limits import Limits
 from splitcheck.gate.regressions import growth, regressions
 from splitcheck.gate.scope import with_scope
-from splitcheck.report import Check, Diff, Gate, ModelReport, Report, Result, Status, Violation, human_text
+from splitcheck.report import Check, Diff, Estimate, Gate, ModelReport, Report, Result, Status, Violation, human_text
 from splitcheck.report.checks import statuses
 from splitcheck.report.compare import changes, with_known_causes
 
 _SIDE = "the old side"
 
 
-def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Report:
-    """Compares two reports under the named policies: by default `stock`, or else those that both have."""
+def diff(old: Report, new: Report, policies: list[str], limits: Limits, lack: str | None = None) -> Report:
+    """Compares two reports under the named policies: by default `stock`, or else those that both have.
+
+    `lack` says why one side's checks could not be repeated on the other.
+    """
     for name, shard in (("old", old.shard), ("new", new.shard)):
         if shard and shard.count > 1:
             raise SplitcheckError(
@@ -29,7 +32,7 @@ def diff(old: Report, new: Report, policies: list[str], limits: Limits) -> Repor
     if not news:
         raise SplitcheckError("The new report has no models. Merge the shards first.")
     pairs = [(_counterpart(model, olds, news), model) for model in news]
-    models = [_compared(before, after, policies, limits) for before, after in pairs]
+    models = [_compared(before, after, policies, limits, lack) for before, after in pairs]
     if gone := [human_text.title(entry) for entry in olds if not any(entry is before for before, _ in pairs)]:
         gate = replace(models[-1].gate, notes=(*models[-1].gate.notes, f"Only {_SIDE} has {', '.join(gone)}."))
         models[-1] = replace(models[-1], gate=gate)
@@ -58,7 +61,9 @@ def _toolchain(model: ModelReport) -> str:
     return model.toolchain.name
 
 
-def _compared(old: ModelReport | None, new: ModelReport, policies: list[str], limits: Limits) -> ModelReport:
+def _compared(
+    old: ModelReport | None, new: ModelReport, policies: list[str], limits: Limits, lack: str | None
+) -> ModelReport:
     new = replace(new, advice=(), eager=None, resizes=None, onnx=None, fix=None)
     if old and old.error is not None and new.error is None:
         new = replace(new, error=f"{_SIDE.capitalize()}, {old.path}, was not audited: {old.error}", results=())
@@ -69,22 +74,36 @@ def _compared(old: ModelReport | None, new: ModelReport, policies: list[str], li
     results: list[Result] = []
     violations: list[Violation] = []
     notes: list[str] = []
+    if lack:
+        message = f"the checks of the report could not be repeated with its limits, inputs and ranges: {lack}"
+        violations.append(Violation("diff-unchecked", message, unanswered=True))
     if old.inputs is None or new.inputs is None:
         notes.append("The inputs were not compared: a report from an older splitcheck does not record them.")
     for before, after in _by_policy(old, new, policies):
         then = record_of(old, before)
         now = record_of(new, after)
         found = Diff(old.path, before.counts, before.crossing_bytes, tuple(changes(then, after)))
-        results.append(replace(with_known_causes(then, after), diff=found, timing=None))
+        old_estimate = _comparable_estimate(before, after)
+        if after.estimate and not old_estimate and not before.compile_error:
+            notes.append(f"There is no estimate for {_SIDE}, whose report was not written with this --gpu.")
+        results.append(replace(with_known_causes(then, after), diff=found, timing=None, old_estimate=old_estimate))
         worse = [*regressions(then, after, limits.waivers, _SIDE), *lost_inputs(then, now, _SIDE)]
         violations += [Violation("diff", message, after.policy, source) for message, source in worse]
         violations += _worse_checks(old.checks_of(before), new.checks_of(after), after.policy)
         notes += [*circumstances(then, now, _SIDE), *growth(then, after), *_checks_left_out(before, after)]
+        if before.verification and after.verification:
+            notes += _asked_otherwise(old, new)
     names = tuple(result.policy for result in results)
     is_emulated = not violations and "stock" not in names and any(result.rests_on_emulation for result in results)
     waivers = tuple(waiver_uses(limits, results))
     gate = Gate(not violations, tuple(violations), names, is_emulated, waivers, tuple(dict.fromkeys(notes)))
     return replace(new, results=tuple(results), gate=with_scope(gate, results))
+
+
+def _comparable_estimate(before: Result, after: Result) -> Estimate | None:
+    if before.estimate and after.estimate and before.estimate.gpu == after.estimate.gpu and not before.compile_error:
+        return before.estimate
+    return None
 
 
 def _worse_checks(old: list[Check], new: list[Check], policy: str) -> list[Violation]:
@@ -103,6 +122,16 @@ def _checks_left_out(before: Result, after: Result) -> Iterator[str]:
     for check in before.checks:
         if check.name not in statuses(after.checks):
             yield f"The {check.name} could not be compared: only {_SIDE} has that check."
+
+
+def _asked_otherwise(old: ModelReport, new: ModelReport) -> Iterator[str]:
+    if old.asked is None or new.asked is None:
+        yield (
+            "A report from an older splitcheck does not record the limits, inputs and ranges that it was verified "
+            "with, so the two verdicts may answer different questions. Write that report again."
+        )
+    elif others := [name for name in old.asked | new.asked if old.asked.get(name) != new.asked.get(name)]:
+        yield f"The two sides were not asked the same: they differ in {', '.join(others)}."
 
 
 def _by_policy(old: ModelReport, new: ModelReport, policies: list[str]) -> Iterator[tuple[Result, Result]]:

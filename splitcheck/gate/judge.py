@@ -1,12 +1,12 @@
 """Holding one model's report against the limits."""
 
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 from splitcheck.gate.findings import first_cause
 from splitcheck.gate.limits import Case, Limits
 from splitcheck.gate.scope import with_scope
 from splitcheck.report import Check, Fix, Gate, ModelReport, Result, Status, Violation, WaiverUse, human_text
-from splitcheck.report.verdict import UNANSWERED
 
 
 def judge(
@@ -20,7 +20,7 @@ def judge(
     if model.error is not None:
         return Gate(False, (Violation("audit", "the model could not be audited"),))
     if model.fix:
-        return _judge_recipe(model, model.fix)
+        return replace(_judge_recipe(model, model.fix, limits), notes=tuple(notes))
     results = [result for result in model.results if result.policy in covered]
     has_limits = bool(limits.rules)
     is_judged = has_limits or any(map(_has_a_demand, results)) or _must_be_one_engine(model)
@@ -56,7 +56,7 @@ def violations_of(checks: Iterable[Check], policy: str | None, required: Collect
         if check.status == Status.FAILED or (is_unchecked and check.rule in required):
             violations.append(Violation(check.rule, str(check), policy, check.source))
         elif is_unchecked and check.was_asked_for:
-            violations.append(Violation(check.rule + UNANSWERED, str(check), policy, check.source))
+            violations.append(Violation(f"{check.rule}-unchecked", str(check), policy, check.source, unanswered=True))
     return list(dict.fromkeys(violations))
 
 
@@ -69,9 +69,10 @@ def _must_be_one_engine(model: ModelReport) -> bool:
     return bool(model.settings.get("require_full_compilation"))
 
 
-def _judge_recipe(model: ModelReport, fix: Fix) -> Gate:
+def _judge_recipe(model: ModelReport, fix: Fix, limits: Limits) -> Gate:
     """`fix` promises a recipe that works only where the user said what it is for."""
-    if not (fix.precision or fix.shipping or _must_be_one_engine(model)):
+    has_a_reference = "reference" in (model.asked or {})
+    if not (fix.precision or fix.shipping or limits.rules or has_a_reference or _must_be_one_engine(model)):
         return Gate()
     violations = violations_of(model.checks_of(fix), None)
     return Gate(not violations, tuple(violations))

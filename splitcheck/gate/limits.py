@@ -8,7 +8,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from splitcheck.core.fields import COMPARING, File, Flag, Many, Names, Operator, Paths, ReasonCode, Section, Share
+from splitcheck.core.fields import (
+    COMPARING,
+    GATED,
+    File,
+    Flag,
+    Many,
+    Names,
+    Operator,
+    Paths,
+    ReasonCode,
+    Section,
+    Share,
+)
 from splitcheck.core.jobs import EVERY_OUTPUT
 from splitcheck.core.reasons import SMALL_BLOCK
 from splitcheck.gate.findings import Finding, first_cause
@@ -48,6 +60,14 @@ def _max_torch_segments(most: int, case: Case) -> Iterator[Finding]:
 def _min_engine_share(least: float, case: Case) -> Iterator[Finding]:
     if (share := case.result.engine_share) < least:
         yield first_cause(f"found {share:.2%} of operators in engines; the least is {least:.2%}", case.result)
+
+
+def _min_half_share(least: float, case: Case) -> Iterator[Finding]:
+    share = case.result.half_share
+    if share is None:
+        yield Finding(f"the share of the arithmetic in 16 bits or fewer is unknown; the least is {least:.1%}")
+    elif share < least:
+        yield Finding(f"found {share:.2%} of the arithmetic in 16 bits or fewer; the least is {least:.2%}")
 
 
 def _max_crossing_bytes(most: int, case: Case) -> Iterator[Finding]:
@@ -149,6 +169,7 @@ _Count = Annotated[int, Field(ge=0)]
 _Positive = Annotated[float, Field(gt=0)]
 _Error = Annotated[float, Field(ge=0)]
 _OutputLimits = Annotated[list[tuple[str, _Error]], BeforeValidator(_by_output, _Error | dict[str, _Error] | None)]
+_OUTPUT_FLAG = Flag("[NAME=]X", (*GATED, "fix"))
 
 
 class Limits(Section):
@@ -158,6 +179,8 @@ class Limits(Section):
     """Fail on more PyTorch segments."""
     min_engine_share: Annotated[Share | None, Flag("0..1"), Limit("min-engine-share", _min_engine_share)] = None
     """Fail on a smaller share of operators in engines."""
+    min_half_share: Annotated[Share | None, Flag("0..1"), Limit("min-half-share", _min_half_share)] = None
+    """Fail on a smaller share of the arithmetic in 16 bits or fewer."""
     max_crossing_bytes: Annotated[_Count | None, Flag("N"), Limit("max-crossing-bytes", _max_crossing_bytes)] = None
     """Fail on more bytes crossing the cuts in one call, or on a size that depends on the data."""
     deny: Annotated[Names[ReasonCode], Flag("REASON"), Limit("deny", _deny)] = []
@@ -174,9 +197,11 @@ class Limits(Section):
     """Build the engines, and fail if one does not build."""
     require_verify: Annotated[bool, Flag(), Limit("verify", needs="verify")] = False
     """Verify the model, and fail unless the verdict is `agrees`."""
-    max_relative_error: Annotated[_OutputLimits, Flag("[NAME=]X"), Limit("verify", needs="verify")] = []
+    max_relative_error: Annotated[_OutputLimits, _OUTPUT_FLAG, Limit("verify", needs="verify")] = []
     """Verify the model, and fail if an output is further than this from the original's, in the L2 norm. With a name,
     the limit is for that output alone."""
+    max_absolute_error: Annotated[_OutputLimits, _OUTPUT_FLAG, Limit("verify", needs="verify")] = []
+    """Verify the model, and take a difference of at most this in a value for no error. A name is that of one output."""
     max_ms: Annotated[_Positive | None, Flag("MS", ("time",)), Limit("max-ms", _max_ms, "time")] = None
     """Fail on a longer median time. Needs a GPU."""
     min_speedup: Annotated[_Positive | None, Flag("X", ("time",)), Limit("min-speedup", _min_speedup, "time")] = None

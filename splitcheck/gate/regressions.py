@@ -7,8 +7,20 @@ from splitcheck.gate.waivers import Waiver, unwaived
 from splitcheck.report import Fallback, Result, human_text
 from splitcheck.report.compare import Pair, Summary, paired, summarise
 
+_KEPT_HALF_SHARE = 0.9
+
 
 def regressions(old: Summary, result: Result, waivers: Sequence[Waiver], side: str) -> list[Finding]:
+    return [*_new_cuts(old, result, waivers, side), *_lost_half_precision(old, result, side)]
+
+
+def _lost_half_precision(old: Summary, result: Result, side: str) -> Iterator[Finding]:
+    now = summarise(result).half_share
+    if old.half_share and now is not None and now < _KEPT_HALF_SHARE * old.half_share:
+        yield Finding(f"found {now:.1%} of the arithmetic in 16 bits or fewer; {side} has {old.half_share:.1%}")
+
+
+def _new_cuts(old: Summary, result: Result, waivers: Sequence[Waiver], side: str) -> list[Finding]:
     """A finding for each new cause in the code. What follows from those, such as more engines, goes with the first."""
     new = summarise(result)
     pairs = paired(old, result)[0]

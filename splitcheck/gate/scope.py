@@ -19,4 +19,6 @@ def with_scope(gate: Gate, results: Sequence[Result]) -> Gate:
             if check.status == Status.UNCHECKED:
                 unchecked.setdefault(check.name, check.message)
         checked += dict.fromkeys(check.name for check in checks if check.name not in unchecked)
+    if any(result.verification and result.verification.is_cost_unchecked for result in results):
+        unchecked["what quantising cost"] = "the file keeps no float weights, so name them with --reference"
     return replace(gate, checked=tuple(checked), unchecked=unchecked)

@@ -1,11 +1,18 @@
 """The parts that a report for people is made of. They hold plain text, which each format escapes in its own way."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from splitcheck.report import Segment, Source
+from splitcheck.core import files
+from splitcheck.report import Estimate, Segment, Source
 
-Tone = Literal["plain", "quiet", "good", "warn", "bad"]
+Tone = Literal["plain", "quiet", "small", "good", "warn", "bad"]
+"""Small print is shown only with -v."""
+CODE = re.compile(r"(?<![^\s(])`([^`]+)`(?![^\s.,;:)])")
+"""Code in a sentence. Backticks in the midst of a name are only text."""
+_LONG = 80
 RAISES = "compile() raises"
 STRIP_KEY = "█ TensorRT engine  ░ PyTorch"
 
@@ -118,17 +125,66 @@ class HeatMaps:
 
 
 @dataclass(frozen=True)
+class Bars:
+    """Estimates by label, on one scale. Only HTML draws them."""
+
+    rows: dict[str, Estimate]
+
+    def percent(self, ms: float) -> float:
+        return round(100 * ms / max(row.total_ms[1] for row in self.rows.values()), 2)
+
+
+@dataclass(frozen=True)
 class Listing:
     """Several lines of code, which every format shows so that they can be pasted."""
 
     text: str
 
 
-Block = Listing | Heading | Line | Items | Table | Flow | HeatMaps
+Block = Listing | Heading | Line | Items | Table | Flow | HeatMaps | Bars
+
+
+def without_small_print(blocks: Iterable[Block]) -> Iterator[Block]:
+    def shorter(item: Item) -> Item:
+        return replace(item, details=tuple(line for line in item.details if line.tone != "small"))
+
+    for block in blocks:
+        if isinstance(block, Items):
+            yield replace(block, items=tuple(map(shorter, block.items)))
+        elif not isinstance(block, Line) or block.tone != "small":
+            yield block
+
+
+def said_once(every: Iterable[Item], shown: int) -> Iterator[Items]:
+    """The items without repeats. What holds for all of them follows the list, and a long text is given only once."""
+    items = list(dict.fromkeys(every))
+    if not items:
+        return
+    prose = [line for line in items[0].details if not line.code and line.tone != "quiet"]
+    common = [line for line in prose if len(items) > 1 and all(line in item.details for item in items)]
+    first_with: dict[Line, Item] = {}
+
+    def own(item: Item) -> Iterator[Line]:
+        for line in item.details:
+            if line in common:
+                continue
+            first = first_with.setdefault(line, item)
+            is_repeated = first is not item and not line.code and line.tone != "quiet" and len(line.text) > _LONG
+            yield Line(f"For the rest, see {first.title.text}.", "quiet") if is_repeated else line
+
+    yield Items(tuple(Item(item.title, tuple(dict.fromkeys(own(item)))) for item in items), shown)
+    if common:
+        yield Items((Item(Line("For both" if len(items) == 2 else f"For each of these {len(items)}"), tuple(common)),))
+
+
+def a_few(places: Iterable[str]) -> str:
+    """The first three, and how many more there are."""
+    distinct = list(dict.fromkeys(places))
+    return ", ".join(distinct[:3]) + (f" and {len(distinct) - 3} more" if len(distinct) > 3 else "")
 
 
 def titled(title: str, source: Source | None) -> str:
-    return f"{title} at {source}" if source else title
+    return f"{title} at {files.shown(str(source))}" if source else title
 
 
 def located(title: str, tone: Tone, source: Source | None, *details: Line) -> Item:
@@ -138,5 +194,12 @@ def located(title: str, tone: Tone, source: Source | None, *details: Line) -> It
 
 def quoted(source: Source | None) -> list[Line]:
     if source and source.text:
-        return [Line(source.text[:300], code=True)]
+        return [Line(source.text[:300], code=True), *map(Line, inside_a_helper(source))]
     return []
+
+
+def inside_a_helper(source: Source | None) -> list[str]:
+    if source is None or not source.helpers:
+        return []
+    helpers = " or ".join(f"`{name}`" for name in source.helpers)
+    return [f"The step {'is' if source.only_calls else 'may be'} inside {helpers}."]

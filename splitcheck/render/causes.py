@@ -3,11 +3,11 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from splitcheck.core.reasons import CATALOGUE, MEANT
-from splitcheck.report import Fallback, ModelReport, Reason, Result, Source
+from splitcheck.report import Caution, Fallback, ModelReport, Reason, Result
 
 T = TypeVar("T")
 _HARDEST_FIRST = (*MEANT, "antialias-dynamic", "antialias-dtype", "rank", "complex", "uint8-cast-source")
@@ -91,10 +91,16 @@ def _order(cause: Cause) -> tuple[float, ...]:
     return cause.known is not False, -crossing, -cause.repeats
 
 
-def cautions(model: ModelReport) -> list[tuple[str, str, Source | None]]:
-    """The code, message and place of each caution, once for all policies."""
-    found = ((caution.code, caution.message, caution.source) for result in model.results for caution in result.cautions)
-    return list(dict.fromkeys(found))
+def cautions(model: ModelReport) -> list[Caution]:
+    """Each caution once, for all policies and for all the nodes of one line."""
+    by_line: dict[object, dict[str, Caution]] = {}
+    for caution in (caution for result in model.results for caution in result.cautions):
+        by_line.setdefault((caution.code, caution.source or caution.message), {}).setdefault(caution.message, caution)
+    return [_with_the_rest_counted(*found.values()) for found in by_line.values()]
+
+
+def _with_the_rest_counted(first: Caution, *rest: Caution) -> Caution:
+    return replace(first, message=f"{first.message} This line has {len(rest)} more like it.") if rest else first
 
 
 def grouped(results: Iterable[Result], by: Callable[[Result], T | None]) -> dict[T, list[Result]]:

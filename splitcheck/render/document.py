@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import RAISES, Block, Footer, Heading, Line, Link, Table
+from splitcheck.render.blocks import RAISES, Block, Footer, Heading, Line, Link, Table, without_small_print
 from splitcheck.render.causes import alike
 from splitcheck.render.sections import (
-    cause_blocks,
     diff_blocks,
     drift_blocks,
     engine_blocks,
+    estimate_blocks,
     fix_blocks,
     gate_blocks,
     partition_blocks,
@@ -16,10 +16,15 @@ from splitcheck.render.sections import (
     toolchain_blocks,
     verify_blocks,
 )
-from splitcheck.report import Fix, ModelReport, Report, human_text
+from splitcheck.report import Fix, ModelReport, Report, Source, human_text
 
 
 def document(report: Report, verbose: bool = False) -> Iterator[Block]:
+    blocks = _in_full(report, verbose)
+    return blocks if verbose else without_small_print(blocks)
+
+
+def _in_full(report: Report, verbose: bool) -> Iterator[Block]:
     groups = failures_first(report)
     if len(groups) != 1:
         yield from summary(report)
@@ -56,7 +61,7 @@ def _under_several(models: list[ModelReport]) -> Iterator[Block]:
     yield Heading(models[0].path, 1, anchor=human_text.title(models[0]))
     yield from toolchain_blocks.blocks(models)
     for model in models[:-1]:
-        if model.error is None and (checks := [*_measurements(model), *gate_blocks.blocks(model)]):
+        if model.error is None and (checks := [*gate_blocks.blocks(model), *_measurements(model)]):
             yield from (Heading(human_text.title(model), 1), *checks)
     yield from model_blocks(models[-1], with_key=False)
 
@@ -111,9 +116,8 @@ def _toolchains(report: Report, verbose: bool) -> str:
 
 def general_notes(report: Report, verbose: bool = False) -> Iterator[str]:
     """The notes that are said once, however many models they are about."""
-    audits = [model for model in report.models if not model.fix and not any(result.diff for result in model.results)]
-    if verbose and any(cause.only_forward for model in audits for result in model.results for cause in result.causes):
-        yield cause_blocks.ONLY_FORWARD
+    if any(source and source.helpers for model in report.models for source in _sources(model)):
+        yield "To get the lines inside helpers, export with `splitcheck.export` in place of `torch.export.export`."
     on_cpu = [model for model in report.models if model.exported_on == "cpu"]
     if moved := [model for model in on_cpu if model.device == "cuda"]:
         yield f"{_subject(moved, report)} is a CPU export, and the answer is for the program once moved to the GPU."
@@ -124,8 +128,15 @@ def general_notes(report: Report, verbose: bool = False) -> Iterator[str]:
             why = ""
         advice = "If you compile it on a GPU, add --device cuda."
         if all(model.fix for model in unmoved):
-            advice = "The call does not move it: you asked so, or a step could not be checked on a GPU."
+            advice = "The call does not move it: you asked so, or a step may run only on the CPU, with inputs there."
         yield f"{_subject(unmoved, report)} is a CPU export{why}. {advice}"
+
+
+def _sources(model: ModelReport) -> Iterator[Source | None]:
+    yield from (violation.source for violation in model.gate.violations)
+    for result in () if model.fix else model.results:
+        yield result.compile_error_source
+        yield from (source for cause in result.causes for source in (cause.source, cause.library_source))
 
 
 def _subject(models: list[ModelReport], report: Report) -> str:
@@ -143,32 +154,34 @@ def model_blocks(model: ModelReport, with_key: bool = True) -> Iterator[Block]:
     if model.error is not None:
         yield Line(f"Not audited. {model.error}", "bad")
         return
+    is_a_diff = any(result.diff for result in model.results)
+    verdict = list(gate_blocks.blocks(model))
+    yield from verdict
+    if any(isinstance(block, Heading) for block in verdict):
+        yield Heading("What changed" if is_a_diff else "What you get")
     yield from (Line(text, "warn") for text in partition_blocks.warnings(model))
     if model.fix:
         yield from _fixed(model, model.fix)
         return
-    if any(result.diff for result in model.results):
-        yield from diff_blocks.blocks(model)
-    elif partition_blocks.is_clean(model):
-        yield Line(partition_blocks.in_one_line(model), "good")
-    else:
-        yield from partition_blocks.blocks(model, with_key)
+    yield from diff_blocks.blocks(model) if is_a_diff else partition_blocks.outcome(model)
     yield from _measurements(model)
+    if not is_a_diff:
+        yield from partition_blocks.details(model, with_key)
     yield from (Line(note, "quiet") for note in partition_blocks.notes(model))
-    yield from gate_blocks.blocks(model)
 
 
 def _fixed(model: ModelReport, fix: Fix) -> Iterator[Block]:
     yield from fix_blocks.result(fix)
+    yield from estimate_blocks.blocks(model)
     yield from fix_blocks.changes(fix)
     yield from fix_blocks.checks(fix)
     yield from (Line(note, "quiet") for note in partition_blocks.notes(model))
-    yield from gate_blocks.blocks(model)
     yield from fix_blocks.call(fix)
     yield from fix_blocks.gate_command(fix)
 
 
 def _measurements(model: ModelReport) -> Iterator[Block]:
+    yield from estimate_blocks.blocks(model)
     yield from engine_blocks.builds(model)
     yield from verify_blocks.blocks(model)
     yield from ship_blocks.blocks(model)

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from splitcheck.core import files
-from splitcheck.render.causes import causes, cautions
+from splitcheck.render.blocks import inside_a_helper
+from splitcheck.render.causes import Cause, causes, cautions
 from splitcheck.render.document import general_notes
-from splitcheck.render.sections.cause_blocks import cost
+from splitcheck.render.sections import estimate_blocks
+from splitcheck.render.sections.cause_blocks import circumstances, remedy
 from splitcheck.render.sections.diff_blocks import described
 from splitcheck.render.sections.engine_blocks import conclusions, platform
 from splitcheck.render.sections.gate_blocks import emulated_pass, rule_of, unused_waivers, verdict, was_judged
 from splitcheck.render.sections.partition_blocks import notes, warnings
 from splitcheck.render.sections.verify_blocks import in_words, worst_outputs
-from splitcheck.report import SIMULATION, ModelReport, Report, Source, human_text
+from splitcheck.report import SIMULATION, ModelReport, Report, Source, WayOut, human_text
 
 SHOWN = 10
 LONGEST = 4096
@@ -42,7 +44,7 @@ def _verdicts(model: ModelReport) -> Iterator[Annotation]:
         yield "error", "not audited", f"{human_text.title(model)}: {model.error}", None
         return
     for violation in model.gate.violations:
-        yield "error", rule_of(violation), f"{human_text.title(model)}: {violation.message}", violation.source
+        yield _located("error", rule_of(violation), model, violation.message, violation.source)
     if model.gate.emulated:
         yield "warning", "passed only on an emulated policy", f"{human_text.title(model)}: {emulated_pass(model)}", None
 
@@ -51,21 +53,49 @@ def _details(model: ModelReport) -> Iterator[Annotation]:
     name = human_text.title(model)
     diffs = [result.diff for result in model.results if result.diff]
     for change in dict.fromkeys(change for diff in diffs for change in diff.changes):
-        level = "notice" if change.kind == "removed" else "warning"
-        message = f"{name}: {', '.join(change.codes)} on {change.op}. {described(change)}"
-        yield level, f"cut {change.kind}", message, change.source or change.old_source
+        message = f"{', '.join(change.codes)} on {change.op}. {described(change)}"
+        if change.kind == "removed":
+            yield "notice", "cut removed", f"{name}: {message}", change.old_source
+        else:
+            yield _located("warning", f"cut {change.kind}", model, message, change.source)
     if not diffs:
         for cause in causes(model):
-            message = f"{name}: {cause.reasons[0].message}. {cost(cause)}".strip()
-            if len(cause.fallbacks) < len(model.results):
-                message += f" It happens with {human_text.named_policies(cause.fallbacks)}."
+            what = " ".join([f"{name}: {cause.reasons[0].message}.", *circumstances(cause, model)])
+            message = "\n".join([what, *inside_a_helper(cause.first.source), _remedy(cause, model)])
             state = {None: "", True: "known ", False: "new "}[cause.known]
             yield "notice" if cause.known else "warning", state + cause.code, message, cause.first.source
     errors = dict.fromkeys((result.compile_error, result.compile_error_source) for result in model.results)
-    yield from (("warning", "compile() raises", f"{name}: {error}", source) for error, source in errors if error)
-    yield from (("warning", code, f"{name}: {message}", source) for code, message, source in cautions(model))
+    yield from (_located("warning", "compile() raises", model, error, source) for error, source in errors if error)
+    yield from (("warning", caution.code, f"{name}: {caution.message}", caution.source) for caution in cautions(model))
     if lines := list(_summary(model)):
         yield "notice", name, "\n".join(lines), None
+
+
+def _located(level: str, title: str, model: ModelReport, message: str, source: Source | None) -> Annotation:
+    lines = [f"{human_text.title(model)}: {message}", *inside_a_helper(source), *_remedies(model, source)]
+    return level, title, "\n".join(dict.fromkeys(lines)), source
+
+
+def _remedies(model: ModelReport, source: Source | None) -> Iterator[str]:
+    """What the report offers for the trouble at this line."""
+    ways: list[WayOut] = []
+    for result in model.results:
+        if result.conversion and source == result.compile_error_source:
+            ways += result.conversion.ways_out
+        if result.verification and source == result.verification.source:
+            ways += result.verification.ways_out
+        if source is None:
+            ways += (way for route in result.shipping for way in route.ways_out)
+    if source in [node.source for node in model.narrowed] + [caution.source for caution in cautions(model)]:
+        ways += model.ways_out
+    yield from (f"A way out: {way.type_this}" for way in ways)
+    if not ways:
+        yield from (_remedy(cause, model) for cause in causes(model) if cause.first.source == source)
+
+
+def _remedy(cause: Cause, model: ModelReport) -> str:
+    """Only an audit tries remedies. Where none was tried, it is the usual one."""
+    return remedy(cause).text if model.advice or cause.first.fixed_by else cause.remedy
 
 
 def _summary(model: ModelReport) -> Iterator[str]:
@@ -83,6 +113,7 @@ def _summary(model: ModelReport) -> Iterator[str]:
             yield from (conclusion.text for conclusion in conclusions(result.timing))
     if any(result.verification for result in model.results):
         yield SIMULATION
+    yield from estimate_blocks.lines(model)
 
 
 def _command(level: str, title: str, message: str, source: Source | None) -> str:

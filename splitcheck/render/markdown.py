@@ -2,7 +2,8 @@ import itertools
 import re
 from collections.abc import Iterable
 
-from splitcheck.render.blocks import STRIP_KEY, Block, Heading, Items, Line, Link, Listing, Strip, Table
+from splitcheck.core import files
+from splitcheck.render.blocks import CODE, STRIP_KEY, Block, Heading, Items, Line, Link, Listing, Strip, Table
 from splitcheck.render.document import document, footer, summary
 from splitcheck.report import Report
 from splitcheck.report.human_text import printable
@@ -12,8 +13,8 @@ _STRIP_WIDTH = 24
 _CUT = Line("The details do not fit here. They are in the html and json formats.", "warn")
 
 
-def render(report: Report) -> str:
-    text = render_blocks(document(report))
+def render(report: Report, verbose: bool = False) -> str:
+    text = render_blocks(document(report, verbose))
     if len(text.encode()) > MAX_BYTES:
         text = render_blocks(itertools.chain([_CUT], footer(report), summary(report)))
     if len(text.encode()) <= MAX_BYTES:
@@ -57,10 +58,11 @@ def _cell(cell: str | Link | Strip) -> str:
 
 
 def _line(line: Line) -> str:
-    if not line.code:
-        return _text(line.text)
-    fence = _fence(line.text, least=1)
-    return f"{fence} {printable(line.text)} {fence}"
+    if line.code:
+        fence = _fence(line.text, least=1)
+        return f"{fence} {printable(line.text)} {fence}"
+    parts = CODE.split(printable(files.shown(line.text)).strip())  # prose and code in turn
+    return "".join(f"`{part}`" if index % 2 else _escaped(part) for index, part in enumerate(parts))
 
 
 def _fence(code: str, least: int) -> str:
@@ -69,7 +71,11 @@ def _fence(code: str, least: int) -> str:
 
 
 def _text(text: str) -> str:
+    return _escaped(printable(files.shown(text)).strip())
+
+
+def _escaped(text: str) -> str:
     """Escapes markup, and breaks what GitHub would make a link or a mention of."""
-    text = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", r"\\\g<0>", printable(text).strip())
+    text = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", r"\\\g<0>", text)
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"@|:(?=//)|www(?=\.)", r"\g<0>&#8203;", re.sub(r"^(\d+)([.)])", r"\1\\\2", text))
+    return re.sub(r"@|:(?=//)|www(?=\.)", r"\g<0>&#8203;", re.sub(r"^(\d+)([.)])(?!\d)", r"\1\\\2", text))

@@ -24,12 +24,20 @@ from splitcheck.render.document import document
 from splitcheck.report import Report
 from splitcheck.report.human_text import printable
 
-_STYLES = {"quiet": "dim", "good": "green", "warn": "yellow", "bad": "red", "tensorrt": "green", "pytorch": "red"}
+_STYLES = {
+    "quiet": "dim",
+    "small": "dim",
+    "good": "green",
+    "warn": "yellow",
+    "bad": "red",
+    "tensorrt": "green",
+    "pytorch": "red",
+}
 _WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(#)(?=#\[)", re.MULTILINE)  # CI runners obey these in a log
 
 
-def render(report: Report, width: int = 80) -> str:
-    return render_blocks(document(report), width)
+def render(report: Report, width: int = 80, verbose: bool = False) -> str:
+    return render_blocks(document(report, verbose), width)
 
 
 def render_blocks(blocks: Iterable[Block], width: int = 80, colour: bool = False) -> str:

@@ -69,7 +69,7 @@ class CachedResult:
     def write(self, report: ModelReport) -> None:
         data = json.dumps(dataclasses.asdict(report)).encode()
         with contextlib.suppress(OSError, SplitcheckError):
-            if report.error is None and self._state() == self._as_hashed:
+            if report.error is None and not report.remedies_cut_short and self._state() == self._as_hashed:
                 with files.replacing(self._path) as scratch:
                     scratch.write_bytes(self._seal(data) + b"\n" + data)
                 (self._folder / ".gitignore").write_text("*\n")  # some CI services cache only inside the checkout

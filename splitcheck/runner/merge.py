@@ -10,6 +10,8 @@ from splitcheck.core.versioned_json import read_versioned
 from splitcheck.errors import SplitcheckError
 from splitcheck.report import SCHEMA_VERSION, ModelReport, Report, Shard, Toolchain
 
+_UNANSWERED_IN_0_3 = ("verify-unchecked", "build-unchecked", "ship-unchecked")
+
 
 def merge(paths: Sequence[Path]) -> Report:
     """Joins reports into one. Shards are put back in the config's order, and whole reports stay as given."""
@@ -49,7 +51,16 @@ def read_whole(path: Path) -> Report:
             f"{path} does not hold the {len(paths)} models that its shard was given, so some are unchecked. "
             "Run that shard again."
         )
-    return report
+    return replace(report, models=tuple(map(_migrated, report.models)))
+
+
+def _migrated(model: ModelReport) -> ModelReport:
+    """Up to 0.3.0, only its rule told that a violation is unanswered."""
+    violations = [
+        replace(violation, unanswered=True) if violation.rule in _UNANSWERED_IN_0_3 else violation
+        for violation in model.gate.violations
+    ]
+    return replace(model, gate=replace(model.gate, violations=tuple(violations)))
 
 
 def _check_complete(shards: list[Shard], reports: int) -> None:

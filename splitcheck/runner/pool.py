@@ -19,7 +19,7 @@ from splitcheck.core.jobs import Job
 from splitcheck.errors import SplitcheckError
 from splitcheck.report import ModelReport
 from splitcheck.runner.options import RunOptions
-from splitcheck.runner.worker import preload, serve
+from splitcheck.runner.worker import Kept, preload, serve
 from splitcheck.toolchain.install import machine
 from splitcheck.toolchain.install.upstream import can_load
 from splitcheck.toolchain.patches.scoped import module_replaced
@@ -141,6 +141,7 @@ class _Worker:
         self.attempt = attempt
         self.stage = "importing torch"
         self._building: EngineId | None = None
+        self._kept: ModelReport | None = None
         self._started: float | None = None
         with contextlib.suppress(ConnectionError):  # the process has died, which `poll` reports
             self.connection.send((job, attempt))
@@ -155,13 +156,16 @@ class _Worker:
                 if isinstance(message, ModelReport):
                     self.stage = "done"
                     return message
+                if isinstance(message, Kept):
+                    self._kept = message.answer
+                    continue
                 self.stage, self._building = message
                 self._started = self._started or time.monotonic()
         except (EOFError, ConnectionError):
             return self._crashed()
         if timeout and self._started and time.monotonic() - self._started > timeout:
             self.stop()
-            return ModelReport(self.job.path, f"Timed out after {timeout:g} s while {self.stage}. Raise --timeout.")
+            return self._ended(f"Timed out after {timeout:g} s while {self.stage}. Raise --timeout.")
         return None
 
     def stop(self) -> None:
@@ -180,5 +184,9 @@ class _Worker:
         if self._building and (code >= 0 or how in _OWN_FAULTS):
             why = f"a converter or the builder crashed its process ({how})"
             return replace(self.attempt, crashed={**self.attempt.crashed, self._building: why})
-        error = f"The worker crashed ({how}) while {self.stage}. Run this model alone, with --verbose."
-        return ModelReport(self.job.path, error)
+        return self._ended(f"The worker crashed ({how}) while {self.stage}. Run this model alone, with --verbose.")
+
+    def _ended(self, why: str) -> ModelReport:
+        if self._kept:
+            return self._kept.cut_short(why)
+        return ModelReport(self.job.path, why)

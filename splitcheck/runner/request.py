@@ -12,13 +12,19 @@ from splitcheck.core.policies import STOCK
 from splitcheck.core.releases import NEWEST
 from splitcheck.errors import UsageError
 from splitcheck.gate.limits import Limits
-from splitcheck.runner.recipes import on_top_of, required_recipe
-from splitcheck.runner.sample_paths import sample_files
+from splitcheck.runner.recipes import on_top_of, required_recipe, to_fix_with, usable_recipe
+from splitcheck.runner.sample_paths import SamplePaths
 from splitcheck.toolchain.install.locate import locate
 from splitcheck.toolchain.install.settings import check_settings
 
-_READ_FIRST = ("policies", "precision", "inputs", "save_outputs", "recipe", "device", "ranges")
+_READ_FIRST = ("policies", "precision", "inputs", "reference", "save_outputs", "recipe", "device", "ranges")
 """The options that decide others."""
+_WORK_THAT_NO_CHECK_READS = {"time", "rounds", "warmup", "cuda_graphs", "drift", "images", "model_outputs", "onnx"}
+_TOLD_BY_THE_REPORT = {"policies", "settings", "precision", "device", "recipe", "verify", "build", "ship_as"}
+RECORDED_OPTIONS = Options.model_fields.keys() - _WORK_THAT_NO_CHECK_READS - _TOLD_BY_THE_REPORT - {"save_outputs"}
+"""A report records these, and `diff` repeats them. A new option is among them unless it is taken out here."""
+RECORDED_LIMITS = Limits.model_fields.keys() & Job.model_fields.keys()
+"""So are the limits that the job has too, as they decide a verdict."""
 
 
 @dataclass(frozen=True)
@@ -31,28 +37,40 @@ class Request:
     def reads(self) -> list[Path]:
         return [Path(path) for path in (self.job.path, *self.job.paths, *self.limits.paths)]
 
+    @property
+    def asked(self) -> dict[str, Any]:
+        return self.job.model_dump(mode="json", include=RECORDED_OPTIONS | RECORDED_LIMITS, exclude_defaults=True)
+
 
 def make_requests(path: str, asked: Mapping[str, Any], attempt: Attempt | None = None) -> list[Request]:
     """The requests for one model: one for each release and target."""
     options = dict(asked)
     limits = Limits.checked(options.pop("gate", None))
     who = Toolchains.checked({key: options.pop(key) for key in Toolchains.model_fields if key in options})
-    options |= dict.fromkeys(limits.needs, True) | {"path": path, "denied_ops": limits.deny_ops}
-    options["max_relative_error"] = limits.max_relative_error
+    options |= {"path": path, "denied_ops": limits.deny_ops} | limits.model_dump(include=RECORDED_LIMITS)
     general = Options.checked({key: options[key] for key in _READ_FIRST if key in options})
-    options["inputs"] = sample_files(general.inputs, general.save_outputs)
-    if general.save_outputs and not options.get("fix"):
-        options["verify"] = True
+    samples = SamplePaths(general.inputs, general.save_outputs)
+    options.setdefault("typed_inputs", general.inputs)
+    options |= {"inputs": samples.files, "input_notes": samples.notes}
+    if not options.get("fix"):  # that verifies its own recipe
+        options |= dict.fromkeys(limits.needs, True)
+        if general.save_outputs or general.reference:
+            options["verify"] = True
     recipe = required_recipe(path) if general.recipe else None
+    if options.get("fix"):
+        recipe = recipe or usable_recipe(path)
     if recipe:
         options["device"] = general.device or recipe.device
         options["ranges"] = recipe.ranges | general.ranges
     requests = []
     for toolchain, own in _shares(_toolchains(who), general.policies).items():
-        settings = check_settings(options.get("settings") or {}, general.precision, toolchain)
-        if recipe:
-            settings = on_top_of(recipe, settings, toolchain, path)
-        job = Job.checked(options | own | {"toolchain": toolchain, "settings": settings})
+        given = options.get("settings") or {}
+        if options.get("fix"):
+            own |= to_fix_with(recipe, given, general.precision, toolchain, path)
+        else:
+            settings = check_settings(given, general.precision, toolchain)
+            own["settings"] = on_top_of(recipe, settings, toolchain, path) if recipe else settings
+        job = Job.checked(options | own | {"toolchain": toolchain})
         requests.append(Request(job, limits, attempt or Attempt()))
     if len(requests) > 1 and attempt and attempt.output:
         raise UsageError(f"One file is written, so name one release and one target, and not {len(requests)}.")

@@ -17,22 +17,29 @@ from splitcheck.report.upgrades import with_upgrades
 from splitcheck.runner.cache import entry_for
 from splitcheck.runner.options import RunOptions
 from splitcheck.runner.pool import Watcher, run_in_workers
-from splitcheck.runner.recipes import departure_from_recipe
+from splitcheck.runner.recipes import recipe_notes
 from splitcheck.runner.request import Request
+from splitcheck.runner.saved_outputs import EarlierOutputs, with_outputs_ids
 from splitcheck.toolchain.install.locate import describe, locate
 from splitcheck.toolchain.install.upstream import can_answer_here
 
 
 def run(requests: Sequence[Request], options: RunOptions, watch: Watcher = lambda *_: None) -> Report:
     baselines = _open_baselines(requests, options.update_baseline)
-    tasks = [(request.job, replace(request.attempt, verbose=options.verbose)) for request in requests]
+    jobs = with_outputs_ids([request.job for request in requests])
+    attempts = [replace(request.attempt, verbose=options.verbose) for request in requests]
+    tasks = list(zip(jobs, attempts, strict=True))
+    reads = [path for request in requests for path in request.reads]
+    earlier_outputs = [EarlierOutputs(job, reads) for job in jobs]
     if options.in_this_process and all(can_answer_here(request.job.toolchain) for request in requests):
         from splitcheck.stages import pipeline
 
         models = [pipeline.run(*task) for task in tasks]
     else:
         models = _cached_or_in_workers(tasks, options, watch)
-    models = [replace(model, toolchain=describe(job.toolchain)) for model, (job, _) in zip(models, tasks, strict=True)]
+    for outputs in earlier_outputs:
+        outputs.remove()
+    models = [replace(model, toolchain=describe(job.toolchain)) for model, job in zip(models, jobs, strict=True)]
     models = with_upgrades(models)
     gated = tuple(_gated(request, model, baselines, options) for request, model in zip(requests, models, strict=True))
     if options.update_baseline and any(model.error is None for model in models):
@@ -73,9 +80,8 @@ def _gated(request: Request, model: ModelReport, baselines: dict[Path, Baseline]
         else:
             regressions, notes = baseline.compare(model, covered, limits.waivers, options.record_command)
             model = baseline.marked(model, covered)
-    if departure := departure_from_recipe(request.job):
-        notes.insert(0, departure)
-    return replace(model, gate=judge(model, limits, covered, regressions, notes))
+    notes = [*recipe_notes(request.job), *notes]
+    return replace(model, asked=request.asked, gate=judge(model, limits, covered, regressions, notes))
 
 
 def _open_baselines(requests: Sequence[Request], update: bool) -> dict[Path, Baseline]:

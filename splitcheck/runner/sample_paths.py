@@ -4,34 +4,81 @@ import glob
 from collections.abc import Iterable
 from pathlib import Path
 
+from splitcheck.core.overwrite import is_saved_outputs
 from splitcheck.errors import UsageError
+from splitcheck.report import human_text
 
-_SUFFIXES = (".pt", ".pth", ".npy", ".npz")
-
-
-def sample_files(typed: Iterable[str], outputs_folder: str | None) -> list[str]:
-    """In the order given, and by name inside a folder or a glob."""
-    found = []
-    for path in typed:
-        if Path(path).is_dir():
-            if outputs_folder and Path(outputs_folder).resolve() == Path(path).resolve():
-                raise UsageError(f"{path} holds the samples, so the outputs need another folder.")
-            found += _in_folder(Path(path))
-        elif glob.has_magic(path) and not Path(path).exists():
-            found += _matches(path)
-        else:
-            found.append(path)
-    return list(dict.fromkeys(found))
+_SUFFIXES = (".pt", ".pth", ".npy", ".npz", ".safetensors")
+_MOST_NAMED = 3
 
 
-def _in_folder(folder: Path) -> list[str]:
-    visible = (path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
-    if samples := sorted(str(path) for path in visible if path.suffix.lower() in _SUFFIXES):
-        return samples
-    raise UsageError(f"The folder {folder} has no sample. Save each in it as {', '.join(_SUFFIXES)}.")
+class SamplePaths:
+    """The samples are in the order given, and by name inside a folder or a glob."""
+
+    def __init__(self, typed: Iterable[str], outputs_folder: str | None) -> None:
+        self._outputs_folder = Path(outputs_folder).resolve() if outputs_folder else None
+        self._skipped: list[str] = []
+        self.files = list(dict.fromkeys(file for path in typed for file in self._named_by(path)))
+
+    @property
+    def notes(self) -> list[str]:
+        taken = set(self.files)
+        skipped = [path for path in dict.fromkeys(self._skipped) if path not in taken]
+        if not skipped:
+            return []
+        names = ", ".join(skipped[:_MOST_NAMED])
+        if len(skipped) > _MOST_NAMED:
+            names += f" and {len(skipped) - _MOST_NAMED} more"
+        return [
+            f"--inputs skipped {human_text.count(len(skipped), 'file')}: {names}. "
+            f"A sample in a folder is not hidden, is no saved output, and ends in {', '.join(_SUFFIXES)}."
+        ]
+
+    def _named_by(self, typed: str) -> list[str]:
+        is_pattern = glob.has_magic(typed) and not Path(typed).exists()
+        matches = sorted(glob.glob(typed, recursive=True)) if is_pattern else [typed]  # noqa: PTH207
+        found = []
+        for match in matches:
+            path = Path(match)
+            _check_link(path)
+            if not path.is_dir():
+                found.append(match)
+            elif path.resolve() != self._outputs_folder:
+                found += self._in_folder(path, [])
+            elif not is_pattern:
+                raise UsageError(f"{typed} holds the samples, so the outputs need another folder.")
+        if found:
+            return found
+        if is_pattern:
+            raise UsageError(f"'{typed}' matches no file of inputs. Check the path.")
+        raise UsageError(f"The folder {typed} has no sample. Save each in it as {', '.join(_SUFFIXES)}.")
+
+    def _in_folder(self, folder: Path, around: list[Path]) -> list[str]:
+        """`around` are the folders that the walk has come through. A link can lead back to one."""
+        if folder.resolve() in around:
+            return []
+        found = []
+        try:
+            for path in sorted(folder.iterdir()):
+                if path.name.startswith("."):
+                    self._skipped.append(str(path))
+                    continue
+                _check_link(path)
+                if path.is_dir():
+                    found += self._in_folder(path, [*around, folder.resolve()])
+                elif _is_sample(path) and not (around and is_saved_outputs(path)):
+                    found.append(str(path))
+                else:
+                    self._skipped.append(str(path))
+        except OSError as error:
+            raise UsageError(f"Cannot read the samples in {folder}: {error.strerror}.") from error
+        return found
 
 
-def _matches(pattern: str) -> list[str]:
-    if matches := sorted(path for path in glob.glob(pattern, recursive=True) if Path(path).is_file()):  # noqa: PTH207
-        return matches
-    raise UsageError(f"'{pattern}' matches no file of inputs. Check the path.")
+def _is_sample(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in _SUFFIXES
+
+
+def _check_link(path: Path) -> None:
+    if path.is_symlink() and not path.exists():
+        raise UsageError(f"{path} is a link to {path.readlink()}, which is not there. Fetch that, or remove the link.")

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from splitcheck.core import files
-from splitcheck.core.overwrite import SCRIPT_MARK
+from splitcheck.core import files, overwrite
 from splitcheck.report import Report
 
 
 def write_script(report: Report, path: Path) -> None:
     for model in report.models:
         if model.fix:
-            files.write_text(path, f"{SCRIPT_MARK}\n\n{model.fix.compile_call}\n")
+            overwrite.check_replaceable(path, overwrite.SCRIPT)  # it may have been edited while `fix` ran
+            files.write_text(path, overwrite.sealed_script(f"\n{model.fix.compile_call}\n"))

@@ -38,7 +38,7 @@ def _asked(request: Request, folder: Path) -> str:
     from_config = functools.partial(files.relative, start=folder)
     job = request.job.model_dump() | request.job.with_paths(from_config)
     job["imports"] = [from_config(name) if name.endswith(".py") else name for name in request.job.imports]
-    del job["path"], job["toolchain"], job["advice"]
+    del job["path"], job["toolchain"], job["advice"], job["typed_inputs"], job["input_notes"]
     if request.job.toolchain.named:
         job["toolchain"] = describe(request.job.toolchain).name
     return json.dumps([job, request.limits.model_dump() | request.limits.with_paths(from_config)], sort_keys=True)

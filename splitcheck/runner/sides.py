@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from splitcheck.core.jobs import Options
+from splitcheck.errors import UsageError
 from splitcheck.gate.diff import diff
 from splitcheck.gate.limits import Limits
-from splitcheck.report import ModelReport, Report
+from splitcheck.report import Report
 from splitcheck.runner.merge import read_whole
-from splitcheck.runner.request import make_requests
-from splitcheck.toolchain.install.settings import PRECISION_SETTINGS, check_settings, signature, without_precision
+from splitcheck.runner.repeating import checked_as, compiled_as, require_repeatable
 
 T = TypeVar("T")
 
@@ -21,40 +21,45 @@ def compare_sides(old: T, new: T, asked: Mapping[str, Any], audit: Callable[[T, 
     limits = Limits.checked(asked.get("gate"))
     named = Options.checked({"policies": asked.get("policies")}).policies
     stored = [_stored(side) for side in (old, new)]
+    _require_estimates(stored[1], Options.checked({"gpu": asked.get("gpu")}).gpu)
     held = [result.policy for report in filter(None, stored) for model in report.models for result in model.results]
     policies = named or ["stock"]
     if not named and held and "stock" not in held:
         policies = held
-    options = {**asked, "policies": policies, "gate": None, "advice": "none"}
-    if stored[0] and not stored[1]:
-        options |= _as_before(_entries_for(new, stored[0]), options)
-    before, after = (report or audit(side, options) for side, report in zip((old, new), stored, strict=True))
-    return diff(before, after, named, limits)
+    options = {name: value for name, value in asked.items() if value is not None}
+    options |= {"policies": policies, "gate": None, "advice": "none"}
+    before, after = stored
+    lack = None
+    if before and not after:
+        after, lack = _audited_as(before, new, options, audit)
+    elif after and not before:
+        before, lack = _audited_as(after, old, options, audit)
+    return diff(before or audit(old, options), after or audit(new, options), named, limits, lack)
 
 
-def _entries_for(side: object, report: Report) -> list[ModelReport]:
-    """The report's entries for the same file, or else all of them."""
-    return [model for model in report.models if model.path == side] or list(report.models)
+def _audited_as(
+    report: Report, side: T, own: dict[str, Any], audit: Callable[[T, dict[str, Any]], Report]
+) -> tuple[Report, str | None]:
+    """A model, asked what the other side's report was. Failing that: its partition, and what is lacking."""
+    entries = [model for model in report.models if model.path == side] or list(report.models)
+    if not entries:
+        return audit(side, own), None
+    require_repeatable(entries[0], own)
+    try:
+        found = audit(side, compiled_as(entries[0], checked_as(entries, own)))
+        lack = next((model.error for model in found.models if model.wrong_usage), None)
+    except UsageError as error:
+        lack = str(error)
+    if lack:
+        found = audit(side, compiled_as(entries[0], own))
+    return found, lack
 
 
-def _as_before(old: list[ModelReport], asked: Mapping[str, Any]) -> dict[str, Any]:
-    """The options with which a new model is compiled and checked as the old side was. The user's own come on top."""
-    results = [result for model in old for result in model.results]
-    options: dict[str, Any] = {
-        "verify": any(result.verification for result in results),
-        "build": any(result.builds is not None for result in results),
-        "ship_as": sorted({found.route for result in results for found in result.shipping}),
-    }
-    if not old or asked.get("recipe"):
-        return options
-    options["device"] = asked.get("device") or old[0].device
-    toolchain = make_requests(old[0].path, asked)[0].job.toolchain
-    own = check_settings(asked.get("settings") or {}, None, toolchain)
-    precision, settings = without_precision(old[0].settings)
-    kept = {name: value for name, value in settings.items() if name in signature(toolchain)}
-    if own.keys().isdisjoint(PRECISION_SETTINGS):
-        options["precision"] = asked.get("precision") or precision
-    return options | {"settings": kept | own}
+def _require_estimates(new: Report | None, gpu: str | None) -> None:
+    if new and gpu:
+        estimates = [result.estimate for model in new.models for result in model.results]
+        if not all(estimate and estimate.gpu == gpu for estimate in estimates):
+            raise UsageError(f"The new report has no estimate for {gpu}. Write it with --gpu {gpu}, or give its .pt2.")
 
 
 def _stored(side: object) -> Report | None:

@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,11 +15,19 @@ from splitcheck.core import files
 from splitcheck.core.attempts import EngineId, written_folders
 from splitcheck.core.location import Location
 from splitcheck.errors import SplitcheckError
+from splitcheck.report import ModelReport
 from splitcheck.toolchain.patches.importing import load
 from splitcheck.toolchain.quiet import collector_paused, quiet
 
 if TYPE_CHECKING:
     from splitcheck.toolchain.install.registered import Registered
+
+
+@dataclass(frozen=True)
+class Kept:
+    """An answer that lacks only remedies. It stands if the worker gets no further."""
+
+    answer: ModelReport
 
 
 def preload(toolchain: Location | None, verbose: bool) -> None:
@@ -39,10 +47,13 @@ def preload(toolchain: Location | None, verbose: bool) -> None:
 def serve(
     connection: Connection, toolchain: Location, verbose: bool, threads: int | None, registered: "Registered | None"
 ) -> None:
-    """Sends (stage, building) while it works, then a ModelReport, or an error that ends the whole run."""
+    """Sends (stage, building) and `Kept` while it works, then a ModelReport, or an error that ends the whole run."""
 
     def progress(stage: str, building: EngineId | None = None) -> None:
         connection.send((stage, building))
+
+    def keep(answer: ModelReport) -> None:
+        connection.send(Kept(answer))
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C, and stops its workers
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the parent tidies up after a worker that has ended
@@ -68,7 +79,7 @@ def serve(
     while True:
         folders += written_folders(job, attempt)
         progress("starting")
-        connection.send(pipeline.run(job, replace(attempt, left_behind=left_behind), progress))
+        connection.send(pipeline.run(job, replace(attempt, left_behind=left_behind), progress, keep))
         job, attempt = connection.recv()
         gc.collect()
 

@@ -3,13 +3,14 @@
 import importlib
 import sys
 import traceback
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from torch.export import ExportedProgram
 
-from splitcheck.core.attempts import Attempt, EngineId, Progress, no_progress
+from splitcheck.core.attempts import Attempt, Progress, no_progress
 from splitcheck.core.jobs import Job
 from splitcheck.errors import (
     CompileRaises,
@@ -18,6 +19,7 @@ from splitcheck.errors import (
     UsageError,
     brief,
     raise_if_out_of_resources,
+    shortages_told_apart,
 )
 from splitcheck.graph import nodes
 from splitcheck.graph.archive.load import Model, open_model
@@ -25,20 +27,20 @@ from splitcheck.graph.archive.names import check_names
 from splitcheck.graph.copying import copy_program
 from splitcheck.graph.dimensions import has_derived_sizes, sizes_named
 from splitcheck.graph.execution.samples import check_samples
+from splitcheck.graph.quantisers import precision_name
 from splitcheck.report import ModelReport
-from splitcheck.stages.advice import advise
 from splitcheck.stages.build import with_builds
-from splitcheck.stages.checking import checked
+from splitcheck.stages.checking import checked, trials_by_policy
 from splitcheck.stages.diagnose.idle_settings import idle_settings, unchecked_precision
 from splitcheck.stages.diagnose.inputs import described_inputs
 from splitcheck.stages.diagnose.results import result_of
 from splitcheck.stages.drift.resizes import with_drift
 from splitcheck.stages.fix.devices import search_for_fix
 from splitcheck.stages.fix.fixing import fix
-from splitcheck.stages.fix.offers import fix_offers, with_offers
-from splitcheck.stages.remedies.moving import with_the_move_as_a_way_out, with_way_out
-from splitcheck.stages.remedies.search import Search
+from splitcheck.stages.reference import with_reference
+from splitcheck.stages.remedies.search import Search, Trial
 from splitcheck.stages.ship import unsaveable
+from splitcheck.stages.suggestions import Suggestion, refusal_with_a_way_out, suggestions
 from splitcheck.stages.timing.variants import with_timings
 from splitcheck.toolchain.call.ranges import Ranges
 from splitcheck.toolchain.install.settings import OPERATOR_LISTS
@@ -55,8 +57,13 @@ _DERIVED_SIZES = (
 )
 
 
-def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelReport:
-    """A model that cannot be audited gives a report with an error."""
+def run(
+    job: Job, attempt: Attempt, progress: Progress = no_progress, keep: Callable[[ModelReport], None] = lambda _: None
+) -> ModelReport:
+    """A model that cannot be audited gives a report with an error.
+
+    `keep` is given the answer before each search for remedies, which the process may not outlive.
+    """
     report = ModelReport(job.path, settings=dict(job.settings), upgrade_from=job.upgrade_from)
     try:
         with quiet(attempt.verbose):
@@ -64,17 +71,44 @@ def run(job: Job, attempt: Attempt, progress: Progress = no_progress) -> ModelRe
             for name in job.imports:  # after the toolchain, so that they can register converters with it
                 _import(name)
             progress("reading")
-            with registry_unvalidated(), _opened(job, attempt) as model, sizes_named(model.program):
+            with (
+                registry_unvalidated(),
+                _opened(job, attempt) as file,
+                sizes_named(file.program),
+                with_reference(file, job) as model,
+            ):
                 report = replace(report, unreliable=why_unreliable(model.program.graph_module))
-                return _examine(report, model, job, attempt, progress)
+                answer, pending = _examine(report, model, job, attempt, progress)
+                for suggest in pending:
+                    keep(answer)
+                    progress("trying remedies")
+                    answer = _as_far_as_it_goes(suggest, answer, attempt)
+                return answer
     except (Exception, OutOfResources) as error:
         if attempt.verbose:
             traceback.print_exc()
-        message = _message(error)
-        if report.unreliable:
-            message += f" That may not happen on a GPU host: {report.unreliable}."
-        raises = isinstance(error, CompileRaises) and not report.unreliable
-        return replace(report, error=message, wrong_usage=isinstance(error, UsageError), compile_raises=raises)
+        return _failed(report, error)
+
+
+def _as_far_as_it_goes(suggest: Suggestion, answer: ModelReport, attempt: Attempt) -> ModelReport:
+    """Whatever stops a search for remedies, the answer stands, and with it the exit code."""
+    try:
+        with shortages_told_apart():
+            return suggest(answer)
+    except (SplitcheckError, OutOfResources) as error:
+        return answer.cut_short(_message(error))
+    except Exception as error:
+        if attempt.verbose:
+            traceback.print_exc()
+        return answer.cut_short(f"That is a bug in splitcheck ({brief(error)}). Run with --verbose for the traceback.")
+
+
+def _failed(report: ModelReport, error: BaseException) -> ModelReport:
+    message = _message(error)
+    if report.unreliable:
+        message += f" That may not happen on a GPU host: {report.unreliable}."
+    raises = isinstance(error, CompileRaises) and not report.unreliable
+    return replace(report, error=message, wrong_usage=isinstance(error, UsageError), compile_raises=raises)
 
 
 def _message(error: BaseException) -> str:
@@ -86,18 +120,23 @@ def _message(error: BaseException) -> str:
     return f"splitcheck failed: {brief(error)}. Run with --verbose for the traceback."
 
 
-def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, progress: Progress) -> ModelReport:
+def _examine(
+    report: ModelReport, model: Model, job: Job, attempt: Attempt, progress: Progress
+) -> tuple[ModelReport, Iterable[Suggestion]]:
+    """The answer, which is all that a gate reads, and what may yet be added to it."""
     ranges = Ranges(model.program, job.ranges)
     report = _with_the_file_described(report, model, job, ranges)
     bench = GpuBench(model, job, ranges) if job.time else None  # before the work, as it fails where there is no GPU
     progress("lowering")
     search = _search(model, job, ranges, progress)
     report = replace(report, device="cuda" if search.original.call.moves_the_program else None)
-    if search.original.refusal:
+    if refusal := search.original.refusal:
         if job.fix and attempt.output:  # a rewrite or a setting may yet make it lower
-            return _with_fix(report, search, attempt.output)
-        raise with_way_out(search.original)
-    report = _partitioned(report, search, attempt)
+            return _with_fix(report, search, attempt.output), ()
+        return _failed(report, refusal), [lambda answer: _failed(answer, refusal_with_a_way_out(search))]
+    progress("partitioning")
+    trials = trials_by_policy(search)
+    report = _partitioned(report, search, trials, attempt)
     partitioner = search.original.partitioner
     if job.build:
         report = with_builds(report, partitioner, job, attempt.crashed, progress)
@@ -108,9 +147,7 @@ def _examine(report: ModelReport, model: Model, job: Job, attempt: Attempt, prog
         report = with_drift(report, model, job, attempt.output)
     if job.fix and attempt.output:
         report = _with_fix(report, search, attempt.output)
-    if job.advice != "none":
-        report = _with_advice(report, search, attempt, progress)
-    return report
+    return report, suggestions(search, trials)
 
 
 def _search(model: Model, job: Job, ranges: Ranges, progress: Progress) -> Search:
@@ -126,26 +163,25 @@ def _with_fix(report: ModelReport, search: Search, output: Path) -> ModelReport:
     return replace(report, fix=found, device=found.device)
 
 
-def _partitioned(report: ModelReport, search: Search, attempt: Attempt) -> ModelReport:
+def _partitioned(report: ModelReport, search: Search, trials: dict[str, Trial], attempt: Attempt) -> ModelReport:
     """With a result for each policy, converted, and verified and shipped if the job asks for that."""
-    search.progress("partitioning")
     partitioner = search.original.partitioner
     lowered = partitioner.lowered
     results = [result_of(partitioner, policy) for policy in search.job.chosen_policies]
     report = replace(
         report,
-        results=tuple(checked(results, search, attempt, search.progress)),
+        results=tuple(checked(results, trials, attempt)),
         notes=(*report.notes, *unchecked_precision(lowered, search.job), *unsaveable(search.original)),
-        precision=lowered.precision,
+        precision=precision_name(search.model.program) or lowered.precision,
         narrowed=tuple(nodes.complaint(node, how) for node, how in lowered.narrowed.items()),
     )
-    report = _with_what_was_left_behind(report, search.model, partitioner, attempt)
-    return with_the_move_as_a_way_out(report, search.original)
+    return _with_what_was_left_behind(report, search.model, partitioner, attempt)
 
 
 def _with_the_file_described(report: ModelReport, model: Model, job: Job, ranges: Ranges) -> ModelReport:
     notes = [*model.notes, *_check_operator_names(model, job), *idle_settings(model.program, job.settings)]
     if job.inputs and (job.verify or job.time or job.fix or job.model_outputs):
+        notes += job.input_notes
         notes += check_samples(job.inputs, model.program)
     notes += ranges.notes
     if has_derived_sizes(model.program) and not job.fix:
@@ -173,23 +209,6 @@ def _with_what_was_left_behind(
     return report
 
 
-def _with_advice(report: ModelReport, search: Search, attempt: Attempt, progress: Progress) -> ModelReport:
-    """Trying a remedy runs converters. If one crashes the worker, the next attempt does without."""
-    may_convert = not attempt.crashed
-    progress("trying remedies", EngineId("advice", 0) if may_convert else None)
-    has_trouble = report.narrowed or any(result.compile_error or result.causes for result in report.results)
-    try:
-        offers = fix_offers(search) if has_trouble and may_convert else []
-    except Exception as error:  # the audit stands without them
-        raise_if_out_of_resources(error)
-        offers = []
-        report = replace(report, notes=(*report.notes, f"`splitcheck fix` was not tried: {brief(error)}"))
-    if has_trouble and not may_convert:
-        note = "`splitcheck fix` was not tried, and no advice was converted: a converter crashed its process."
-        report = replace(report, notes=(*report.notes, note))
-    return replace(with_offers(report, offers), advice=advise(search, offers, may_convert))
-
-
 def _opened(job: Job, attempt: Attempt) -> AbstractContextManager[Model]:
     if isinstance(attempt.source, ExportedProgram):
         return nullcontext(Model(copy_program(attempt.source)))
@@ -214,6 +233,7 @@ def _import(name: str) -> None:
         importlib.invalidate_caches()
         found = importlib.import_module(module)
     except Exception as error:
+        raise_if_out_of_resources(error)
         raise UsageError(
             f"Cannot import '{name}': {brief(error)}. Name a module, or the path of a .py file."
         ) from error

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 from torch.export.graph_signature import InputKind
 
@@ -25,9 +26,10 @@ from splitcheck.toolchain.shipping import Shipper, why_not_saved_here, written_b
 
 _BARE_MODULE = "with require_full_compilation, compile() returns a bare engine module, which save() refuses"
 _NO_AUTOCAST = (
-    "the function that makes a bare engine ignores enable_autocast, and says nothing. For half precision, export the "
-    "model after .half(), and verify that"
+    "the function that makes a bare engine ignores enable_autocast, and says nothing. `splitcheck fix --precision` "
+    "writes the casts into the file instead"
 )
+_FROZEN = "before 2.11, save() traces the model at one size, and the file takes no other. Upgrade Torch-TensorRT"
 _PLAIN_WORDS = {
     "Input model is of type nn.Module": _BARE_MODULE,
     "Not all inputs provided are torch.Tensor": "save() takes only tensors as positional inputs",
@@ -37,10 +39,14 @@ _PLAIN_WORDS = {
 
 
 def shipping(trial: Trial, route: Route) -> Shipping:
+    return with_ways_to_ship(ship(trial, route), trial)
+
+
+def with_ways_to_ship(found: Shipping, trial: Trial) -> Shipping:
     """The verdict on a route, with each way out that works when it is tried: a setting, or else another route."""
-    found = ship(trial, route)
     if found.verdict != "fails" or trial.compile_error:
         return found
+    route = cast(Route, found.route)
     ways_out = list(map(way_out, shipping_cures(trial, route)))
     return replace(found, ways_out=tuple(ways_out or _another_route(trial, route)))
 
@@ -62,6 +68,8 @@ def shipping_cures(trial: Trial, route: Route) -> Iterator[Trial]:
 
 
 def ship(trial: Trial, route: Route) -> Shipping:
+    if route == "saved" and trial.call.retracing_freezes_sizes:
+        return Shipping(route, "fails", _FROZEN)
     why_not = why_no_networks() if route == "engine" else why_not_saved_here()
     if why_not:
         return Shipping(route, "unchecked", why_not)

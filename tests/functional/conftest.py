@@ -35,6 +35,11 @@ with quiet():
     load(locate())
 
 
+def pytest_configure():
+    if os.environ.get("CI") and not machine.bindings("tensorrt_rtx"):
+        raise pytest.UsageError("tensorrt-rtx is missing, so most tests would be skipped. Install it.")
+
+
 def pytest_collectstart():
     """For the random values that a module makes as it is imported."""
     torch.manual_seed(0)

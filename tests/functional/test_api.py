@@ -20,6 +20,7 @@ from splitcheck.stages import pipeline
 from tests.support.models import MODELS, Keywords, Thumbnailer, pixels
 
 
+@pytest.mark.slow
 def test_flags_yaml_and_python_give_the_same_report(pt2, cli):
     shutil.copy(pt2("thumbnailer"), "model.pt2")
     gate = {"max_engines": 2, "deny_ops": ["aten.to"], "waivers": [{"reason": "uint8-select", "note": "known"}]}
@@ -44,6 +45,7 @@ def test_a_setting_that_makes_compile_raise_fails_with_no_gate(pt2):
         report.raise_for_gate()
 
 
+@pytest.mark.slow
 def test_a_module_is_exported_and_the_gate_covers_stock():
     net = Thumbnailer().eval()
     clip = pixels(2, 2, 3, 24, 32)
@@ -56,6 +58,7 @@ def test_a_module_is_exported_and_the_gate_covers_stock():
     splitcheck.audit(net, "default", **how).raise_for_gate()
 
 
+@pytest.mark.slow
 def test_a_baseline_from_python(cli):
     gate = {"baseline": Path("baseline.json")}
     splitcheck.audit(MODELS["whole"](), gate=gate, update_baseline=True).raise_for_gate()
@@ -79,6 +82,7 @@ def test_build():
     assert callable(splitcheck.build)
 
 
+@pytest.mark.slow
 def test_fix_in_memory_leaves_the_original_and_writes_nothing(cli):
     program = MODELS["thumbnailer"]()
     clip = pixels(2, 1, 3, 24, 32)

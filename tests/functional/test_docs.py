@@ -129,6 +129,7 @@ def test_explain_knows_each_guide_by_every_name(name, cli):
 
 def test_the_config_in_the_guide_to_ci_passes(checkout, fixed):
     shutil.copy(fixed, "fixed.pt2")
+    shutil.copy("examples/camera_encoder.pt2", "model.pt2")
     config = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/guides/ci.md").read_text("utf-8"), re.DOTALL)[1]
     Path("audits.yaml").write_text(config)
     assert checkout("batch", "audits.yaml").code == 0

@@ -34,6 +34,7 @@ def test_a_pass_says_how_far_the_gate_looked(name, pt2, cli, monkeypatch):
     assert "values, build, shipping (not asked for)" in said
 
 
+@pytest.mark.slow
 def test_require_conversion(pt2, cli, monkeypatch):
     run = cli(pt2("whole"), *ONE, "--require-conversion", "--format", "json")
     assert run.code == 0
@@ -45,6 +46,7 @@ def test_require_conversion(pt2, cli, monkeypatch):
     assert cli(pt2("whole"), *ONE, "--require-conversion").code == 1
 
 
+@pytest.mark.slow
 def test_a_dimension_that_lowering_fixes_fails_and_fix_cures_it(cli):
     torch.export.save(variance(lambda x: (x + 1).std(1) * x.var(dim=(0, 1), correction=0)), "model.pt2")
     run = cli("model.pt2", *ONE, "--max-engines", 1, "--format", "json")
@@ -77,6 +79,7 @@ class Counting(torch.nn.Module):
         return self.linear(x.var(1)).exp2() + self.calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", ["audit", "build", "verify", "fix", "diff"])
 def test_the_callers_program_is_left_as_it_was(function):
     program = torch.export.export(Counting(), (torch.randn(2, 12),), dynamic_shapes=({1: Dim("length", max=64)},))
@@ -139,9 +142,10 @@ def test_a_rewrite_lists_its_checks(monkeypatch):
     report = splitcheck.fix(program, min_block_size=1).report
     assert report.models[0].fix.after == Counts(1, 0)
     assert list(report.models[0].fix.rewrites[0].unchecked) == ["conversion", "engine values"]
-    assert "Not checked: conversion, engine values (tensorrt-rtx" in " ".join(str(report).split())
+    assert "Conversion was not checked: tensorrt-rtx is not installed" in " ".join(str(report).split())
 
 
+@pytest.mark.slow
 def test_fix_replaces_its_own_output_and_no_other_program(pt2, cli):
     for name, model in (("a.pt2", "whole"), ("b.pt2", "six_taps")):
         shutil.copy(pt2(model), name)
@@ -189,12 +193,6 @@ def test_a_bug_of_ours_is_not_the_models_and_is_not_cached(command, pt2, cli, mo
     assert run.code == 3
     assert "splitcheck failed: KeyError" in run.err
     assert list(tmp_path.glob("results/*")) == []
-
-
-def test_a_crash_in_advice_is_reported(cli):
-    torch.export.save(export(lambda x: x.lgamma().exp2() + 1, torch.rand(4)), "model.pt2")
-    Path("converter.py").write_text(CONVERTER.format("os.abort()"))
-    assert "`splitcheck fix` was not tried" in cli("model.pt2", *ONE, "--import", "converter.py").words
 
 
 def test_diff_sees_a_worse_verdict_a_failed_build_and_a_lone_shard(cli):

@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, said_once, titled
 from splitcheck.render.causes import Cause, causes, grouped
 from splitcheck.report import ModelReport, human_text
 
-ONLY_FORWARD = (
-    "Export recorded only lines of `forward` methods. Where a line above calls a helper, "
-    "torch.export.export(..., strict=True) records the helper's line too."
-)
-
 
 def blocks(model: ModelReport) -> Iterator[Block]:
-    items = (*(_cause(cause, model) for cause in causes(model)), *_small_blocks(model))
+    items = [*said_once((_cause(cause, model) for cause in causes(model)), shown=12), *_small_blocks(model)]
     if items:
         yield Heading("Causes")
-        yield Items(items, shown=12)
+        yield from items
+
+
+def circumstances(cause: Cause, model: ModelReport) -> Iterator[str]:
+    if crossing := cost(cause):
+        yield crossing
+    if len(cause.fallbacks) < len(model.results):
+        yield f"It happens with {human_text.named_policies(cause.fallbacks)}."
 
 
 def cost(cause: Cause) -> str:
@@ -45,14 +47,10 @@ def _cause(cause: Cause, model: ModelReport) -> Item:
     codes = list(dict.fromkeys(reason.code for reason in reasons))
     details += [Line(human_text.sentence(messages[code])) for code in codes[:3]]
     details.append(Line(_operator(cause), "quiet"))
-    sentences = [cost(cause)]
-    if len(cause.fallbacks) < len(model.results):
-        sentences.append(f"It happens with {human_text.named_policies(cause.fallbacks)}.")
-    if any(sentences):
-        details.append(Line(" ".join(sentences).strip()))
+    details += map(Line, circumstances(cause, model))
     state = {None: "", True: "known: ", False: "new: "}[cause.known]
     title = state + titled(", ".join(codes), first.source) + (f" ×{cause.repeats}" if cause.repeats > 1 else "")
-    return Item(Line(title, "warn" if cause.known else "bad"), (*details, _remedy(cause)))
+    return Item(Line(title, "warn" if cause.known else "bad"), (*details, remedy(cause)))
 
 
 def _operator(cause: Cause) -> str:
@@ -66,7 +64,7 @@ def _operator(cause: Cause) -> str:
     return human_text.in_module(", ".join(ops), module) + (f": {shapes}" if shapes else "")
 
 
-def _remedy(cause: Cause) -> Line:
+def remedy(cause: Cause) -> Line:
     policies = [name for name in cause.first.cured_by if all(name in fallback.cured_by for fallback in cause.every)]
     by_policy = "the policy " + " or ".join(f"`{name}`" for name in policies)
     if cause.first.fixed_by and policies:
@@ -78,10 +76,10 @@ def _remedy(cause: Cause) -> Line:
     return Line(cause.remedy)
 
 
-def _small_blocks(model: ModelReport) -> list[Item]:
+def _small_blocks(model: ModelReport) -> list[Items]:
     stranded = grouped(model.results, lambda result: len(result.fallbacks) - len(result.causes))
     counts = [f"{number} with {human_text.policies_among(group, model)}" for number, group in stranded.items()]
     if not counts:
         return []
     title = Line("small-block: some operators could be in an engine, but their block is below min_block_size", "warn")
-    return [Item(title, (Line(f"There are {'; '.join(counts)}.", "quiet"),))]
+    return [Items((Item(title, (Line(f"There are {'; '.join(counts)}.", "quiet"),)),))]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Snippet, located, titled
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Snippet, a_few, located, said_once, titled
 from splitcheck.render.causes import grouped
 from splitcheck.report import Counts, ModelReport, WayOut, human_text
 
@@ -12,7 +12,7 @@ def blocks(model: ModelReport) -> Iterator[Block]:
     for conversion, group in grouped(failing, lambda result: result.conversion).items():
         yield Heading(f"With {human_text.policies_among(group, model)}, compile() raises in a converter")
         items = (located(failure.op, "bad", failure.source, Line(failure.message)) for failure in conversion.failures)
-        yield Items(tuple(dict.fromkeys(items)), shown=12)
+        yield from said_once(items, shown=12)
         if conversion.ways_out:
             yield Items(tuple(way_out(way, "converts") for way in conversion.ways_out))
         else:
@@ -24,13 +24,15 @@ def unchecked(model: ModelReport) -> list[str]:
     for found in conversions:
         if found.checked_by is None:
             return [f"Conversion was not checked: {found.why_not or 'there were no bindings'}."]
-    left = dict.fromkeys((titled(node.op, node.source), node.message) for one in conversions for node in one.unchecked)
-    return [f"The conversion of {place} is unchecked: {why}." for place, why in left]
+    places: dict[str, list[str]] = {}
+    for node in (node for found in conversions for node in found.unchecked):
+        places.setdefault(node.message, []).append(titled(node.op, node.source))
+    return [f"The conversion of {a_few(where)} is unchecked: {why}." for why, where in places.items()]
 
 
 def way_out(way: WayOut, verb: str) -> Item:
     partition = human_text.partition(Counts(way.engines, way.torch_segments))
-    details = (*map(Snippet, way.type_this.split("\n")), Line(f"Numerical cost: {way.cost}.", "quiet"))
+    details = (*map(Snippet, way.type_this.split("\n")), Line(human_text.costs(way.cost, way.speed_cost), "quiet"))
     if way.release:
         how = f"after an upgrade to {way.release}"
     else:

@@ -6,8 +6,8 @@ from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Table, T
 from splitcheck.report import Build, Difference, ModelReport, Timing, human_text
 
 _WHAT_IS_TIMED = (
-    "Each figure is the latency of one request, with a wait after each. Eager runs without autocast, so a float32 "
-    "model runs in float32 there."
+    "Each figure is the latency of one request, with a wait after each. Eager is timed without autocast, and with "
+    "PyTorch's default of TF32 in float32 convolutions. The outputs that engines are compared with have no TF32."
 )
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from splitcheck.core.policies import STOCK
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line, quoted, titled
+from splitcheck.render.blocks import Block, Heading, Item, Line, quoted, said_once, titled
 from splitcheck.render.sections.partition_blocks import emulation
 from splitcheck.report import NOT_ASKED, Gate, ModelReport, Report, Violation, human_text
 
-_TOLD_ABOVE = ("verify", "ship")
+_TOLD_BELOW = ("verify", "ship")
 """Each has a section of its own."""
 
 
@@ -17,12 +17,12 @@ def blocks(model: ModelReport) -> Iterator[Block]:
     gate = model.gate
     if gate.violations:
         yield Heading(f"Gate: {status(model)}")
-        yield Items(tuple(_violations(gate, is_a_diff=any(result.diff for result in model.results))), shown=30)
+        yield from said_once(_violations(model), shown=30)
         if gate.checked:
             yield Line(scope(model), "quiet")
     elif gate.emulated:
         yield Heading("Gate: passed ONLY ON AN EMULATED POLICY")
-        yield Line(f"{scope(model)} {emulated_pass(model)}".lstrip(), "warn")
+        yield Line(f"It says nothing of what you compile today. {scope(model)}".rstrip(), "warn")
     elif was_judged(gate):
         has_gaps = any(why != NOT_ASKED for why in gate.unchecked.values())
         yield Line(verdict(model), "warn" if has_gaps else "good")
@@ -38,7 +38,8 @@ def scope(model: ModelReport) -> str:
     """How far the gate looked."""
     sentences = [f"Compiled in {model.precision}."] if model.precision else []
     sentences.append(human_text.checks(model.gate.checked, model.gate.unchecked))
-    verifications = (result.verification for result in model.results if result.verification)
+    verifications = [result.verification for result in model.results if result.verification]
+    sentences += dict.fromkeys(f"It {found.headline}." for found in verifications if found.excuse)
     if sizes := dict.fromkeys(span for verification in verifications for span in verification.sizes):
         sentences.append(f"Sizes verified: {'; '.join(sizes)}.")
     return " ".join(sentences).strip()
@@ -52,15 +53,19 @@ def verdict(model: ModelReport) -> str:
     return f"Gate: {outcome}. {scope(model)}".rstrip()
 
 
-def _violations(gate: Gate, is_a_diff: bool) -> Iterator[Item]:
+def _violations(model: ModelReport) -> Iterator[Item]:
     """The gate's violations. One that holds under several policies is shown once."""
     policies: dict[Violation, list[str]] = {}
-    for violation in gate.violations:
+    is_a_diff = any(result.diff for result in model.results)
+    cautioned = {caution.message for result in model.results for caution in result.cautions}
+    for violation in model.gate.violations:
         policies.setdefault(replace(violation, policy=None), []).extend(filter(None, [violation.policy]))
     for shared, names in policies.items():
         title = titled(_rule_under(shared.rule, names), shared.source)
-        if shared.rule in _TOLD_ABOVE and not is_a_diff:  # a regression also tells of the old side
-            yield Item(Line(f"{title}, as shown above", "bad"))
+        if (
+            shared.rule in _TOLD_BELOW or shared.message in cautioned
+        ) and not is_a_diff:  # a regression also tells of the old side
+            yield Item(Line(f"{title}, as shown below", "bad"))
         else:
             yield Item(Line(title, "bad"), (Line(shared.message), *quoted(shared.source)))
 

@@ -3,14 +3,34 @@
 from collections.abc import Iterator, Sequence
 
 from splitcheck.core.policies import STOCK, meaning
-from splitcheck.render.blocks import RAISES, Block, Flow, Heading, Item, Items, Line, Snippet, Strip, Table, titled
+from splitcheck.render.blocks import (
+    RAISES,
+    Block,
+    Flow,
+    Heading,
+    Item,
+    Items,
+    Line,
+    Snippet,
+    Strip,
+    Table,
+    Tone,
+    a_few,
+    said_once,
+    titled,
+)
 from splitcheck.render.causes import alike, causes, cautions
 from splitcheck.render.sections import cause_blocks, conversion_blocks
-from splitcheck.report import Advice, Counts, ModelReport, Result, human_text
+from splitcheck.report import Advice, Caution, Counts, ModelReport, Result, human_text
+
+_EMULATED = "Emulated: this Torch-TensorRT lacks the rules behind that result."
 
 
-def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
-    """What you get today and what to do come first."""
+def outcome(model: ModelReport) -> Iterator[Block]:
+    """What you get today, and what raises."""
+    if _is_clean(model):
+        yield Line(_in_one_line(model), "good")
+        return
     if model.narrowed:
         yield from _ways_out(model, "keeps its ranges")
     yield from _today(model)
@@ -18,7 +38,17 @@ def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
         if group[0].compile_error and group[0].conversion is None:
             policies = human_text.policies_among(group, model)
             yield Line(f"With {policies}, compile() raises: {group[0].compile_error}.", "bad")
+    raising = [caution for caution in cautions(model) if caution.raises]
+    yield from _cautions("What fails on a GPU host", raising, "bad")
+    if raising and not model.narrowed:
+        yield from _ways_out(model, "leaves nothing behind")
     yield from conversion_blocks.blocks(model)
+
+
+def details(model: ModelReport, with_key: bool) -> Iterator[Block]:
+    """What to change, and why."""
+    if _is_clean(model):
+        return
     if model.advice:
         start = next(result for result in model.results if result.policy == model.advice[0].policy)
         if start.policy == STOCK.name:
@@ -27,12 +57,17 @@ def blocks(model: ModelReport, with_key: bool) -> Iterator[Block]:
             yield Heading(f"What to change, from the policy {human_text.labelled(start)}")
         yield Items(tuple(_advice(number, advice) for number, advice in enumerate(model.advice, 1)))
     yield from cause_blocks.blocks(model)
-    if marked := tuple(Item(Line(titled(code, at), "warn"), (Line(text),)) for code, text, at in cautions(model)):
-        yield Heading("Cautions")
-        yield Items(marked, shown=3)
-        if not model.narrowed:
-            yield from _ways_out(model, "leaves no weight behind")
+    yield from _cautions("Cautions", [caution for caution in cautions(model) if not caution.raises], "warn")
+    if not model.narrowed and not any(caution.raises for caution in cautions(model)):
+        yield from _ways_out(model, "leaves nothing behind")
     yield from _by_policy(model, with_key)
+
+
+def _cautions(heading: str, found: list[Caution], tone: Tone) -> Iterator[Block]:
+    if found:
+        yield Heading(heading)
+        items = (Item(Line(titled(one.code, one.source), tone), (Line(one.message),)) for one in found)
+        yield from said_once(items, shown=3)
 
 
 def _ways_out(model: ModelReport, outcome: str) -> Iterator[Block]:
@@ -44,10 +79,13 @@ def _today(model: ModelReport) -> Iterator[Line]:
     stock = next((result for result in model.results if result.policy == STOCK.name), None)
     result = stock or model.results[0]
     partition = human_text.partition(result.counts)
-    if stock and result.compile_error:
+    if stock and (result.compile_error or any(caution.raises == "compile" for caution in result.cautions)):
         yield Line(f"Today, compile() raises. It would give {partition}.", "bad")
     elif stock:
         yield Line(f"Today, compile() gives {partition}.", "good" if result.counts == Counts(1, 0) else "warn")
+    elif result.today and result.rests_on_emulation:
+        yield Line(f"Today you get {human_text.partition(result.today)}.", "warn")
+        yield Line(f"With the policy {human_text.labelled(result)}, you would get {partition}.")
     else:
         yield Line(f"With the policy {human_text.labelled(result)}, the model is {partition}.")
     own = [cause for cause in causes(model) if result.policy in cause.fallbacks]
@@ -64,14 +102,14 @@ def _by_policy(model: ModelReport, with_key: bool) -> Iterator[Block]:
     if with_key:
         yield from policy_key([model])
     if emulated := [result for result in model.results if result.rests_on_emulation]:
-        yield Line(f"* {_emulation(emulated[0])} To get the emulated result, compile inside", "warn")
+        yield Line(f"* {_EMULATED} To get it, compile inside", "warn")
         yield Line(_scope(emulated[0]), code=True)
     for group in groups:
         if not group[0].compile_error:
             yield Flow(", ".join(map(human_text.labelled, group)), group[0].segments)
 
 
-def is_clean(model: ModelReport) -> bool:
+def _is_clean(model: ModelReport) -> bool:
     results = model.results
     return not model.narrowed and all(
         result.counts == Counts(1, 0) and not (result.compile_error or result.cautions or result.rests_on_emulation)
@@ -79,7 +117,7 @@ def is_clean(model: ModelReport) -> bool:
     )
 
 
-def in_one_line(model: ModelReport) -> str:
+def _in_one_line(model: ModelReport) -> str:
     """The whole report of a model with no cut and no caution."""
     policies = human_text.policies_among(model.results, model)
     is_converted = all(result.converts for result in model.results)
@@ -102,8 +140,9 @@ def warnings(model: ModelReport) -> Iterator[str]:
         yield f"This answer is unreliable: {model.unreliable}."
     if model.fix:  # its verdict speaks for the fixed file
         return
-    for node in model.narrowed:
-        yield f"{titled(node.op, node.source)}: {node.message}. At other sizes the compiled model is wrong, or raises."
+    for message in dict.fromkeys(node.message for node in model.narrowed):
+        places = a_few(titled(node.op, node.source) for node in model.narrowed if node.message == message)
+        yield f"{places}: {message}. At other sizes the compiled model is wrong, or raises."
 
 
 def notes(model: ModelReport) -> list[str]:
@@ -111,14 +150,8 @@ def notes(model: ModelReport) -> list[str]:
 
 
 def emulation(result: Result) -> str:
-    return f"{_emulation(result)} To get the emulated result, compile inside `{_scope(result)}`"
-
-
-def _emulation(result: Result) -> str:
-    text = "Emulated: this Torch-TensorRT lacks the rules behind that result."
-    if result.today:
-        text += f" Today you get {human_text.partition(result.today)}."
-    return text
+    today = f"Today you get {human_text.partition(result.today)}. " if result.today else ""
+    return f"{today}{_EMULATED} To get it, compile inside `{_scope(result)}`"
 
 
 def _scope(result: Result) -> str:
@@ -138,8 +171,9 @@ def _row(group: list[Result]) -> tuple[str | Strip, ...]:
 def _advice(number: int, advice: Advice) -> Item:
     actions = ", and ".join(step.action for step in advice.steps)
     result = human_text.partition(Counts(advice.engines, advice.torch_segments))
-    costs = "; ".join(dict.fromkeys(step.cost for step in advice.steps if step.cost != "none")) or "none of its own"
-    details = (*(Snippet(step.type_this) for step in advice.steps), Line(f"Numerical cost: {costs}.", "quiet"))
+    costs = human_text.joined(step.cost for step in advice.steps if step.cost != "none") or "none of its own"
+    in_words = human_text.costs(costs, human_text.joined(step.speed_cost for step in advice.steps))
+    details = (*(Snippet(step.type_this) for step in advice.steps), Line(in_words, "quiet"))
     return Item(Line(f"{number}. {actions[0].upper()}{actions[1:]}: {_gain(advice)}, giving {result}", "good"), details)
 
 

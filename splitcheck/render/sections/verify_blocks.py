@@ -1,8 +1,9 @@
 """Whether the compiled model computes what the original does."""
 
+import shlex
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Heading, Items, Line, Table, located
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Snippet, Table, located
 from splitcheck.render.causes import grouped
 from splitcheck.render.sections.conversion_blocks import way_out
 from splitcheck.report import SIMULATION, ModelReport, Output, Verification, human_text
@@ -16,21 +17,31 @@ _CASE_LISTS = {"differs": "It differs with", "unchecked": "It is unchecked with"
 def blocks(model: ModelReport) -> Iterator[Block]:
     verified = grouped(model.results, lambda result: result.verification)
     for found, group in verified.items():
-        yield Heading(f"Verify with {human_text.policies_among(group, model)}: {found.verdict}")
+        yield Heading(f"Verify with {human_text.policies_among(group, model)}: {found.headline}")
         yield from verdict(found)
     if verified:
         yield Line(SIMULATION, "quiet")
 
 
 def verdict(found: Verification, is_of_a_recipe: bool = False) -> Iterator[Block]:
+    if found.reference:
+        yield Line(f"The outputs are compared with those of {found.reference}.", "quiet")
     yield from _outputs(found)
     if found.verdict == "agrees":
         yield from _agrees(found)
     elif found.verdict == "unchecked":
         yield from _unchecked(found)
+    elif found.stage == "file":
+        yield Line(f"The file itself differs, however it is compiled: {found.message}.", "bad")
+        yield from _quantisers(found)
     else:
         yield from _differs(found)
         yield _what_to_do(found, is_of_a_recipe)
+    if found.absolute_limits:
+        flags = " ".join(f"--max-absolute-error {shlex.quote(limit)}" for limit in found.absolute_limits)
+        yield Items((Item(Line("The differences are small. If your task can bear them, add"), (Snippet(flags),)),))
+    if found.is_cost_unchecked:
+        yield Line("What quantising cost is unchecked: the file has no float weights. Add --reference.", "warn")
     if len(found.cases) > 1:
         yield from (Line(text, "quiet") for text in _cases(found))
 
@@ -41,9 +52,10 @@ def _outputs(found: Verification) -> Iterator[Block]:
     if not shown:
         return
     columns = {
-        "output": [row.name for row in shown],
+        "output": [f"{row.name}, in {row.piece}" if row.piece else row.name for row in shown],
         "type": [f"{row.dtype}, was {row.original_dtype}" if row.original_dtype else row.dtype for row in shown],
         ">relative error": [_figure(row.relative_error) for row in shown],
+        ">of the file": [_figure(row.file_error) for row in shown],
         ">without ties": [_figure(row.error_without_ties) for row in shown],
         ">new NaN or infinity": [f"{row.non_finite:,}" if row.non_finite else "" for row in shown],
         "worst with": [row.case or "" if len(found.cases) > 1 else "" for row in shown],
@@ -79,13 +91,21 @@ def in_words(row: Output) -> str:
     if row.relative_error is None:
         return f"{row.name} has another shape than the original's, or lacks one of its NaN or infinite values"
     error = f"{row.name} has a relative error of {row.relative_error:.2g}"
+    if row.file_error is not None:
+        error += f", and of {row.file_error:.2g} in the file itself"
+    if row.excuse:
+        return f"{error} ({row.excuse})"
     if row.error_without_ties is None:
         return error
     return f"{error}, or {row.error_without_ties:.2g} without near ties"
 
 
 def _agrees(found: Verification) -> Iterator[Block]:
-    yield Line("The outputs are the original's, and each operator gives PyTorch's values, but for rounding.", "good")
+    if found.excuse:
+        yield Line("Each operator gives PyTorch's values, but for rounding. These outputs pass by an excuse:", "warn")
+        yield from (Line(f"{in_words(row)}.") for row in worst_outputs(found.outputs) if row.excuse)
+    else:
+        yield Line("Each output is within its limit, and each operator is PyTorch's but for rounding.", "good")
     yield from (Line(note, "warn" if note.startswith("Caution") else "plain") for note in found.notes)
 
 
@@ -96,6 +116,18 @@ def _differs(found: Verification) -> Iterator[Block]:
         details.append(Line(f"PyTorch:  {', '.join(found.expected)}", code=True))
         details.append(Line(f"compiled: {', '.join(found.actual)}", code=True))
     yield Items((located(found.op or "", "bad", found.source, *details),))
+
+
+def _quantisers(found: Verification) -> Iterator[Block]:
+    if not found.costly_quantisers:
+        return
+    yield Line("These quantisers cost the most. Check their calibration, or disable them in turn and export again:")
+    items = []
+    for quantiser in found.costly_quantisers:
+        alone, without = (_figure(error) or "NaN" for error in (quantiser.error_alone, quantiser.error_without))
+        title = f"{quantiser.module} alone gives an error of {alone}. Disabling it leaves {without}"
+        items.append(Item(Line(title, "warn"), (Snippet(quantiser.type_this),)))
+    yield Items(tuple(items))
 
 
 def _what_to_do(found: Verification, is_of_a_recipe: bool) -> Block:

@@ -7,8 +7,10 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes, policy_rules
 from splitcheck.graph.operator_kinds import ROUNDINGS, is_cast, is_move, is_pointwise
+from splitcheck.graph.quantisers import is_modelopts
 from splitcheck.graph.walks import reachable
-from splitcheck.report import Caution
+from splitcheck.report import Caution, human_text
+from splitcheck.stages.diagnose.crossings import received
 from splitcheck.stages.diagnose.left_behind import weights_left_behind
 from splitcheck.stages.diagnose.range_cautions import range_cautions
 from splitcheck.stages.diagnose.underflow import as_caution, underflows
@@ -27,7 +29,23 @@ def cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
     yield from range_cautions(partitioner, plan)
     yield from weights_left_behind(partitioner.lowered, plan)
     yield from _rounded_resizes(plan)
+    yield from _crossing_weights(plan)
     yield from map(as_caution, underflows(partitioner.lowered))
+
+
+def _crossing_weights(plan: Plan) -> Iterator[Caution]:
+    """Lowering folds no quantiser, and the partitioner runs each step as early as it can."""
+    crossing = dict.fromkeys(node for values in received(plan) for node in values)
+    weights = [node for node in crossing if is_modelopts(node) and node.all_input_nodes[0].op == "get_attr"]
+    if weights:
+        size = human_text.size(sum(tensor.bytes or 0 for tensor in nodes.tensors(*weights)))
+        yield Caution(
+            "quantised-weights-cross",
+            f"An earlier segment quantises {size} of weights, and hands them over as floats on every call. The engine "
+            "that reads them then has no constant weights to run in 8 bits. Remove the cuts ahead of those layers.",
+            weights[0].name,
+            nodes.source(weights[0]),
+        )
 
 
 def _rounded_resizes(plan: Plan) -> Iterator[Caution]:

@@ -34,7 +34,7 @@ def crossing_bytes(plan: Plan) -> int | None:
 
 
 def cuts(plan: Plan) -> dict[Node, Cut]:
-    """The cut that each operator in PyTorch belongs to."""
+    """The cut that each operator in PyTorch belongs to. A tensor counts for one cut, so they add up to the whole."""
     crossing = received(plan)
     found = dict[Node, Cut]()
     sent = defaultdict[Node, list[Node]](list)
@@ -42,10 +42,12 @@ def cuts(plan: Plan) -> dict[Node, Cut]:
         sent[nodes.producer(node)].append(node)
     passing = _passing(plan, sent, crossing)
     groups = [(index, group) for index, part in enumerate(plan.parts) if not part.engine for group in _joined(part.ops)]
+    counted = set[Node]()
     for number, (index, group) in enumerate(groups, 1):
         inward = {source for node in group for source in node.all_input_nodes}.intersection(crossing[index])
-        size = _bytes([*inward, *passing[index], *(value for node in group for value in sent[node])])
-        found |= dict.fromkeys(group, Cut(number, size, index in (0, len(plan.parts) - 1)))
+        own = inward.union(passing[index], *(sent[node] for node in group)) - counted
+        counted |= own
+        found |= dict.fromkeys(group, Cut(number, _bytes(own), index in (0, len(plan.parts) - 1)))
     return found
 
 

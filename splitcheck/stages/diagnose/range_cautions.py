@@ -1,6 +1,7 @@
 """Warnings about the sizes that engines would be built for."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ from torch.fx import GraphModule, Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.cost import Cost
+from splitcheck.graph.dimensions import size_at
 from splitcheck.report import Caution
-from splitcheck.toolchain.call.ranges import invented_maximum
+from splitcheck.toolchain.call.ranges import Ranges, invented_maximum
 from splitcheck.toolchain.partitioning.partition import Partitioner, Plan
 
 _MOST_ELEMENTS = 2**31
@@ -19,17 +21,28 @@ def range_cautions(partitioner: Partitioner, plan: Plan) -> Iterator[Caution]:
     module = partitioner.lowered.module
     ranges = partitioner.lowered.call.ranges
     for name, node in ranges.renamed(module).items():
-        yield Caution(
-            "range-ignored",
-            f"The range is applied here, but compile() ignores a torch_tensorrt.Input for an argument called "
-            f"`{name}`, which it renames. Rename the argument, or export with Dim(min=..., max=...).",
-            node.name,
-        )
+        yield _ignored(name, node, ranges)
     for node, index, size in _entering_engines(plan):
         if (most := invented_maximum(size, ranges.symbol_bounds)) is not None:
             message = _unbounded(module, node, index, size, most)
-            yield Caution("unbounded-dimension", message, node.name, nodes.source(node))
+            raises = (nodes.exported_size(size) or 0) > most
+            yield Caution("unbounded-dimension", message, node.name, nodes.source(node), "compile" if raises else None)
     yield from _too_many_elements(plan, ranges.highest_symbols)
+
+
+def _ignored(name: str, node: Node, ranges: Ranges) -> Caution:
+    caution = Caution(
+        "range-ignored",
+        f"The range is applied here, but compile() ignores a torch_tensorrt.Input for an argument called "
+        f"`{name}`, which it renames. Rename the argument, or export with Dim(min=..., max=...).",
+        node.name,
+    )
+    for size in nodes.dynamic_sizes(node).values():
+        most = invented_maximum(size, {})
+        if most is not None and most < size_at(size, ranges.highest_symbols):
+            message = f"{caution.message} As it is, Torch-TensorRT invents a bound of {most:,}, and raises past that."
+            return replace(caution, message=message, raises="compile" if size_at(size, {}) > most else "call")
+    return caution
 
 
 def _too_many_elements(plan: Plan, top: dict[Any, int]) -> Iterator[Caution]:
@@ -41,8 +54,8 @@ def _too_many_elements(plan: Plan, top: dict[Any, int]) -> Iterator[Caution]:
         return
     node = max(too_large, key=lambda other: ("conv" in nodes.op_name(other), largest[other]))
     message = (
-        f"At the top of its range, a tensor of {nodes.op_name(node)} has {largest[node]:,} elements. TensorRT 10 "
-        "refuses 2³¹ or more in a convolution, and may elsewhere. Lower the range, with Dim(max=...) or --range."
+        f"At the top of its range, a tensor of {nodes.op_name(node)} has {largest[node]:,} elements. TensorRT may "
+        "refuse 2³¹ or more, as 10.9 does in a convolution. Lower the range, with Dim(max=...) or --range."
     )
     yield Caution("too-many-elements", message, node.name, nodes.source(node))
 

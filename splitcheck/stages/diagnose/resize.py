@@ -41,4 +41,4 @@ def unconverted_resize_reasons(node: Node) -> list[Reason]:
     """For a release with no converter at all. The codes are those of a later one, so that waivers still match."""
     off, *others = resize_reasons(node, setting=False, truncate_double=False)
     message = f"{off.message.partition(', and')[0]}, for which Torch-TensorRT has a converter only from 2.15 on"
-    return [Reason(off.code, message, "Run `splitcheck fix`, or upgrade Torch-TensorRT."), *others]
+    return [Reason(off.code, message, "Upgrade Torch-TensorRT, or resize before the model."), *others]

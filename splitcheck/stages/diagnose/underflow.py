@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
+from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
@@ -35,16 +36,23 @@ class Underflow(NamedTuple):
 
 def underflows(lowered: Lowered) -> Iterator[Underflow]:
     """In the program that was lowered."""
-    if lowered.half != torch.float16:
+    for floor in floors(lowered.call.program, lowered.half):
+        if any(step in lowered.half_steps for step in floor.steps):
+            yield floor
+
+
+def floors(program: ExportedProgram, half: torch.dtype | None) -> Iterator[Underflow]:
+    """Those that would underflow if their steps ran in `half`."""
+    if half != torch.float16:
         return
-    program = lowered.call.program
     held = program.state_dict | program.constants
     constants = {spec.arg.name: held.get(spec.target or "") for spec in program.graph_signature.input_specs}
-    for node in lowered.originals:
-        if nodes.packet(node) in _FLOORS and (constant := _tiny_constant(node, constants)):
-            steps = _way_to_a_singularity(node)
-            if any(step in lowered.half_steps for step in steps):
-                yield Underflow(node, constant, steps)
+    for node in nodes.walk(program.graph_module):
+        constant = _tiny_constant(node, constants) if nodes.packet(node) in _FLOORS else None
+        if constant and (steps := _way_to_a_singularity(node)):
+            yield Underflow(node, constant, steps)
+        if nodes.packet(node) is nodes.aten.cosine_similarity and 0 < nodes.arguments(node)["eps"] < _SMALLEST_HALF / 2:
+            yield Underflow(node, nodes.arguments(node)["eps"], [node])
 
 
 def squares_before(floor: Node) -> list[Node]:
@@ -67,7 +75,7 @@ def as_caution(found: Underflow) -> Caution:
     message = (
         f"The constant {found.constant:g} is too small for float16, whose least value is {_SMALLEST_HALF:.0e}, and it "
         f"guards {nodes.op_name(found.steps[-1])}. Quiet inputs can then give wrong values or NaN. Verify with one, or "
-        "let `splitcheck fix` keep these steps in float32."
+        "keep these steps in float32; try `splitcheck fix`."
     )
     return Caution("constant-underflows", message, found.floor.name, nodes.source(found.floor))
 

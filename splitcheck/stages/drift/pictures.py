@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
+from splitcheck.core.libraries import if_installed
 from splitcheck.errors import SplitcheckError, UsageError, brief
 from splitcheck.graph.execution.sample_files import read_entries
 from splitcheck.graph.resize.weights import Array
@@ -32,10 +33,10 @@ def _read(file: Path) -> list[torch.Tensor]:
         if not tensors or not all(x.ndim >= 2 and x.numel() and x.float().isfinite().all() for x in tensors):
             raise UsageError(f"{file} must hold finite tensors whose last two dimensions are height and width.")
         return [x.movedim(-1, -3) if x.ndim > 2 and x.shape[-1] <= 4 < x.shape[-3] else x for x in tensors]
-    try:
-        from PIL import Image
-    except ImportError:
-        raise SplitcheckError(f"Reading {file} needs Pillow: pip install 'splitcheck[images]'.") from None
+    if not if_installed("PIL.Image"):
+        raise SplitcheckError(f"Reading {file} needs Pillow: pip install 'splitcheck[images]'.")
+    from PIL import Image
+
     try:
         with Image.open(file) as image:
             return [torch.from_numpy(np.array(image.convert("RGB"))).movedim(-1, 0)]

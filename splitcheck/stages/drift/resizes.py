@@ -10,6 +10,7 @@ import torch
 from torch.fx import Node
 
 from splitcheck.core.jobs import Options
+from splitcheck.core.libraries import if_installed
 from splitcheck.errors import SplitcheckError, brief
 from splitcheck.graph import nodes
 from splitcheck.graph.archive.load import Model
@@ -53,10 +54,10 @@ def with_drift(report: ModelReport, model: Model, options: Options, corrected_on
 
 
 def _onnx_module() -> Any:
-    try:
-        from splitcheck.stages.drift import onnx_check
-    except ModuleNotFoundError as error:
-        raise SplitcheckError(f"--onnx needs the package '{error.name}': pip install 'splitcheck[onnx]'.") from error
+    if not if_installed("onnx"):
+        raise SplitcheckError("--onnx needs the package 'onnx': pip install 'splitcheck[onnx]'.")
+    from splitcheck.stages.drift import onnx_check
+
     return onnx_check
 
 

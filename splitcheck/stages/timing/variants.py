@@ -1,6 +1,7 @@
 """Compiling each distinct partition once, checking it against eager PyTorch, and timing them all together."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -84,7 +85,7 @@ def _prepared(bench: Bench, policy: Policy | None) -> tuple[Variant, Any]:
     """The variant, and the outputs of its first call. CUDA graphs warm up on random inputs, which changes buffers."""
     try:
         variant = bench.prepare(policy)
-        with _without_graphs(variant).ready() as call:
+        with _without_graphs(variant).ready() as call, nullcontext() if policy else _without_tf32():
             return variant, tree_map_only(torch.Tensor, torch.clone, call())
     except SplitcheckError:
         raise
@@ -96,6 +97,21 @@ def _prepared(bench: Bench, policy: Policy | None) -> tuple[Variant, Any]:
         raise SplitcheckError(
             f"The model does not {where}: {brief(error)}. `splitcheck build` names an engine that fails."
         ) from error
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """For the reference values. By default, cuDNN rounds the factors of a float32 convolution to TF32."""
+    backends: Any = torch.backends
+    settings = [backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]
+    before = [setting.fp32_precision for setting in settings]
+    try:
+        for setting in settings:
+            setting.fp32_precision = "ieee"
+        yield
+    finally:
+        for setting, precision in zip(settings, before, strict=True):
+            setting.fp32_precision = precision
 
 
 def _without_graphs(variant: Variant) -> Variant:

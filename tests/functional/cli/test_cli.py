@@ -29,6 +29,7 @@ def run(arguments, folder, **environment):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "code"),
     [
@@ -57,6 +58,7 @@ def test_torch_is_not_imported(arguments, folder):
     assert "torch" not in imported
 
 
+@pytest.mark.slow
 def test_verbose_shows_upstreams_warnings_away_from_the_report(folder):
     done = run("whole.pt2 --verbose --min-block-size 50 --policy stock --advice none --format json", folder)
     assert "min_block_size" in done.stderr

@@ -82,6 +82,7 @@ def test_an_output_replaces_only_its_own_kind(command, name, data, models, cli):
     assert Path(name).read_bytes() == data
 
 
+@pytest.mark.slow
 def test_a_report_replaces_an_older_report_and_fix_an_older_result(models, cli):
     Path("report.txt").write_text("old")
     assert cli("a.pt2", *QUICK, "--output", "report.txt").code == 0
@@ -117,6 +118,7 @@ def test_a_closed_stream_keeps_the_exit_code(command, streams, report):
     os.close(writer)
 
 
+@pytest.mark.slow
 def test_an_audit_with_every_stream_closed(models):
     subprocess.run(f"{SPLITCHECK} a.pt2 b.pt2 --output report.json <&- >&- 2>&-", shell=True, check=True)
     assert [model["error"] for model in json.loads(Path("report.json").read_text())["models"]] == [None, None]
@@ -164,6 +166,7 @@ def test_an_interrupted_fix_leaves_nothing(stop, send, models):
     assert list(Path("out").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_fix_on_a_full_disk_gives_the_cause(pt2, cli):
     Path("full.py").write_text("import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))")
     run = cli("fix", pt2("thumbnailer"), "--output", "out/fixed.pt2", "--import", "full")
@@ -172,6 +175,7 @@ def test_fix_on_a_full_disk_gives_the_cause(pt2, cli):
     assert list(Path("out").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_fix_on_a_bad_checksum_gives_the_cause(pt2, cli):
     data = pt2("thumbnailer").read_bytes()
     weights = zipfile.ZipFile(pt2("thumbnailer")).read("thumbnailer/data/weights/weight_0")

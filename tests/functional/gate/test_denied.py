@@ -57,6 +57,7 @@ LEFT_IN_PYTORCH = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     st.sampled_from(list(LEFT_IN_PYTORCH)),
@@ -135,6 +136,7 @@ def test_commas_separate_names_in_yaml_too(pt2, cli):
     assert cli("batch", "a.yaml", *QUICK).code == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("after", "says"),
     [
@@ -152,6 +154,7 @@ def test_a_baseline_sees_inside_branches(after, says, cli):
     assert says in run.words
 
 
+@pytest.mark.slow
 def test_a_baseline_with_no_record_of_branches_passes_and_says_so(cli):
     command = (save(in_branch(zeroed)), *QUICK, "--baseline", "baseline.json")
     cli(*command, "--update-baseline")

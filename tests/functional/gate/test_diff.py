@@ -77,6 +77,7 @@ def test_what_changed(body, kinds, code, saved, cli):
     assert run.code == code
 
 
+@pytest.mark.slow
 def test_a_report_serves_as_a_side_in_every_format(saved, cli):
     for body in (before, added):
         cli(saved(body), *BLOCK_1, "--output", f"{body.__name__}.json")
@@ -90,6 +91,7 @@ def test_a_report_serves_as_a_side_in_every_format(saved, cli):
     assert cli("diff", "before.json", "missing.pt2").code == cli("diff", "missing.json", "added.json").code == 3
 
 
+@pytest.mark.slow
 def test_a_fleet_is_paired_by_path(saved, cli):
     cli(saved(before), saved(added), *BLOCK_1, "--output", "old.json")
     cli(saved(added), saved(moved), *BLOCK_1, "--output", "new.json")
@@ -98,6 +100,7 @@ def test_a_fleet_is_paired_by_path(saved, cli):
     assert "before.pt2" in run.json["models"][-1]["gate"]["notes"][-1]
 
 
+@pytest.mark.slow
 def test_in_python(saved):
     old = audit_without_advice(saved(before), min_block_size=1)
     splitcheck.diff(old, export(renamed, torch.rand(64, 8)), min_block_size=1).raise_for_gate()
@@ -105,11 +108,13 @@ def test_in_python(saved):
         splitcheck.diff(old, saved(added), min_block_size=1).raise_for_gate()
 
 
+@pytest.mark.slow
 def test_a_new_failure_to_convert_is_worse():
     good, bad = (export(torch.sqrt, sample) for sample in (torch.rand(4), torch.arange(4)))
     assert [splitcheck.diff(*sides, min_block_size=1).exit_code for sides in ((good, bad), (bad, bad))] == [1, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("body", "line"), [(added_first, "(x * 2).lgamma()"), (in_a_branch, "y.digamma()")])
 def test_one_regression_is_one_finding_at_the_new_line(body, line, saved, cli):
     run = against_baseline(cli, saved, body, "--format", "json", "--format", "terminal=report.txt")
@@ -119,6 +124,7 @@ def test_one_regression_is_one_finding_at_the_new_line(body, line, saved, cli):
     assert [Path("report.txt").read_text().count(mark) for mark in ("  new: ", "  known: ")] == [1, 1]
 
 
+@pytest.mark.slow
 def test_so_it_is_against_a_baseline_that_records_no_sites(saved, cli):
     run = against_baseline(cli, saved, added, "--format", "json", edit=lambda text: text.replace('"sites"', '"other"'))
     assert [violation["source"]["text"] for violation in run.model["gate"]["violations"]] == [
@@ -126,6 +132,7 @@ def test_so_it_is_against_a_baseline_that_records_no_sites(saved, cli):
     ]
 
 
+@pytest.mark.slow
 def test_a_baseline_notes_a_cut_that_grew_and_a_limit_fails_it(saved, cli):
     run = against_baseline(cli, saved, moved)
     assert run.code == 0
@@ -166,6 +173,7 @@ def test_a_skip_connection_crosses_because_of_the_cut_that_it_passes():
     assert result.fallbacks[0].crossing_bytes == result.crossing_bytes == 2048 + 32 + 32
 
 
+@pytest.mark.slow
 def test_a_narrower_range_fails_diff_and_a_baseline(cli):
     ranged = ({0: torch.export.Dim("batch", min=1, max=8)},)
     torch.export.save(export(torch.sin, torch.rand(2, 4), dynamic=ranged), "model.pt2")
@@ -182,6 +190,7 @@ def test_a_narrower_range_fails_diff_and_a_baseline(cli):
     assert cli(*gate).code == 1
 
 
+@pytest.mark.slow
 def test_the_new_side_gets_the_settings_of_the_old_report():
     old, new = (export(lambda x: (x * x).sqrt(), torch.rand(4) * scale + 1) for scale in (1, 9000))
     report = splitcheck.verify(old, "stock", precision="float16", min_block_size=1)
@@ -189,3 +198,64 @@ def test_the_new_side_gets_the_settings_of_the_old_report():
     assert violation.rule == "verify"
     assert splitcheck.diff(report, new, settings={"truncate_double": True}).exit_code == 1
     assert splitcheck.diff(report, new, precision="bfloat16").exit_code == 0
+
+
+def variance(x):
+    """In float16, it loses most of its digits where the mean is large."""
+    return (x * x).mean(-1) - x.mean(-1).square()
+
+
+@pytest.mark.slow
+def test_a_file_is_checked_as_its_report_was(cli):
+    ranged = ({0: torch.export.Dim("rows", min=1, max=64)},)
+    torch.export.save(export(variance, torch.randn(9, 64) + 300, dynamic=ranged), "model.pt2")
+    torch.export.save(export(variance, torch.randn(9, 64)), "fixed_rows.pt2")
+    torch.save(torch.randn(4, 64) + 20, "sample.pt")
+    asked = ("--max-relative-error", 0.9, "--inputs", "sample.pt", "--range", "inputs_0:0=2,9,16")
+    half = ("--precision", "float16", "--policy", "stock", *BLOCK_1)
+    assert cli("verify", "model.pt2", *half, *asked, "--output", "old.json").code == 0
+    (old,) = json.loads(Path("old.json").read_text())["models"]
+    run = cli("diff", "old.json", "model.pt2", "--format", "json")
+    assert run.code == 0
+    assert run.model["results"][0]["verification"] == old["results"][0]["verification"]
+    assert cli("diff", "model.pt2", "old.json").code == 0
+    assert cli("diff", "old.json", "fixed_rows.pt2").code == 1
+
+    Path("sample.pt").rename("moved.pt")
+    run = cli("diff", "old.json", "model.pt2")
+    assert run.code == 3
+    assert "sample.pt" in run.words
+    assert cli("diff", "old.json", "model.pt2", "--inputs", "moved.pt").code == 0
+
+
+@pytest.mark.parametrize("asked", [{"imports": ["code.py"]}, {"save_outputs": "out"}, {"allow_pickle": True}])
+def test_a_report_runs_no_code_and_writes_no_file(asked, saved, cli):
+    Path("code.py").write_text("open('out', 'w')")
+    report = cli(saved(removed), "--advice", "none", "--format", "json").json
+    report["models"][0]["asked"] = asked
+    Path("old.json").write_text(json.dumps(report))
+    assert cli("diff", "old.json", saved(removed)).code == 2
+    assert not Path("out").exists()
+
+
+def test_an_older_report_says_what_it_lacks_and_keeps_its_exit_code(saved, cli):
+    report = cli("verify", saved(removed), *BLOCK_1, "--format", "json").json
+    del report["models"][0]["asked"]
+    Path("old.json").write_text(json.dumps(report))
+    assert "does not record the limits" in cli("diff", "old.json", saved(removed)).words
+    report["models"][0]["gate"] = {"passed": False, "violations": [{"rule": "verify-unchecked", "message": ""}]}
+    Path("old.json").write_text(json.dumps(report))
+    assert cli("merge", "old.json").code == 3
+
+
+@pytest.mark.slow
+def test_the_release_that_a_report_names_answers_for_the_model_too(saved, cli):
+    assert cli(saved(removed), "--release", "2.14", "--advice", "none", "--output", "old.json").code == 0
+    run = cli("diff", "old.json", saved(removed), "--format", "json")
+    assert (run.code, run.model["toolchain"]["torch_tensorrt"]) == (0, "2.14.0")
+
+
+def test_samples_in_memory_are_given_again():
+    program, sample = export(variance, torch.rand(2, 8)), torch.rand(2, 8)
+    report = splitcheck.verify(program, "stock", min_block_size=1, inputs=sample)
+    assert [splitcheck.diff(report, program, inputs=given).exit_code for given in (None, sample)] == [3, 0]

@@ -22,6 +22,7 @@ def test_a_gated_model_with_no_engine_fails(pt2):
     assert not judge(dataclasses.replace(model, error="no", results=()), Limits(), ["stock"]).passed
 
 
+@pytest.mark.slow
 def test_the_gate_covers_stock_unless_policies_are_named(pt2, cli):
     assert cli(pt2("thumbnailer"), *BLOCK_1, "--max-engines", 1).code == 1
     run = cli(pt2("thumbnailer"), *BLOCK_1, "--max-engines", 1, "--policy", "default")

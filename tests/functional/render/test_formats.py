@@ -2,9 +2,12 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 from splitcheck.render.formats import SUFFIXES
 
 
+@pytest.mark.slow
 def test_one_run_writes_several_formats_with_one_exit_code(pt2, cli):
     common = (pt2("thumbnailer"), "--max-torch-segments", 0, "--advice", "none")
     assert {cli(*common, "--format", name).code for name in SUFFIXES} == {1}

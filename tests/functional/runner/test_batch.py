@@ -26,6 +26,7 @@ def fleet(pt2, cli):
     return "fleet.yaml"
 
 
+@pytest.mark.slow
 def test_the_order_is_stable_and_shards_merge_to_the_whole(fleet, cli):
     whole = cli("batch", fleet, "--jobs", 3, *NO_ADVICE, *JSON)
     assert [model["path"] for model in whole.json["models"]] == [f"{index}.pt2" for index in range(5)]
@@ -57,6 +58,7 @@ def shards(fleet, cli):
     return run
 
 
+@pytest.mark.slow
 def test_shards_that_were_asked_different_things_are_not_merged(shards, cli):
     for options in ("--max-engines 9", "--min-block-size 2", "--policy default", "--waive rank=x"):
         shards(1, *options.split())
@@ -122,6 +124,7 @@ def test_a_shard_may_be_empty(fleet, cli):
     assert run.json["shard"]["index"] == 7
 
 
+@pytest.mark.slow
 def test_a_crash_a_kill_and_a_hang_each_cost_one_model(pt2, cli):
     troubles = {
         "crash": "import os; os.abort()",
@@ -167,6 +170,7 @@ def test_no_worker_outlives_the_command(stop, code, pt2, cli, capfd):
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(workers, 3)[1])
 
 
+@pytest.mark.slow
 def test_no_fork_once_cuda_has_started(pt2, cli, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(os, "fork", lambda: pytest.fail("it forked"))

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 import torch
 
 import splitcheck
@@ -17,6 +18,7 @@ from splitcheck.toolchain.install.locate import locate
 from tests.support.models import export
 
 
+@pytest.mark.slow
 def test_a_second_run_imports_no_torch_and_is_gated_afresh(tmp_path, pt2):
     """The first run of a batch imports torch once for all its workers, which must not change the key."""
     shutil.copytree(locate().package.parent, tmp_path / locate().package.parent.name)

@@ -122,6 +122,7 @@ def test_on_a_gpu_another_compute_capability_is_called_unchecked(monkeypatch):
     assert all("for compute capability 9.0" in text for text in notes.values())
 
 
+@pytest.mark.slow
 def test_builders_do_not_share_a_gpu(pt2, cli, monkeypatch, tmp_path):
     monkeypatch.setattr(machine, "has_driver", lambda: True)
     (tmp_path / "mark.py").write_text("import os\nopen(f'{os.getpid()}.worker', 'w').close()")

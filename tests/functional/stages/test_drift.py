@@ -18,6 +18,7 @@ def saved(size_in, size_out, mode, **how):
     return "model.pt2"
 
 
+@pytest.mark.slow
 def test_rows_are_held_against_the_simulated_cuda_kernel(cli):
     path = saved((288, 512), (234, 416), "bilinear", antialias=True)
     (resize,) = cli("drift", path, *JSON).model["resizes"]
@@ -39,6 +40,7 @@ def test_rows_are_held_against_the_simulated_cuda_kernel(cli):
     assert "0.00%" not in run.out
 
 
+@pytest.mark.slow
 def test_a_uint8_resize_shows_what_calling_float_costs(cli):
     def body(x):
         return F.interpolate(x, (168, 224), mode="bilinear", antialias=True).float() / 255
@@ -78,6 +80,7 @@ def test_causes_and_matching_calls(pt2, cli):
     assert against["pillow"]["match"] == ['in the model: F.interpolate(x, (32, 40), mode="bicubic", antialias=True)']
 
 
+@pytest.mark.slow
 def test_the_users_pictures(pt2, cli):
     Image.new("RGB", (50, 30), (9, 99, 199)).save("flat.png")
     np.save("flat.npy", np.full((16, 20, 3), 7, np.uint8))
@@ -94,6 +97,7 @@ def test_the_effect_on_the_models_outputs(pt2, cli, tmp_path):
     assert errors["tensorrt-float32-weights"] < 5e-3 < errors["opencv"]
 
 
+@pytest.mark.slow
 def test_the_report_calls_it_a_simulation_and_draws_heat_maps(pt2, cli):
     assert "CPU simulation of the weights" in cli("drift", pt2("bicubic")).words
     assert cli("drift", pt2("bicubic"), "--format", "html").out.count("<svg") == 6

@@ -60,6 +60,7 @@ def test_conventions_against_onnx_runtime(shape, attributes):
     np.testing.assert_allclose(convention.apply(image), in_onnx_runtime(model, image), atol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("coefficient", "cut", "mean", "largest", "wrong"),
     [

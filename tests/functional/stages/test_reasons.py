@@ -88,6 +88,7 @@ def test_an_excluded_layer_is_traced_to_the_users_line_not_torchs(settings, pt2)
     assert "self.conv(" in fallback.source.text
 
 
+@pytest.mark.slow
 def test_a_fallback_at_the_end_of_a_long_chain():
     program = export(lambda x: functools.reduce(lambda value, _: value.sin(), range(600), x).lgamma(), torch.rand(2))
     assert [reason.code for reason in reasons(audit_without_advice(program, "stock"))] == ["no-converter"]

@@ -100,12 +100,14 @@ def test_an_output_that_is_none():
     assert ways_out(routes["engine"]) == ["--ship-as saved"]
 
 
+@pytest.mark.slow
 def test_state_is_saved_and_a_bare_engine_loses_it():
     _, routes = shipped(module(Stateful(), torch.rand(4, 4)))
     assert verdicts(routes) == ["works", "works", "fails"]
     assert "writes to state" in routes["engine"].message
 
 
+@pytest.mark.slow
 def test_fix_makes_a_cache_ship_as_an_engine_and_its_call_runs(tmp_path):
     program = module(Cache(), torch.rand(1, 2, 1, 4))
     routes = shipped(program, ["saved", "engine"])[1]
@@ -134,6 +136,7 @@ def test_the_printed_saving_call_keeps_a_dynamic_batch(tmp_path):
     assert [sizes.upper for sizes in saved.range_constraints.values()] == [8]
 
 
+@pytest.mark.slow
 def test_a_split_cuda_export_from_yaml(cli, pt2):
     labelled_cuda(pt2("thumbnailer"), "model.pt2")
     Path("audits.yaml").write_text("version: 1\nmodels: [{path: model.pt2, policies: stock, ship_as: [saved, engine]}]")
@@ -156,6 +159,7 @@ def test_a_write_to_a_copy_is_no_write_to_the_input(body, writes):
     assert bool(written(export(body, torch.rand(3, 4)))) == writes
 
 
+@pytest.mark.slow
 def test_a_file_that_loses_a_dynamic_size_fails():
     program = export(lambda x: x.var(1), torch.rand(2, 12), dynamic=({1: Dim("length", min=2, max=64)},))
     found = shipped(program, "saved-no-retrace")[1]["saved-no-retrace"]
@@ -168,6 +172,7 @@ def test_lifting_buffers_does_not_pass_state_that_is_no_cache():
     assert verdicts(routes) == ["fails"]
 
 
+@pytest.mark.slow
 def test_diff_ships_the_new_side_as_the_old_one_was():
     old, _ = shipped(module(Stateless(), torch.rand(4, 4)), ["engine"])
     assert splitcheck.diff(old, module(Stateless(), torch.rand(4, 4))).models[0].gate.passed
@@ -184,6 +189,7 @@ def test_a_write_to_another_buffer_does_not_stand_for_a_lost_one():
     assert list(losses(stateful, cache, {"keys"}, False)) == ["the model writes to state, and the file to keys"]
 
 
+@pytest.mark.slow
 def test_a_bare_engine_is_verified_as_it_ships():
     rows = torch.tensor([0, 2])
     columns = torch.tensor([-1, -2])

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from splitcheck.gate.baseline import Baseline
 from splitcheck.gate.diff import diff
 from splitcheck.gate.inputs import input_regressions
 from splitcheck.gate.judge import judge
@@ -157,3 +158,21 @@ def test_the_gates_line_names_shipping_and_the_precision(name):
 def test_a_summary_says_why_a_model_failed(name):
     failed = report(model(verification=DIFFERS), max_engines=0)
     assert "FAILED (verify, max-engines)" in renderer(name)(replace(failed, models=failed.models * 2))
+
+
+@pytest.mark.parametrize(("share", "exit_code"), [(0.95, 0), (0.9, 0), (0.89, 1), (0.0, 1), (None, 1)])
+def test_the_least_share_in_half_precision(share, exit_code):
+    assert report(model(half_share=share), min_half_share=0.9).exit_code == exit_code
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "exit_code"), [(0.99, 0.9, 0), (0.99, 0.88, 1), (0.99, 0.0, 1), (0.0, 0.0, 0), (None, 0.0, 0)]
+)
+def test_a_diff_and_a_baseline_fail_where_that_share_falls_by_a_tenth(before, after, exit_code, tmp_path):
+    old, new = (model(half_share=share) for share in (before, after))
+    assert diff(report(old), report(new), [], Limits()).exit_code == exit_code
+    baseline = Baseline(tmp_path / "baseline.json", may_be_new=True)
+    baseline.record(old, ["stock"])
+    baseline.save()
+    violations, _ = Baseline(baseline.path, may_be_new=False).compare(new, ["stock"], [], "")
+    assert len(violations) == exit_code

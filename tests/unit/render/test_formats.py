@@ -1,6 +1,7 @@
 import dataclasses
 import html.parser
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -10,10 +11,10 @@ from splitcheck.gate.judge import judge
 from splitcheck.gate.limits import Limits
 from splitcheck.render import github, junit, markdown, terminal
 from splitcheck.render import html as html_format
-from splitcheck.render.blocks import Strip
+from splitcheck.render.blocks import Item, Items, Line, Strip, said_once, without_small_print
 from splitcheck.render.document import footer
 from splitcheck.render.formats import SUFFIXES, renderer
-from splitcheck.report import ModelReport, Segment, Source
+from splitcheck.report import Caution, ModelReport, Segment, Source
 from splitcheck.runner.merge import merge
 
 HOSTILE = "[red]<script>x</script>|`a`**b** [l](http://h) @team 100%,\x1b[2J\x00\ud800\n::error::made up ##[error]"
@@ -177,3 +178,66 @@ def test_the_small_print_is_two_lines_until_it_is_asked_for(audited):
     assert len(brief.splitlines()) == 2
     assert "CUDA-only" not in brief
     assert "CUDA-only" in verbose
+
+
+def with_notes(report, *notes):
+    return dataclasses.replace(report, models=(dataclasses.replace(report.models[0], notes=notes),))
+
+
+def test_markdown_sets_code_as_code(audited):
+    text = markdown.render(with_notes(audited("thumbnailer"), "Run `splitcheck <fix> *.pt2`, or `a|b`. Not `this"))
+    page = MarkdownIt("commonmark").render(text)
+    assert "Run <code>splitcheck &lt;fix&gt; *.pt2</code>, or <code>a|b</code>. Not `this" in page
+
+
+@pytest.mark.parametrize("name", ["markdown", "html"])
+def test_a_path_under_the_working_folder_is_relative(name, audited):
+    here = Path.cwd()
+    text = renderer(name)(with_notes(audited("thumbnailer"), f"at {here / 'a.py'}:3, /old{here}/b and {here}2/c"))
+    assert text.replace("\\", "").count(str(here)) == 2
+    assert "at a.py:3" in text
+
+
+def test_what_holds_for_several_items_is_said_once():
+    remedy, reason = Line("Cast it."), Line("A long reason. " * 8)
+    items = [Item(Line("a"), (reason, remedy)), Item(Line("b"), (reason, remedy)), Item(Line("c"), (remedy,))]
+    words = " ".join(terminal.render_blocks(said_once(items * 2, shown=9)).split())
+    assert words == f"a {reason.text}b For the rest, see a. c For each of these 3 Cast it."
+
+
+def test_the_cautions_of_one_line_are_one(audited):
+    report = audited("thumbnailer")
+    left = (Caution("left", f"The weight {name} stays.", name, Source("net.py", 3), "call") for name in "abc")
+    result = dataclasses.replace(report.models[0].results[0], cautions=tuple(left))
+    report = dataclasses.replace(report, models=(dataclasses.replace(report.models[0], results=(result,)),))
+    text = terminal.render(gated(report, max_engines=9))
+    assert text.count("compile at net.py:3, as shown below") == text.count("The weight") == 1
+    assert "The weight a stays. This line has 2 more like it." in text
+
+
+def test_small_print_is_left_out():
+    small, plain = Line("small", "small"), Line("plain")
+    blocks = [small, plain, Items((Item(plain, (small, plain)),))]
+    assert list(without_small_print(blocks)) == [plain, Items((Item(plain, (plain,)),))]
+
+
+@pytest.mark.parametrize("name", ["terminal", "markdown", "html"])
+def test_the_gate_comes_first(name, audited):
+    text = renderer(name)(gated(audited("thumbnailer"), max_engines=1))
+    assert text.index("Gate: FAILED") < text.index("the limit is 1") < text.index("Today") < text.index("Causes")
+
+
+def test_todays_result_comes_before_an_emulated_one(audited):
+    report = audited("thumbnailer")
+    model = dataclasses.replace(report.models[0], results=report.models[0].results[2:3], advice=())
+    assert terminal.render(dataclasses.replace(report, models=(model,))).splitlines()[1:3] == [
+        "Today you get 3 engines and 3 PyTorch segments.",
+        "With the policy default (emulated), you would get 1 engine.",
+    ]
+
+
+def test_each_annotation_of_a_cause_has_its_remedy(audited):
+    lines = github.render(gated(audited("thumbnailer"), max_engines=1)).splitlines()
+    located = [line for line in lines if re.search("max-engines|uint8-|antialias-off", line.split("::")[1])]
+    assert len(located) == 4
+    assert all("%0A`splitcheck fix` cures it" in line for line in located)
