@@ -14,12 +14,11 @@ REASONS = """<!-- Written by docs/generate.py from splitcheck/core/reasons.py. -
 
 Each operator that runs in PyTorch lists every reason that applies. A `torch.cond` carries the reasons of the nodes in
 its branches. `splitcheck explain REASON` prints the same text.
-""" + "".join(f"\n## {code}\n\n{entry.meaning}\n\n{entry.remedy}\n" for code, entry in CATALOGUE.items())
+""" + "".join(f"\n## {code}\n\n{entry.meaning}\n\n{entry.what_to_do}\n" for code, entry in CATALOGUE.items())
 REWRITES = """<!-- Written by docs/generate.py from splitcheck/stages/fix/rules/. -->
 # The rules of `fix`
 
-[`splitcheck fix`](fix.md) tries these in order at each node that falls back or fails. `splitcheck explain RULE` prints
-the same text.
+[`splitcheck fix`](fix.md) tries these in order. `splitcheck explain RULE` prints the same text.
 """ + "".join(f"\n## {name}\n\n{rule.explanation}\n\n{rule.terms}\n" for name, rule in RULES.items())
 GLOSSARY = """<!-- Written by docs/generate.py from splitcheck/core/topics.py. -->
 # Glossary

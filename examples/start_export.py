@@ -3,6 +3,8 @@ import torch.nn.functional as F
 from skimage import data
 from transformers import AutoModelForImageClassification
 
+import splitcheck
+
 
 class Camera(torch.nn.Module):
     """Takes frames as a camera gives them: uint8, with the colours last."""
@@ -22,5 +24,5 @@ class Camera(torch.nn.Module):
 cat = torch.from_numpy(data.chelsea())
 frames = torch.stack([cat, cat.flip(1)])
 batch = torch.export.Dim("batch", min=1, max=8)
-program = torch.export.export(Camera().eval(), (frames,), dynamic_shapes={"frames": {0: batch}})
+program = splitcheck.export(Camera().eval(), (frames,), dynamic_shapes={"frames": {0: batch}})
 torch.export.save(program, "camera.pt2")
