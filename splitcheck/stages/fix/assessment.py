@@ -24,9 +24,8 @@ class Assessment:
 
     def __init__(self, search: Search, draft: Draft, device: str | None = None) -> None:
         self.draft = draft
-        originals = list(nodes.walk(search.model.program.graph_module))
-        origins = {node: originals[int(place[0])] for node, place in draft.places.items()}
-        added = {node: [step.rule for step in steps] for node, steps in draft.made_by.items()}
+        origins = {node: place.original for node, place in draft.places.items()}
+        added = {node: [step.rule for step in place.made_by] for node, place in draft.places.items() if place.made_by}
         rewritten = Rewritten(draft.program, origins, added)
         self.remedy = Remedy(Step("rewrite the file", "", ""), Effort.FIX, rewritten=rewritten, device=device)
         self.as_set = search.apply([self.remedy, NO_AUTOCAST] if search.original.uses_autocast else [self.remedy])
@@ -34,8 +33,7 @@ class Assessment:
         # With every block kept, padding a small block with more operators does not count as a gain.
         self._trial = search.apply([*self.as_set.remedies, SMALL_ENGINES])
         self._plan = self._trial.plan
-        self._nodes = list(nodes.walk(draft.program.graph_module))
-        self._verified: Findings | None = None
+        self._verified = Findings()
 
     @property
     def result(self) -> Result:
@@ -54,35 +52,32 @@ class Assessment:
         conversion = self._trial.conversion
         failed = {self.own(node): f"it does not convert: {why}" for node, why in conversion.failed.items()}
         if conversion.other_failures:
-            failed[self._nodes[-1]] = "the partitioned model does not convert"
+            failed[self.draft.program.graph.output_node()] = "the partitioned model does not convert"
         return {**self._trial.partitioner.lowered.narrowed, **failed}
 
     @property
     def differing(self) -> dict[Node, str]:
         """Empty until `verify` has run."""
-        if self._verified is None:
-            return {}
         return {self.own(node): mismatch.message for node, mismatch in self._verified.differing.items()}
 
     def verify(self) -> None:
-        if self._verified is None and not self._plan.compile_error:
+        if not self._plan.compile_error:
             self._verified = self._trial.verdict.operators
 
     def checks_of(self, step: RuleAt) -> dict[str, str | None]:
         """Whether a step's nodes were converted and simulated: None for each check that ran, and else why not."""
         conversion = self._trial.conversion
-        verified = self._verified or Findings()
         obstacle = conversion.why_not or (self._plan.compile_error and "compile() raises before it converts")
         return {
-            check: obstacle or next((why for node, why in unchecked.items() if self._concerns(node, step)), None)
-            for check, unchecked in (("conversion", conversion.unchecked), ("engine values", verified.unchecked))
+            check: obstacle or next((why for node, why in found.unchecked.items() if self._concerns(node, step)), None)
+            for check, found in (("conversion", conversion), ("engine values", self._verified))
         }
 
     def _concerns(self, unchecked: Node, step: RuleAt) -> bool:
         return step in self.steps_behind(nodes.with_inside(self.own(unchecked)))
 
     def steps_behind(self, made: Iterable[Node]) -> set[RuleAt]:
-        return {step for node in made for step in self.draft.made_by.get(node, ())}
+        return {step for node in made for step in self.draft.places[node].made_by}
 
     def makers_of_symbols(self) -> Iterator[Node]:
         """The nodes that may give a refused or failing one a dynamic size.
@@ -102,18 +97,16 @@ class Assessment:
         if not self._plan.counts.torch_segments:
             return
         for part in self._plan.parts:
-            if part.engine and all(self.own(node) in self.draft.made_by for node in part.ops):
+            if part.engine and all(self.draft.places[self.own(node)].made_by for node in part.ops):
                 yield from map(self.own, part.ops)
 
     def own(self, lowered: Node) -> Node:
         """A node that a pass has added has no origin. It then counts as part of the nearest that has one."""
         if lowered in self.draft.places:
             return lowered
-        for node in reachable([lowered], lambda near: (*near.users, *near.all_input_nodes)):
-            position = nodes.origin(node)
-            if position is not None and node.op == "call_function":
-                return self._nodes[position]
-        return self._nodes[-1]
+        near = reachable([lowered], lambda node: (*node.users, *node.all_input_nodes))
+        originals = (self._trial.partitioner.lowered.original_of(node) for node in near if node.op == "call_function")
+        return next(filter(None, originals), self.draft.program.graph.output_node())
 
 
 def _dynamic_sizes(holders: Iterable[Node]) -> set[Any]:

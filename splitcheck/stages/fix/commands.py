@@ -1,8 +1,9 @@
 """Command lines that repeat a job's options, for the user to copy."""
 
+import itertools
 import math
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import PurePath
 
 from splitcheck.core.attempts import IN_MEMORY
@@ -10,6 +11,8 @@ from splitcheck.core.jobs import EVERY_OUTPUT, Job
 from splitcheck.report import Counts, Fix
 from splitcheck.toolchain.install.settings import without_precision
 
+Flags = dict[str, Iterable[object]]
+"""Each is written once for every value but None."""
 _KEPT_HALF_SHARE = 0.9
 """The gate lets it fall by a tenth, as a baseline does."""
 
@@ -21,30 +24,33 @@ def fix_command(job: Job, allow: Iterable[str]) -> str:
         keywords = {"allow": list(allow), "precision": precision, "settings": settings, "device": job.device}
         given = "".join(f", {name}={value!r}" for name, value in keywords.items() if value)
         return f"fixed = splitcheck.fix(program{given}).program"
-    words = ["splitcheck", "fix", _as_argument(job.path), "--output", str(PurePath(job.path).with_suffix(".fixed.pt2"))]
-    words += _each("--allow", allow)
-    words += _each("--precision", [precision])
-    words += _each("--device", [job.device])
-    words += _each("--set", (f"{name}={_as_typed(settings[name])}" for name in sorted(settings)))
-    words += _each("--range", (f"{name}={_as_typed(sizes)}" for name, sizes in job.ranges.items()))
-    return shlex.join([*words, *_reading_options(job)])
+    flags: Flags = {
+        "--output": [PurePath(job.path).with_suffix(".fixed.pt2")],
+        "--allow": allow,
+        "--precision": [precision],
+        "--device": [job.device],
+        "--set": (f"{name}={_as_typed(settings[name])}" for name in sorted(settings)),
+        "--range": (f"{name}={_as_typed(sizes)}" for name, sizes in job.ranges.items()),
+    }
+    return _command(["fix", _as_argument(job.path)], flags, job)
 
 
 def gate_command(job: Job, found: Fix, counts: Counts) -> str:
     """It holds the fixed file, under its own recipe, to what `fix` found."""
-    words = ["splitcheck", "verify", _as_argument(found.output), "--recipe"]
-    words += ["--max-engines", str(counts.engines), "--max-torch-segments", str(counts.torch_segments)]
-    if least := math.floor(100 * _KEPT_HALF_SHARE * (found.half_share or 0)) / 100:
-        words += ["--min-half-share", str(least)]
-    words += _each("--reference", [job.reference or _original(job, found)])
-    words += _each("--max-relative-error", map(_output_limit, job.max_relative_error))
-    words += _each("--max-absolute-error", map(_output_limit, job.max_absolute_error))
-    words += _each("--ship-as", job.ship_as)
-    words += _each("--inputs", job.typed_inputs)
-    words += _each("--size", (f"{name}={size}" for name, size in job.sizes.items()))
-    if job.seed:
-        words += ["--seed", str(job.seed)]
-    return shlex.join([*words, *_reading_options(job)])
+    least_share = math.floor(100 * _KEPT_HALF_SHARE * (found.half_share or 0)) / 100
+    flags: Flags = {
+        "--max-engines": [counts.engines],
+        "--max-torch-segments": [counts.torch_segments],
+        "--min-half-share": [least_share or None],
+        "--reference": [job.reference or _original(job, found)],
+        "--max-relative-error": map(_output_limit, job.max_relative_error),
+        "--max-absolute-error": map(_output_limit, job.max_absolute_error),
+        "--ship-as": job.ship_as,
+        "--inputs": job.typed_inputs,
+        "--size": (f"{name}={size}" for name, size in job.sizes.items()),
+        "--seed": [job.seed or None],
+    }
+    return _command(["verify", _as_argument(found.output), "--recipe"], flags, job)
 
 
 def _original(job: Job, found: Fix) -> str | None:
@@ -54,14 +60,21 @@ def _original(job: Job, found: Fix) -> str | None:
     return _as_argument(job.path)
 
 
-def _reading_options(job: Job) -> Iterator[str]:
-    yield from _each("--import", job.imports)
+def _command(start: list[str], flags: Flags, job: Job) -> str:
+    """With the options that say how the file is read."""
+    flags["--import"] = job.imports
     toolchain = job.toolchain
     if toolchain.named or job.upgrade_from:
-        yield from ("--release", toolchain.version.partition("+")[0], "--target", toolchain.target)
-        yield from _each("--tensorrt-version", [toolchain.tensorrt_version])
+        flags |= {
+            "--release": [toolchain.version.partition("+")[0]],
+            "--target": [toolchain.target],
+            "--tensorrt-version": [toolchain.tensorrt_version],
+        }
+    given = [(flag, str(value)) for flag, values in flags.items() for value in values if value is not None]
+    words = ["splitcheck", *start, *itertools.chain(*given)]
     if job.allow_pickle:
-        yield "--allow-pickle"
+        words.append("--allow-pickle")
+    return shlex.join(words)
 
 
 def _output_limit(limit: tuple[str, float]) -> str:
@@ -69,10 +82,6 @@ def _output_limit(limit: tuple[str, float]) -> str:
     if name == EVERY_OUTPUT:
         return str(value)
     return f"{name}={value}"
-
-
-def _each(flag: str, values: Iterable[str | None]) -> list[str]:
-    return [word for value in values if value for word in (flag, value)]
 
 
 def _as_argument(path: str) -> str:

@@ -19,10 +19,17 @@ from splitcheck.graph.copying import copy_program, finish_edits, source_meta
 from splitcheck.graph.walks import writes_to
 from splitcheck.toolchain.patches.sizes import symbolically
 
-Place = tuple[int | str, ...]
-"""Names a node in every draft: its position in the original, and for a new node the way from there."""
 Edit = Callable[["Editor", Node], None]
 """It may raise `Declined`, before its first change."""
+
+
+class Place(NamedTuple):
+    """Names a node in every draft."""
+
+    original: Node
+    """The original's node that it is, or that it comes from."""
+    made_by: tuple["RuleAt", ...] = ()
+    number: int = 0
 
 
 class RuleAt(NamedTuple):
@@ -38,21 +45,20 @@ class Draft:
     places: dict[Node, Place]
     steps: dict[RuleAt, Node] = field(default_factory=dict)
     """In order, each with the node that it was applied to."""
-    made_by: dict[Node, tuple[RuleAt, ...]] = field(default_factory=dict)
-    results: dict[tuple[RuleAt, int], Node] = field(default_factory=dict)
-    """The node that holds each result of a rewritten node."""
-    caveats: dict[RuleAt, str | None] = field(default_factory=dict)
+    results: dict[Node, tuple[RuleAt, int]] = field(default_factory=dict)
+    """Each node that holds a result of one of the original's, with the step that rewrote it and the result's index."""
 
     @classmethod
-    def of(cls, program: ExportedProgram) -> "Draft":
-        return cls(program, {node: (position,) for position, node in enumerate(nodes.walk(program.graph_module))})
+    def of(cls, original: ExportedProgram, copy: ExportedProgram) -> "Draft":
+        pairs = zip(nodes.walk(copy.graph_module), nodes.walk(original.graph_module), strict=True)
+        return cls(copy, {own: Place(node) for own, node in pairs})
 
 
 class Editor:
     def __init__(self, original: ExportedProgram) -> None:
         self._program = copy_program(original)
         self._program._constants = dict(original.constants)
-        self._draft = Draft.of(self._program)
+        self._draft = Draft.of(original, self._program)
         self._at = {place: node for node, place in self._draft.places.items()}
         self._made: Counter[Place] = Counter()
         self._callers = {branch.graph: node for node in self._draft.places for branch in nodes.branches(node)}
@@ -65,18 +71,15 @@ class Editor:
             return None
         return node
 
-    def apply(self, step: RuleAt, edit: Edit, caveat: str | None = None) -> None:
+    def apply(self, step: RuleAt, edit: Edit) -> None:
         self._step = step
         node = self._at[step.place]
         edit(self, node)
         self._draft.steps[step] = node
-        self._draft.caveats[step] = caveat
 
     def places(self) -> list[Place]:
         """Of the nodes that there are now, in running order."""
-        return [
-            self._draft.places[node] for node in nodes.walk(self._program.graph_module) if node in self._draft.places
-        ]
+        return list(filter(None, map(self._draft.places.get, nodes.walk(self._program.graph_module))))
 
     def writes_to(self, node: Node) -> list[Node]:
         """All that may change its memory, inside or outside any block that it is in."""
@@ -115,11 +118,11 @@ class Editor:
         node.meta = source_meta(before)
         with symbolically(self._mode):
             node.meta["val"] = target(*map_arg(args, nodes.value), **map_arg(kwargs, nodes.value))
-        kind = (*self._draft.places[before], self._step.rule, nodes.op_name(node))
-        self._made[kind] += 1
-        place = (*kind, self._made[kind])
+        near = self._draft.places[before]
+        maker = Place(near.original, (*near.made_by, self._step))
+        self._made[maker] += 1
+        place = maker._replace(number=self._made[maker])
         self._draft.places[node] = place
-        self._draft.made_by[node] = (*self._draft.made_by.get(before, ()), self._step)
         self._at[place] = node
         return node
 
@@ -129,12 +132,13 @@ class Editor:
         old.graph.erase_node(old)
         new.name = old.name
         self.hand_over(old, new)
-        if result is not None:
-            self._draft.results[self._step, result] = new
+        if result is not None and not self._step.place.made_by:
+            self._draft.results[new] = self._step, result
 
     def hand_over(self, old: Node, new: Node) -> None:
         """Where the old node held a result of an earlier step, the new one now does."""
-        self._draft.results |= {key: new for key, node in self._draft.results.items() if node is old}
+        if old in self._draft.results:
+            self._draft.results[new] = self._draft.results.pop(old)
 
     def constant(self, near: Node, tensor: torch.Tensor, device: torch.device) -> Node:
         """The tensor as an input of the graph that `near` is in."""

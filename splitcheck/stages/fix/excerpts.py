@@ -23,8 +23,8 @@ _ARGUMENTS: dict[type, Any] = {
 class Excerpt:
     def __init__(self, span: Sequence[Node]) -> None:
         """The span is in running order."""
-        members = [member for node in span if node.op != "placeholder" for member in (node, *_unpacked(node))]
-        members = list(dict.fromkeys(members))
+        unpacked = (member for node in span if node.op != "placeholder" for member in (node, *_unpacked(node)))
+        members = list(dict.fromkeys(unpacked))
         read = dict.fromkeys(source for member in members for source in member.all_input_nodes)
         sources = [source for source in read if source not in members]
         weights = {source: _made_up_weight(source) for source in sources if _is_complex_weight(source)}
@@ -33,19 +33,18 @@ class Excerpt:
         """The nodes of the whole graph that the excerpt reads."""
 
         graph = Graph()
-        self._copies = {source: graph.placeholder(source.name) for source in (*weights, *self.inputs)}
-        for source, placeholder in self._copies.items():
+        self.copies = {source: graph.placeholder(source.name) for source in (*weights, *self.inputs)}
+        for source, placeholder in self.copies.items():
             placeholder.meta["val"] = nodes.value(source)
         for member in members:
-            self._copies[member] = graph.node_copy(member, self._copies.__getitem__)
-        self.results = [self._copies[member] for member in members if _is_result(member, members)]
-        """The nodes of the excerpt that it returns."""
-        graph.output(tuple(self.results))
+            self.copies[member] = graph.node_copy(member, self.copies.__getitem__)
+        results = [self.copies[member] for member in members if _is_result(member, members)]
+        graph.output(tuple(results))
 
-        names = {source: self._copies[source].name for source in weights}
+        names = {source: self.copies[source].name for source in weights}
         given = [specs.InputSpec(specs.InputKind.CONSTANT_TENSOR, specs.TensorArgument(n), n) for n in names.values()]
-        given += [specs.InputSpec(specs.InputKind.USER_INPUT, _argument(self._copies[x]), None) for x in self.inputs]
-        returned = [specs.OutputSpec(specs.OutputKind.USER_OUTPUT, _argument(result), None) for result in self.results]
+        given += [specs.InputSpec(specs.InputKind.USER_INPUT, _argument(self.copies[x]), None) for x in self.inputs]
+        returned = [specs.OutputSpec(specs.OutputKind.USER_OUTPUT, _argument(result), None) for result in results]
         self.program = ExportedProgram(
             torch.nn.Module(),
             graph,
@@ -56,9 +55,6 @@ class Excerpt:
             constants={names[source]: weight for source, weight in weights.items()},
             verifiers=[TrainingIRVerifier],
         )
-
-    def position_of(self, member: Node) -> int:
-        return list(self._copies).index(member)
 
 
 def _unpacked(node: Node) -> list[Node]:

@@ -37,14 +37,13 @@ def fix(search: Search, output: Path) -> Fix:
         str(output),
         before=None if search.original.refusal else search.original.plan.counts,
         after=rewriter.best.as_set.plan.counts,
-        rewrites=tuple(listing.left(rewriter)),
+        rewrites=(*listing.applied(rewriter, checked, search.model.lacks_weights), *listing.left(rewriter)),
+        outputs=checked.outputs,
+        notes=checked.notes,
         settings=spelt_out(recipe.settings),
         device="cuda" if recipe.call.moves_the_program else None,
         gave_up=_partition_given_up(recipe),
     )
-    if checked:
-        applied = tuple(listing.applied(rewriter, checked, search.model.lacks_weights))
-        found = replace(found, rewrites=applied + found.rewrites, outputs=checked.outputs, notes=checked.notes)
     found = _with_recipe(found, recipe)
     _write(recipe, StoredRecipe.of(found.settings, found.device, search.job.ranges), output)
     return found
@@ -62,7 +61,7 @@ def _write(recipe: Trial, stored: StoredRecipe, output: Path) -> None:
             _check_dimensions(search.model, scratch, search.job.allow_pickle)
 
 
-def _rewrites_and_recipe(search: Search) -> tuple[Rewriter, Checked | None, Trial]:
+def _rewrites_and_recipe(search: Search) -> tuple[Rewriter, Checked, Trial]:
     search.progress("trying rewrites")
     rewriter = Rewriter(search, list(map(parse_rule, search.job.allow)))
     rewriter.run()
@@ -90,8 +89,8 @@ def _may_be_worse_for_its_rewrites(recipe: Trial, rewriter: Rewriter) -> bool:
     return result(recipe).values > Values.UNCHECKED or recipe.cuts > rewriter.base.as_set.cuts
 
 
-def _checked(rewriter: Rewriter, search: Search, adds_steps: bool = True) -> Checked | None:
-    """Drops steps until the rest check. None where none is left."""
+def _checked(rewriter: Rewriter, search: Search, adds_steps: bool = True) -> Checked:
+    """Drops steps until the rest check."""
     search.progress("checking on the CPU")
     while True:
         if adds_steps:
@@ -99,7 +98,7 @@ def _checked(rewriter: Rewriter, search: Search, adds_steps: bool = True) -> Che
         rewriter.best.verify()
         steps = list(rewriter.best.draft.steps)
         if not steps:
-            return None
+            return Checked()
         try:
             return check(search, rewriter.best.draft)
         except Declined as refusal:

@@ -19,7 +19,7 @@ from splitcheck.graph.execution.difference import is_inexact
 from splitcheck.graph.nodes import aten
 from splitcheck.graph.operator_kinds import has_autocast_rule, is_product
 from splitcheck.stages.fix.editor import Edit, Editor
-from splitcheck.stages.fix.rule import Declined, Form
+from splitcheck.stages.fix.rule import Declined, Form, Rule
 from splitcheck.toolchain.patches.sizes import sizes_left_free, symbolically
 
 MOST_OPERATORS = 250
@@ -34,10 +34,11 @@ _ANY_LAYOUT: dict[Any, Any] = dict.fromkeys([aten.view.default, aten._unsafe_vie
 """Tracing picks a view where the sample's strides allow one, and other inputs' may not."""
 
 
-def as_edit(node: Node, offer: Form | Edit | None) -> Edit | None:
-    if isinstance(offer, Form):
-        return Traced(node, offer).splice
-    return offer
+def edit_at(node: Node, rule: Rule) -> Edit | None:
+    """None for a node that the rule is not about. It may raise `Declined`."""
+    is_about = not rule.operators or nodes.op_name(node) in rule.operators or str(nodes.packet(node)) in rule.operators
+    offer = rule.offer(node) if is_about else None
+    return Traced(node, offer).splice if isinstance(offer, Form) else offer
 
 
 class Traced:

@@ -1,5 +1,6 @@
 """Holding a rewrite to the nodes that it replaces, on values that a model's sample inputs seldom have."""
 
+import contextlib
 import enum
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -15,14 +16,15 @@ from torch.utils._pytree import tree_leaves
 
 from splitcheck.graph import nodes
 from splitcheck.graph.dimensions import size_at
-from splitcheck.graph.execution.cpu_kernels import Call, CannotRun
+from splitcheck.graph.execution.cpu_kernels import CannotRun
 from splitcheck.graph.execution.difference import is_inexact
-from splitcheck.graph.execution.on_host import run_program
 from splitcheck.graph.operator_kinds import INDEX_ARGUMENTS, is_pointwise
-from splitcheck.stages.fix.editor import Editor, RuleAt
+from splitcheck.stages.fix.check import SideBySide
+from splitcheck.stages.fix.editor import Draft, Editor, Place, RuleAt
 from splitcheck.stages.fix.excerpts import Excerpt
-from splitcheck.stages.fix.forms import as_edit
-from splitcheck.stages.fix.rule import Declined, Expected, Rule
+from splitcheck.stages.fix.forms import edit_at
+from splitcheck.stages.fix.rule import Rule
+from splitcheck.stages.verify.cases import Case
 
 _LARGEST_IN_AN_AUDIT = 2**26
 """Bytes. An audit reads no weights, so it makes up no inputs of their size. `fix` does."""
@@ -76,47 +78,21 @@ class HardInputs:
             for seed, (kind, sizes) in enumerate(_draws(node, touched, 2**24 if self._is_fixing else 2**16)):
                 torch.default_generator.manual_seed(seed)
                 values = {source: _made_up(source, kind, sizes, excerpt.members) for source in excerpt.inputs}
-                if rule.valid_inputs:
-                    values |= rule.valid_inputs(node, values)
-                if _compare(excerpt, rewritten, rule, [values[source] for source in excerpt.inputs]):
+                values |= rule.valid_inputs(node, values)
+                with contextlib.suppress(CannotRun):  # only the original raises that
+                    SideBySide(excerpt.program, rewritten, Case(kind.name, list(values.values()))).run_draft()
                     why_unchecked = None
         return why_unchecked
 
 
-def _rewritten(excerpt: Excerpt, rule: Rule, node: Node) -> Any:
+def _rewritten(excerpt: Excerpt, rule: Rule, node: Node) -> Draft:
     editor = Editor(excerpt.program)
-    step = RuleAt((excerpt.position_of(node),), rule.name)
+    step = RuleAt(Place(excerpt.copies[node]), rule.name)
     copy = editor.node_at(step.place)
-    assert copy
-    edit = as_edit(copy, rule.offer(copy))
+    edit = copy and edit_at(copy, rule)
     assert edit
     editor.apply(step, edit)
-    return editor.finish().program
-
-
-def _compare(excerpt: Excerpt, rewritten: Any, rule: Rule, inputs: list[Any]) -> bool:
-    """False where the original itself refuses the inputs."""
-    producers = {nodes.producer(result).name for result in excerpt.results}
-    expected: dict[str, Expected] = {}
-
-    def record(call: Call) -> Any:
-        if call.node.name not in producers:
-            return call.run()
-        expected[call.node.name] = (rule.expected or Expected)(call)
-        return expected[call.node.name].result
-
-    try:
-        run_program(excerpt.program, inputs, record)
-    except CannotRun:
-        return False
-    try:
-        outputs = run_program(rewritten, inputs).outputs
-    except CannotRun as error:
-        raise Declined(f"its rewrite does not run ({error})") from error
-    for result, actual in zip(excerpt.results, outputs, strict=True):
-        index: Any = result.args[1] if result.target in nodes.RELAYS else 0
-        expected[nodes.producer(result).name].error(index, actual)
-    return True
+    return editor.finish()
 
 
 def _draws(node: Node, touched: Sequence[Node], most_elements: int) -> Iterator[tuple[_Kind, Sizes]]:
@@ -145,14 +121,10 @@ def _most_elements(shapes: list[Any], sizes: Sizes) -> int:
 
 
 def _largest_sizes(shapes: list[Any], ranges: dict[Any, Any], most_elements: int) -> Sizes:
-    """Each dynamic size at its upper bound, and then the largest halved until every tensor fits."""
-    sizes = {symbol: int(min(bounds.upper, most_elements)) for symbol, bounds in ranges.items()}
-    while _most_elements(shapes, sizes) > most_elements:
-        halvable = [symbol for symbol in sizes if sizes[symbol] // 2 >= max(ranges[symbol].lower, 2)]
-        if not halvable:
-            return {}
-        sizes[max(halvable, key=sizes.__getitem__)] //= 2
-    return sizes
+    """Each dynamic size as near its upper bound as the highest cap allows under which every tensor fits."""
+    caps = (most_elements >> halvings for halvings in range(most_elements.bit_length() - 1))
+    capped = ({symbol: int(max(min(to.upper, cap), to.lower)) for symbol, to in ranges.items()} for cap in caps)
+    return next((sizes for sizes in capped if _most_elements(shapes, sizes) <= most_elements), {})
 
 
 def _made_up(source: Node, kind: _Kind, sizes: Sizes, members: Sequence[Node]) -> Any:

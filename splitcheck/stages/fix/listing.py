@@ -19,15 +19,15 @@ _CHECKS_OF_VALUES = ("the whole model", "engine values")
 def applied(rewriter: Rewriter, checked: Checked, lacks_weights: bool) -> Iterator[Rewrite]:
     for step, node in rewriter.best.draft.steps.items():
         rule = RULES[step.rule]
+        caveat = rule.caveat(step.place.original)
         detail = rule.becomes
         if rule.cost != EXACT:
             detail += f". Numerical cost: {rule.cost}"
-        caveat = rewriter.best.draft.caveats[step]
         if caveat:
             detail += f", and {caveat}"
-        is_original = len(step.place) == 1
-        checks = rewriter.checks_of(step)
-        if step not in checked.ran:
+        checks = {"hard inputs": rewriter.lacks_hard_inputs[step], "the whole model": None}
+        checks |= rewriter.best.checks_of(step)
+        if step not in checked.errors:
             checks |= dict.fromkeys(_CHECKS_OF_VALUES, "no run took its branch")
         if lacks_weights:
             checks |= dict.fromkeys(_CHECKS_OF_VALUES, "the file has no weights")
@@ -37,7 +37,7 @@ def applied(rewriter: Rewriter, checked: Checked, lacks_weights: bool) -> Iterat
             applied=True,
             detail=detail,
             source=nodes.source(node),
-            max_error=checked.errors.get(step, 0.0) if is_original else None,
+            max_error=None if step.place.made_by else checked.errors.get(step, 0.0),
             rule=rule.name,
             caveat=caveat,
             speed_cost=rule.speed_cost,
@@ -60,7 +60,7 @@ def left(rewriter: Rewriter) -> Iterator[Rewrite]:
 
 
 def _left(rewriter: Rewriter, node: Node, trouble: str, why: str = "no rule has another form for it") -> Rewrite:
-    place = rewriter.best.draft.places.get(node, ())
+    place = rewriter.best.draft.places[node]
     rule = next((name for name in RULES if RuleAt(place, name) in rewriter.tried), None)
     if rule:
         why = rewriter.tried[RuleAt(place, rule)]

@@ -109,12 +109,13 @@ def _offer(rewriter: Rewriter, search: Search) -> Offer:
     used = [RULES[name] for name in dict.fromkeys(step.rule for step in best.draft.steps)]
     allow = tuple(rule.name for rule in used if rule.needs_allow)
     costs = [f"{rule.cost} ({rule.name})" for rule in used if rule.cost != EXACT]
-    costs += dict.fromkeys(filter(None, map(best.draft.caveats.get, best.draft.steps)))
-    remaining = {best.draft.places[node][0] for node in best.fallbacks}
+    costs += dict.fromkeys(filter(None, (RULES[step.rule].caveat(step.place.original) for step in best.draft.steps)))
+    remaining = {best.draft.places[node].original for node in best.fallbacks}
     cured = frozenset(
         node.name
         for node in (() if search.original.refusal else search.original.plan.refused)
-        if remaining.isdisjoint(map(nodes.origin, nodes.with_inside(node))) and nodes.origin(node) is not None
+        if remaining.isdisjoint(map(search.original.partitioner.lowered.original_of, nodes.with_inside(node)))
+        and nodes.origin(node) is not None
     )
     slower = "; ".join(f"{rule.speed_cost} ({rule.name})" for rule in used if rule.speed_cost)
     step = Step("rewrite the file", fix_command(search.job, allow), "; ".join(costs) or EXACT, slower)

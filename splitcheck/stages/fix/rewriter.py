@@ -12,7 +12,7 @@ from splitcheck.graph import nodes
 from splitcheck.graph.attention_layouts import broken_reader
 from splitcheck.stages.fix.assessment import Assessment
 from splitcheck.stages.fix.editor import Draft, Edit, Editor, RuleAt
-from splitcheck.stages.fix.forms import as_edit
+from splitcheck.stages.fix.forms import edit_at
 from splitcheck.stages.fix.hard_inputs import HardInputs
 from splitcheck.stages.fix.rule import Declined, Trigger
 from splitcheck.stages.fix.rules import RULES, TRANSFORMS
@@ -48,7 +48,7 @@ class Rewriter:
         self.not_allowed: set[str] = set()
         """The rules that had an offer, and were left out for want of `--allow`."""
         self._hard_inputs = HardInputs(search.job.fix)
-        self._lacks_hard_inputs: dict[RuleAt, str | None] = {}
+        self.lacks_hard_inputs: dict[RuleAt, str | None] = {}
         self._pruned: Assessment | None = None
         self.base = self._first_assessment()
         """With the finishing rules alone."""
@@ -86,8 +86,7 @@ class Rewriter:
         except CompileRaises:
             return
         refused = [node for node in unmoved.fallbacks if node not in moved.fallbacks]
-        if proposed := self._first_offers(refused, Trigger.TROUBLE):
-            self._add(proposed)
+        self._add(self._first_offers(refused, Trigger.TROUBLE))
         if self.best.result > moved.result:
             self.best = moved
 
@@ -116,17 +115,15 @@ class Rewriter:
                 if step not in self.tried:
                     self._apply(step, editor)
         for step in steps:
-            if any(rule in step.place for rule in finishing):  # its node is there only now
+            if any(maker.rule in finishing for maker in step.place.made_by):  # its node is there only now
                 self._apply(step, editor)
         return editor.finish()
 
     def _apply(self, step: RuleAt, editor: Editor) -> None:
         node = editor.node_at(step.place)
-        if node is None:
-            return
         try:
-            if edit := self._edit(step, node):
-                editor.apply(step, edit, RULES[step.rule].caveat(node))
+            if node and (edit := self._edit(step, node)):
+                editor.apply(step, edit)
         except (Declined, *_NEEDS_THE_DATA) as why:
             if step in self.tried:
                 self.tried[step] = str(why)
@@ -134,7 +131,7 @@ class Rewriter:
     def _assess(self, steps: list[RuleAt]) -> Assessment:
         draft = self.draft(steps, self._finishing) if steps or self._finishing else None
         if draft is None or not draft.steps:  # the original has been lowered already
-            draft = Draft.of(self._search.model.program)
+            draft = Draft.of(self._search.model.program, self._search.model.program)
         return Assessment(self._search, draft)
 
     def _trial(self, steps: list[RuleAt]) -> Assessment:
@@ -160,7 +157,7 @@ class Rewriter:
         rules = [rule for rule in RULES.values() if rule.trigger == trigger and rule.name not in self._finishing]
         proposed: list[RuleAt] = []
         for node in dict.fromkeys(in_trouble):
-            if not nodes.is_operator(node) or len(draft.made_by.get(node, ())) >= _DEEPEST:
+            if not nodes.is_operator(node) or len(draft.places[node].made_by) >= _DEEPEST:
                 continue
             for step in (RuleAt(draft.places[node], rule.name) for rule in rules):
                 if step not in self.tried and self._is_offered(step, node):
@@ -181,18 +178,13 @@ class Rewriter:
 
     def _edit(self, step: RuleAt, node: Node) -> Edit | None:
         rule = RULES[step.rule]
-        offer = rule.offer(node)
-        if offer and rule.needs_allow and rule.name not in self._allow:
+        edit = edit_at(node, rule)
+        if edit and rule.needs_allow and rule.name not in self._allow:
             self.not_allowed.add(rule.name)
             raise Declined(f"add --allow {rule.name} to rewrite it. Its numerical cost: {rule.cost}")
-        edit = as_edit(node, offer)
         if edit:
-            self._lacks_hard_inputs[step] = self._hard_inputs.check(rule, node)
+            self.lacks_hard_inputs[step] = self._hard_inputs.check(rule, node)
         return edit
-
-    def checks_of(self, step: RuleAt) -> dict[str, str | None]:
-        """For an applied step: None for each check that it passed, and for any other the reason that it did not run."""
-        return {"hard inputs": self._lacks_hard_inputs[step], "the whole model": None, **self.best.checks_of(step)}
 
     def _add(self, steps: list[RuleAt]) -> None:
         """Adds the steps, but for those with which the model does not lower."""

@@ -1,7 +1,7 @@
 """What a rule is made of."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.fx import Node
 
 from splitcheck.errors import SplitcheckError
-from splitcheck.graph.execution.cpu_kernels import Call
 from splitcheck.graph.execution.difference import largest_error
 from splitcheck.report import human_text
 from splitcheck.stages.fix.editor import Edit
@@ -32,25 +31,14 @@ class Form(NamedTuple):
     args: tuple[Any, ...]
 
 
-class Expected:
+class Expected(Reference):
     """Runs a call, and holds a rewrite to its results: integers exactly, and floats as `verify` does."""
 
-    def __init__(self, call: Call) -> None:
-        self.call = call
-        self._reference = Reference(call)
-        self.result = self._reference.result
-        self.leaves = self._reference.leaves
-
-    def error(self, index: int, actual: Tensor) -> float:
-        """The error against the result's leaf with this index. Raises `Declined` where it is too large."""
-        actual = torch.as_tensor(actual)  # a size is a plain number
-        if found := self._reference.mismatch(index, actual):
-            if found.actual:
-                values = f", such as {found.actual[0]} in place of {found.expected[0]}"
-            else:
-                values = ""
+    def require(self, index: int, actual: Tensor) -> None:
+        """Raises `Declined` where `actual` is too far from the result's leaf with this index."""
+        if found := self.mismatch(index, torch.as_tensor(actual)):  # a size is a plain number
+            values = f", such as {found.actual[0]} in place of {found.expected[0]}" if found.actual else ""
             raise Declined(f"its rewrite is not the same: {found.message}{values}")
-        return largest_error(torch.as_tensor(self.leaves[index]), actual)
 
 
 class NotFiniteAlike(Expected):
@@ -58,9 +46,9 @@ class NotFiniteAlike(Expected):
 
     COST = f"{ROUNDING}, and NaN may take the place of an infinity, or the reverse"
 
-    def error(self, index: int, actual: Tensor) -> float:
+    def require(self, index: int, actual: Tensor) -> None:
         is_open = ~(self.leaves[index].isfinite() | actual.isfinite())
-        return super().error(index, torch.where(is_open, self.leaves[index], actual))
+        super().require(index, torch.where(is_open, self.leaves[index], actual))
 
 
 def finite_in_both(expected: Tensor, actual: Tensor) -> tuple[Tensor, Tensor]:
@@ -68,10 +56,9 @@ def finite_in_both(expected: Tensor, actual: Tensor) -> tuple[Tensor, Tensor]:
     return expected[is_finite], actual[is_finite]
 
 
-def error_within(allowed: float, expected: Tensor, actual: Tensor, reference: str) -> float:
+def require_within(allowed: float, expected: Tensor, actual: Tensor, reference: str) -> None:
     if (error := largest_error(expected, actual)) > allowed:
         raise Declined(f"its rewrite differs from {reference} by {error:.2g}, and {allowed:.2g} is allowed")
-    return error
 
 
 class Trigger(enum.Enum):
@@ -97,13 +84,14 @@ class Rule:
     cost: str
     offer: Callable[[Node], Form | Edit | None]
     """None for a node that the rule is not about. It may raise `Declined`."""
-    expected: Callable[[Call], Expected] | None = Expected
-    """None where the rewrite leaves no one result to compare. The model's outputs must then be exact."""
+    expected: type[Expected] = Expected
+    operators: Collection[str] = ()
+    """By name, with or without the overload. With none, `offer` is asked about every node."""
     needs_allow: bool = False
     needs: Remedy | None = None
     """A setting without which its cost is larger."""
     trigger: Trigger = Trigger.TROUBLE
-    valid_inputs: Callable[[Node, dict[Node, Any]], dict[Node, Any]] | None = None
+    valid_inputs: Callable[[Node, dict[Node, Any]], dict[Node, Any]] = lambda node, values: {}
     """Given made-up inputs, those to use in place of some. For an operator whose inputs cannot be just any numbers."""
     span: Callable[[Node], list[Node]] = lambda node: [node]
     """All the nodes that its rewrite at a node stands for, in running order."""

@@ -17,7 +17,7 @@ from splitcheck.graph.resize import weights
 from splitcheck.report import Counts
 from splitcheck.stages.fix import fixing
 from splitcheck.stages.fix.editor import Editor, RuleAt
-from splitcheck.stages.fix.forms import as_edit
+from splitcheck.stages.fix.forms import edit_at
 from splitcheck.stages.fix.rewriter import Rewriter
 from splitcheck.stages.fix.rule import Declined
 from splitcheck.stages.fix.rules import resize, uint8
@@ -31,14 +31,10 @@ FIX = ("--output", "fixed.pt2", "--min-block-size", 1, "--format", "json")
 def rewritten(program, kind):
     """With one rule applied wherever it has an offer."""
     editor = Editor(program)
-    for position in range(len(program.graph.nodes)):
+    for place in editor.places():
         with contextlib.suppress(Declined):
-            if (
-                (node := editor.node_at((position,)))
-                and node.op == "call_function"
-                and (offer := kind.RULE.offer(node))
-            ):
-                editor.apply(RuleAt((position,), kind.RULE.name), as_edit(node, offer))
+            if (node := editor.node_at(place)) and node.op == "call_function" and (edit := edit_at(node, kind.RULE)):
+                editor.apply(RuleAt(place, kind.RULE.name), edit)
     return editor.finish().program
 
 

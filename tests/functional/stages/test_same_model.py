@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map
 import splitcheck
 from splitcheck.graph import nodes
 from splitcheck.stages.fix.editor import Editor, RuleAt
-from splitcheck.stages.fix.forms import as_edit
+from splitcheck.stages.fix.forms import edit_at
 from splitcheck.stages.fix.formulas import FORMULAS, complex_numbers
 from splitcheck.stages.fix.hard_inputs import HardInputs
 from splitcheck.stages.fix.rule import Declined
@@ -35,7 +35,7 @@ def with_rule(rule, program):
     editor = Editor(program)
     for place in reversed(editor.places()):
         node = editor.node_at(place)
-        if nodes.is_operator(node) and (edit := as_edit(node, RULES[rule].offer(node))):
+        if nodes.is_operator(node) and (edit := edit_at(node, RULES[rule])):
             assert HardInputs(is_fixing=True).check(RULES[rule], node) is None
             editor.apply(RuleAt(place, rule), edit)
             return editor.finish().program.module()
@@ -195,7 +195,7 @@ def test_hard_inputs_catch_a_fault_in_a_stretch_of_nodes(monkeypatch, tmp_path):
     for rule, body, inputs in [SAME["abs"], SAME["closed rows"]]:
         with pytest.raises(Declined, match="not the same"):
             rewritten(rule, body, *inputs, folder=tmp_path)
-    with pytest.raises(Declined, match="not the same"):
+    with pytest.raises(Declined, match="must be exact"):
         rewritten("uint8", lambda x: (x.to(torch.uint8) * 3).float(), torch.rand(4), folder=tmp_path)
 
 

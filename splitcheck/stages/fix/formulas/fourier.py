@@ -13,7 +13,7 @@ from splitcheck.graph.cuda_kernels import HALVES
 from splitcheck.graph.execution.difference import largest_finite
 from splitcheck.graph.nodes import aten
 from splitcheck.stages.fix.decomposing import decomposed
-from splitcheck.stages.fix.rule import Declined, Expected, Form, error_within, finite_in_both
+from splitcheck.stages.fix.rule import Declined, Expected, Form, finite_in_both, require_within
 
 LONGEST = 2048
 TOLERANCE = 2e-5
@@ -110,8 +110,8 @@ def _conjugate(x: Tensor) -> Tensor:
 class Spectrum(Expected):
     """Errors go by the largest value. A signal with a sample that is not finite has no spectrum, on either side."""
 
-    def error(self, index: int, actual: Tensor) -> float:
+    def require(self, index: int, actual: Tensor) -> None:
         expected = self.result
         if not expected.isfinite().all():
             expected, actual = finite_in_both(expected, actual)
-        return error_within(TOLERANCE * largest_finite(expected), expected, actual, "PyTorch's FFT")
+        require_within(TOLERANCE * largest_finite(expected), expected, actual, "PyTorch's FFT")

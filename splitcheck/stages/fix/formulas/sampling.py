@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.difference import largest_finite
-from splitcheck.stages.fix.rule import Declined, Expected, error_within, finite_in_both
+from splitcheck.stages.fix.rule import Declined, Expected, finite_in_both, require_within
 
 COST = "rounding of the positions that are sampled, and a NaN or an infinity in the input may reach more of the result"
 _TOLERANCE = {torch.float32: 2e-5, torch.float16: 1e-2, torch.bfloat16: 8e-2}
@@ -29,7 +29,7 @@ def bilinear(features: Tensor, y: Tensor, x: Tensor) -> Tensor:
 class Sampled(Expected):
     """An error in a position grows with the size of the map. It costs at most the step between two pixels."""
 
-    def error(self, index: int, actual: Tensor) -> float:
+    def require(self, index: int, actual: Tensor) -> None:
         features = self.call.args[0]
         expected = self.result
         batch, _, height, width = features.shape
@@ -37,4 +37,4 @@ class Sampled(Expected):
         allowed = tolerance * max(largest_finite(features), largest_finite(expected))
         if not features.isfinite().all() or not expected.isfinite().all():
             expected, actual = finite_in_both(expected, actual)
-        return error_within(allowed, expected, actual, "torchvision's kernel")
+        require_within(allowed, expected, actual, "torchvision's kernel")

@@ -1,13 +1,9 @@
 from torch.fx import Node
 
 from splitcheck.graph.attention_layouts import ATTENTION
-from splitcheck.stages.fix.editor import Edit, Editor
+from splitcheck.stages.fix.editor import Editor
 from splitcheck.stages.fix.forms import in_exported_layout
 from splitcheck.stages.fix.rule import EXACT, Rule, Trigger
-
-
-def _offer(node: Node) -> Edit | None:
-    return _apply if node.target is ATTENTION else None
 
 
 def _apply(editor: Editor, node: Node) -> None:
@@ -25,7 +21,7 @@ RULE = Rule(
     "Export drops a `.contiguous()` that does nothing to the result of one attention kernel. On a GPU another kernel "
     "runs, and the `view` after it raises.",
     EXACT,
-    _offer,
-    expected=None,
+    lambda node: _apply,
+    operators=[str(ATTENTION)],
     trigger=Trigger.LAYOUT,
 )

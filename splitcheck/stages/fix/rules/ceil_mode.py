@@ -17,9 +17,7 @@ _MAXIMA = {aten.max_pool1d.default: 1, aten.max_pool2d.default: 2, aten.max_pool
 
 def _offer(node: Node) -> Form | None:
     pool: Any = node.target
-    rank = (_AVERAGES | _MAXIMA).get(pool)
-    if rank is None:
-        return None
+    rank = (_AVERAGES | _MAXIMA)[pool]
     given = nodes.arguments(node)
     if not (given["ceil_mode"] or given.get("divisor_override")):
         return None
@@ -76,4 +74,5 @@ RULE = Rule(
     "Torch-TensorRT refuses pools with `ceil_mode=True`. The rule takes a `divisor_override` too.",
     f"{ROUNDING} of a padded average",
     _offer,
+    operators=[str(pool) for pool in _AVERAGES | _MAXIMA],
 )

@@ -9,8 +9,6 @@ from splitcheck.graph import nodes
 from splitcheck.stages.fix.editor import Edit, Editor
 from splitcheck.stages.fix.rule import EXACT, Rule, Trigger
 
-_RESHAPES = nodes.packets("reshape view _unsafe_view unflatten")
-
 
 def _axis(node: Node) -> int:
     args: Any = node.args
@@ -37,7 +35,7 @@ def _product(sizes: Any) -> Any:
 
 
 def _offer(node: Node) -> Edit | None:
-    sizes = node.args[-1] if nodes.packet(node) in _RESHAPES else None
+    sizes = node.args[-1]
     if not isinstance(sizes, list | tuple) or -1 not in sizes or _constant(node) is None:
         return None
     return _apply
@@ -56,5 +54,6 @@ RULE = Rule(
     "always the number of channels. A convolution or a norm after it then does not convert.",
     EXACT,
     _offer,
+    operators=["aten.reshape", "aten.view", "aten._unsafe_view", "aten.unflatten"],
     trigger=Trigger.NEW_SYMBOL,
 )

@@ -3,11 +3,10 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.cpu_kernels import is_seeded
-from splitcheck.graph.execution.difference import largest_error
 from splitcheck.graph.operator_kinds import is_pointwise, is_ranking
 from splitcheck.stages.fix.decomposing import decomposed
 from splitcheck.stages.fix.formulas import FORMULAS, fourier
-from splitcheck.stages.fix.rule import ROUNDING, Declined, Expected, Form, Rule, error_within
+from splitcheck.stages.fix.rule import ROUNDING, Declined, Expected, Form, Rule, require_within
 
 _ANY_OF_EQUAL_VALUES = nodes.packets("kthvalue median nanmedian")
 
@@ -38,14 +37,14 @@ def _caveat(node: Node) -> str | None:
 class _AnyOfEqualValues(Expected):
     """An index of `kthvalue` or `median` is right where the value lies there."""
 
-    def error(self, index: int, actual: Tensor) -> float:
-        if index != 1 or nodes.packet(self.call.node) not in _ANY_OF_EQUAL_VALUES:
-            return super().error(index, actual)
-        given = nodes.arguments(self.call.node)
-        positions = actual if given["keepdim"] else actual.unsqueeze(given["dim"])
-        picked = self.call.args[0].gather(given["dim"], positions).reshape(actual.shape)
-        error_within(0, self.leaves[0], picked, "the value at PyTorch's index")
-        return largest_error(self.leaves[index], actual)
+    def require(self, index: int, actual: Tensor) -> None:
+        if index == 1 and nodes.packet(self.call.node) in _ANY_OF_EQUAL_VALUES:
+            given = nodes.arguments(self.call.node)
+            positions = actual if given["keepdim"] else actual.unsqueeze(given["dim"])
+            picked = self.call.args[0].gather(given["dim"], positions).reshape(actual.shape)
+            require_within(0, self.leaves[0], picked, "the value at PyTorch's index")
+        else:
+            super().require(index, actual)
 
 
 RULE = Rule(

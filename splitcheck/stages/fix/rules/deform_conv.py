@@ -12,9 +12,7 @@ from splitcheck.stages.fix.rule import Form, Rule
 Pair = tuple[int, int]
 
 
-def _offer(node: Node) -> Form | None:
-    if nodes.op_name(node) != "torchvision.deform_conv2d.default":
-        return None
+def _offer(node: Node) -> Form:
     sampling.require_a_narrow_float(node)
     given = nodes.arguments(node)
     mask = given["mask"] if given["use_mask"] else None
@@ -70,6 +68,7 @@ RULE = Rule(
     sampling.COST,
     _offer,
     sampling.Sampled,
+    operators=["torchvision.deform_conv2d"],
     valid_inputs=_finite_offsets,
     speed_cost="several kernels in place of one",
 )

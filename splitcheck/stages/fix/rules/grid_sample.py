@@ -6,7 +6,6 @@ from torch import Tensor
 from torch.fx import Node
 
 from splitcheck.graph import nodes
-from splitcheck.graph.nodes import aten
 from splitcheck.stages.fix.rule import ROUNDING, Form, Rule
 
 _NEAREST = 1
@@ -23,7 +22,7 @@ class _Tap(NamedTuple):
 
 
 def _offer(node: Node) -> Form | None:
-    if node.target not in (aten.grid_sampler.default, aten.grid_sampler_3d.default) or nodes.value(node).ndim != 5:
+    if nodes.value(node).ndim != 5:
         return None
     return Form(_sampled, tuple(nodes.arguments(node).values()))
 
@@ -81,4 +80,5 @@ RULE = Rule(
     "TensorRT samples a grid only in two dimensions. The rule takes a 5-D `grid_sample`.",
     ROUNDING,
     _offer,
+    operators=["aten.grid_sampler.default", "aten.grid_sampler_3d.default"],
 )

@@ -17,10 +17,8 @@ _MARK = "splitcheck_unmasked"
 
 
 def _offer(node: Node) -> Edit | None:
-    if node.target is not aten.scaled_dot_product_attention.default or _MARK in node.meta:
-        return None
     given = nodes.arguments(node)
-    if not isinstance(given["attn_mask"], Node) or given["is_causal"]:
+    if not isinstance(given["attn_mask"], Node) or given["is_causal"] or _MARK in node.meta:
         return None
     return _apply
 
@@ -73,6 +71,7 @@ RULE = Rule(
     "from an input.",
     "none, unless a wholly masked row has a score or a value that is not finite, or a score above 1e22",
     _offer,
+    operators=["aten.scaled_dot_product_attention"],
     valid_inputs=_masked_in_every_way,
     trigger=Trigger.WRONG_VALUES,
 )

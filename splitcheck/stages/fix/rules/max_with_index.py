@@ -2,14 +2,11 @@ import torch
 from torch.fx import Node
 
 from splitcheck.graph import nodes
-from splitcheck.graph.nodes import aten
 from splitcheck.stages.fix.rule import EXACT, Form, Rule
 
 
-def _offer(node: Node) -> Form | None:
-    if node.target not in (aten.max.dim, aten.min.dim):
-        return None
-    reductions = (torch.amax, torch.argmax) if node.target is aten.max.dim else (torch.amin, torch.argmin)
+def _offer(node: Node) -> Form:
+    reductions = (torch.amax, torch.argmax) if node.target is nodes.aten.max.dim else (torch.amin, torch.argmin)
     return Form(lambda *args: [reduce(*args) for reduce in reductions], tuple(nodes.arguments(node).values()))
 
 
@@ -19,4 +16,5 @@ RULE = Rule(
     "Torch-TensorRT converts `x.max(dim)` and `x.min(dim)` only where the indices go unused.",
     EXACT,
     _offer,
+    operators=["aten.max.dim", "aten.min.dim"],
 )

@@ -8,8 +8,6 @@ from splitcheck.stages.fix.rule import EXACT, Form, Rule
 
 
 def _offer(node: Node) -> Form | None:
-    if node.target is not aten.index.Tensor:
-        return None
     types = {nodes.dtype(index) for index in nodes.arguments(node)["indices"] if index is not None}
     if types <= {torch.int32, torch.int64}:
         return Form(_from_the_start, node.args)
@@ -28,4 +26,5 @@ RULE = Rule(
     "that.",
     EXACT,
     _offer,
+    operators=["aten.index.Tensor"],
 )

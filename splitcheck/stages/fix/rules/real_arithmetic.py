@@ -15,7 +15,7 @@ from splitcheck.stages.fix.rule import Declined, Form, NotFiniteAlike, Rule, Tri
 
 
 def _offer(node: Node) -> Edit | None:
-    if nodes.packet(node) not in ENDS or not nodes.is_complex(node.args[0]):
+    if not nodes.is_complex(node.args[0]):
         return None
     stretch = _stretch(node)
     for step in stretch:
@@ -86,6 +86,7 @@ RULE = Rule(
     NotFiniteAlike.COST,
     _offer,
     NotFiniteAlike,
+    operators=[str(end) for end in ENDS],
     span=lambda node: [*_stretch(node), node],
     trigger=Trigger.COMPLEX,
 )

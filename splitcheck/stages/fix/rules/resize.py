@@ -7,7 +7,7 @@ from splitcheck.graph.execution.cpu_kernels import Call
 from splitcheck.graph.execution.difference import largest_finite
 from splitcheck.graph.execution.swap_resize import as_on_cuda
 from splitcheck.graph.resize.weights import POSITION_SLACK, cuda_taps
-from splitcheck.stages.fix.rule import Declined, Expected, Form, Rule, error_within, finite_in_both
+from splitcheck.stages.fix.rule import Declined, Expected, Form, Rule, finite_in_both, require_within
 
 # Summing in another order costs a few units in the last place. A half-precision result may round the other way.
 _TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
@@ -41,23 +41,22 @@ def _resized(image: Tensor, passes: list[tuple[int, Tensor, Tensor, Tensor | Non
 
 class _AsOnCuda(Expected):
     def __init__(self, call: Call) -> None:
-        self.call = call
-        self._on_cpu = call.run()
+        super().__init__(call)
+        self._on_cpu = self.result
         self.result = as_on_cuda(call.node, self._on_cpu, call.args[0])
         self.leaves = [self.result]
 
-    def error(self, index: int, actual: Tensor) -> float:
+    def require(self, index: int, actual: Tensor) -> None:
         tolerance = _TOLERANCE[self.result.dtype]
         image = self.call.args[0]
         largest = largest_finite(image)
-        error = error_within(tolerance * largest, self.result, actual, "the simulated CUDA kernel")
+        require_within(tolerance * largest, self.result, actual, "the simulated CUDA kernel")
         call = nodes.resize_call(self.call.node)
         if call and any(axis.size_in == axis.size_out and axis.step != 1 for axis in call.axes or ()):
-            return error  # the CPU kernel copies such an axis, where the CUDA kernel heeds its scale
+            return  # the CPU kernel copies such an axis, where the CUDA kernel heeds its scale
         tolerance += POSITION_SLACK * sum(image.shape[-2:])
         on_cpu, actual = finite_in_both(self._on_cpu, actual)  # the kernels' windows can differ by a pixel of no weight
-        error_within(tolerance * largest, on_cpu, actual, "PyTorch's CPU kernel")
-        return error
+        require_within(tolerance * largest, on_cpu, actual, "PyTorch's CPU kernel")
 
 
 RULE = Rule(

@@ -21,9 +21,7 @@ class _Bins(NamedTuple):
     """[regions, 1]"""
 
 
-def _offer(node: Node) -> Form | None:
-    if nodes.op_name(node) != "torchvision.roi_align.default":
-        return None
+def _offer(node: Node) -> Form:
     sampling.require_a_narrow_float(node)
     return Form(_aligned, tuple(nodes.arguments(node).values()))
 
@@ -119,5 +117,6 @@ RULE = Rule(
     sampling.COST,
     _offer,
     sampling.Sampled,
+    operators=["torchvision.roi_align"],
     valid_inputs=_regions,
 )

@@ -7,10 +7,8 @@ from splitcheck.stages.fix.rule import ROUNDING, Form, Rule
 
 
 def _offer(node: Node) -> Form | None:
-    if node.target is not nodes.aten.scatter_reduce.two or not nodes.value(node).is_floating_point():
-        return None
     given = nodes.arguments(node)
-    if given["reduce"] == "mean" and given["include_self"]:
+    if given["reduce"] == "mean" and given["include_self"] and nodes.is_float(node):
         return Form(_sum_by_count, node.args[:4])
     return None
 
@@ -26,4 +24,5 @@ RULE = Rule(
     'Torch-TensorRT cuts the result of `scatter_reduce(..., "mean")` to a whole number.',
     ROUNDING,
     _offer,
+    operators=["aten.scatter_reduce.two"],
 )

@@ -9,7 +9,7 @@ from splitcheck.stages.fix.rule import EXACT, Rule
 
 
 def _offer(node: Node) -> Edit | None:
-    if node.target is operator.mod and isinstance(nodes.value(node), torch.SymInt):
+    if isinstance(nodes.value(node), torch.SymInt):
         return _apply
     return None
 
@@ -28,4 +28,5 @@ RULE = Rule(
     "Torch-TensorRT converts `%` on sizes as `fmod`, so that `-width % 4`, as in padding to a multiple, is negative.",
     EXACT,
     _offer,
+    operators=["_operator.mod"],
 )

@@ -11,9 +11,7 @@ from splitcheck.stages.fix.rule import Declined, Form, Rule
 from splitcheck.stages.remedies.settings import NO_TF32
 
 
-def _offer(node: Node) -> Form | None:
-    if node.target is not nodes.aten.stft.default:
-        return None
+def _offer(node: Node) -> Form:
     given = nodes.arguments(node)
     length = given["n_fft"]
     window = given["window"]
@@ -51,6 +49,7 @@ RULE = Rule(
     f"up to {TOLERANCE:g} of the largest value in float32, and more in TF32. {NOT_FINITE}",
     _offer,
     Spectrum,
+    operators=["aten.stft.default"],
     needs_allow=True,
     needs=NO_TF32,
     speed_cost="more arithmetic than an FFT",

@@ -180,6 +180,5 @@ RULE = Rule(
     "makes it stays in PyTorch.",
     EXACT,
     _offer,
-    expected=None,
     span=_span,
 )

@@ -6,7 +6,7 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.resize.weights import Axis
-from splitcheck.stages.fix.rule import Declined, Expected, Form, Rule, error_within
+from splitcheck.stages.fix.rule import Declined, Expected, Form, Rule, require_within
 
 _LEVELS = {"bilinear": 1, "bicubic": 2}
 
@@ -32,9 +32,9 @@ def _in_float(image: Tensor, resize: Any, passes: list[tuple[Axis, Axis]], align
 
 
 class _WithinALevel(Expected):
-    def error(self, index: int, actual: Tensor) -> float:
+    def require(self, index: int, actual: Tensor) -> None:
         mode, _ = nodes.RESIZE_KINDS[nodes.packet(self.call.node)]
-        return error_within(_LEVELS[mode], self.result, actual, "PyTorch's integer kernel")
+        require_within(_LEVELS[mode], self.result, actual, "PyTorch's integer kernel")
 
 
 RULE = Rule(

@@ -9,11 +9,9 @@ from splitcheck.graph import nodes
 from splitcheck.graph.nodes import aten
 from splitcheck.stages.fix.rule import Form, NotFiniteAlike, Rule
 
-_SPREADS = nodes.packets("var std var_mean std_mean")
-
 
 def _offer(node: Node) -> Form | None:
-    if nodes.packet(node) not in _SPREADS or not nodes.value(node.args[0]).is_floating_point():
+    if not nodes.is_float(node.args[0]):
         return None
     given = nodes.arguments(node)
     correction = given.get("correction", given.get("unbiased"))
@@ -50,4 +48,5 @@ RULE = Rule(
     NotFiniteAlike.COST,
     _offer,
     NotFiniteAlike,
+    operators=["aten.var", "aten.std", "aten.var_mean", "aten.std_mean"],
 )

@@ -7,8 +7,7 @@ from splitcheck.stages.fix.rule import EXACT, Form, Rule
 
 
 def _offer(node: Node) -> Form | None:
-    is_wide = nodes.packet(node) is nodes.aten.where and nodes.dtype(node) == torch.int64
-    if not is_wide:
+    if nodes.dtype(node) != torch.int64:
         return None
     return Form(_by_products, node.args)
 
@@ -24,4 +23,5 @@ RULE = Rule(
     "Torch-TensorRT cuts the int64 values of `torch.where` to int32. The rule applies where `verify` sees that.",
     EXACT,
     _offer,
+    operators=["aten.where"],
 )
