@@ -1,12 +1,15 @@
 """The dynamic dimensions of a program's inputs, which users name as INPUT:DIMENSION."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.utils._pytree import tree_leaves
 
 from splitcheck.errors import UsageError, suggestion
 from splitcheck.graph import nodes
@@ -99,6 +102,14 @@ def size_at(size: Any, chosen: Mapping[Any, int]) -> Any:
         return size
     known = size.node.expr.subs(chosen).subs(_exported_sizes(size.node.shape_env))
     return size.node.pytype(known.subs(dict.fromkeys(known.free_symbols, 7)))
+
+
+def symbol_ranges(holders: Iterable[Node]) -> dict[Any, Any]:
+    """torch's bounds of each symbol in the sizes of the nodes' values."""
+    values = tree_leaves(list(map(nodes.value, holders)))
+    lengths = (size for value in values for size in getattr(value, "shape", [value]))
+    sizes: list[Any] = [size for size in lengths if isinstance(size, torch.SymInt)]
+    return {symbol: size.node.shape_env.var_to_range[symbol] for size in sizes for symbol in free_symbols(size)}
 
 
 def _exported_sizes(shapes: Any) -> dict[Any, Any]:

@@ -14,10 +14,10 @@ from splitcheck.report import Advice, Step
 from splitcheck.stages.diagnose.crossings import crossing_bytes
 from splitcheck.stages.diagnose.hints import has_own_remedy
 from splitcheck.stages.fix.offers import Offer
-from splitcheck.stages.remedies.cures import compiling
+from splitcheck.stages.remedies.cures import pursued
 from splitcheck.stages.remedies.fewest import fewest
 from splitcheck.stages.remedies.remedy import Effort, Remedy
-from splitcheck.stages.remedies.score import Score, Stage, Values, result, score
+from splitcheck.stages.remedies.score import Result, Stage, Values, result, score
 from splitcheck.stages.remedies.search import Remedies, Search, Trial
 from splitcheck.stages.remedies.settings import settings_for
 from splitcheck.stages.remedies.symptoms import of_cuts
@@ -39,7 +39,7 @@ def advise(search: Search, offers: list[Offer]) -> tuple[Advice, ...]:
     together = (tuple(remedy for remedy in remedies if remedy.effort <= effort) for effort in Effort)
     tried = [*((remedy,) for remedy in remedies), *pairs, *together]
     helpful = dict.fromkeys(adviser.pruned(group) for group in tried if group and adviser.gain(group) > _NO_GAIN)
-    ranked = sorted(helpful, key=adviser.score)
+    ranked = sorted(helpful, key=lambda group: score(adviser.trial(group), Stage.PARTITION))
     working = filter(None, map(adviser.proven, _with_fix_in_view(ranked)))
     shown = itertools.islice(working, SHOWN)
     return tuple(dict.fromkeys(map(adviser.advice, shown)))
@@ -66,12 +66,12 @@ class _Adviser:
         policies = search.job.chosen_policies
         self._search = search
         self._policy = STOCK if STOCK in policies else policies[0]
-        self._trial = functools.cache(functools.partial(search.apply, policy=self._policy))
-        self._base = self._trial(())
+        self.trial = functools.cache(functools.partial(search.apply, policy=self._policy))
+        self._base = self.trial(())
 
     def gain(self, remedies: Remedies) -> tuple[int, int]:
         """Cuts removed, and operators taken out of PyTorch. A change that sends work to PyTorch has no gain."""
-        trial = self._trial(remedies)
+        trial = self.trial(remedies)
         base = self._base.plan
         if trial.refusal or trial.plan.compile_error not in (None, base.compile_error):
             return _NO_GAIN
@@ -90,9 +90,9 @@ class _Adviser:
             if self._base.conversion.failures:
                 return ()
             return remedies
-        trial = self._trial(remedies)
+        trial = self.trial(remedies)
         if trial.compile_error and self._base.compile_error:
-            trial = compiling(trial)
+            trial = pursued(trial, Stage.CONVERSION)
         if trial.compile_error or self.gain(trial.remedies) == _NO_GAIN or self._spoils_values(trial):
             return ()
         return trial.remedies
@@ -105,22 +105,22 @@ class _Adviser:
         values = result(trial).values
         return values >= Values.DIFFER and values > result(self._base).values
 
-    def score(self, remedies: Remedies) -> Score:
-        return score(self._trial(remedies), Stage.PARTITION)
+    def result(self, remedies: Remedies) -> Result:
+        return result(self.trial(remedies), Stage.PARTITION)
 
     def pruned(self, remedies: Remedies) -> Remedies:
         """The remedies, with the milder policy where that serves, and without those that the result does not need."""
-        wanted = self.score(remedies).result
+        wanted = self.result(remedies)
 
         def serves(others: Iterable[Remedy]) -> bool:
             group = tuple(others)
-            return self.gain(group) > _NO_GAIN and self.score(group).result <= wanted
+            return self.gain(group) > _NO_GAIN and self.result(group) <= wanted
 
         milder = tuple(dict.fromkeys(_DEFAULT if remedy is _ALL else remedy for remedy in remedies))
         return tuple(fewest(milder if serves(milder) else remedies, serves))
 
     def advice(self, remedies: Remedies) -> Advice:
-        plan = self._trial(remedies).plan
+        plan = self.trial(remedies).plan
         before = crossing_bytes(self._base.plan)
         after = crossing_bytes(plan)
         saved = None if before is None or after is None else before - after

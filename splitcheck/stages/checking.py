@@ -9,7 +9,6 @@ from splitcheck.core.attempts import Attempt, Progress
 from splitcheck.report import Result
 from splitcheck.stages.convert import convert
 from splitcheck.stages.estimate import estimate
-from splitcheck.stages.reference import is_cost_unchecked
 from splitcheck.stages.remedies.precision.share import share_in_16_bits_or_fewer
 from splitcheck.stages.remedies.search import Search, Trial
 from splitcheck.stages.ship import ship
@@ -39,9 +38,7 @@ def checked(results: Sequence[Result], trials: Mapping[str, Trial], attempt: Att
             found[trial]["half_share"] = share_in_16_bits_or_fewer(trial.partitioner.lowered)
             if job.verify:
                 progress(f"verifying under {result.policy}")
-                verification = trial.verified_in_full(progress).report
-                is_unchecked = is_cost_unchecked(trial.search.model, job)
-                found[trial]["verification"] = replace(verification, is_cost_unchecked=is_unchecked)
+                found[trial]["verification"] = trial.verified_in_full(progress).report
         result = replace(result, **found[trial])
         if job.ship_as and not job.fix and result.policy in job.covered:
             progress("shipping")

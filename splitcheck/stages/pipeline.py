@@ -4,7 +4,7 @@ import importlib
 import sys
 import traceback
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -132,7 +132,8 @@ def _examine(
     report = replace(report, device="cuda" if search.original.call.moves_the_program else None)
     if refusal := search.original.refusal:
         if job.fix and attempt.output:  # a rewrite or a setting may yet make it lower
-            return _with_fix(report, search, attempt.output), ()
+            with suppress(CompileRaises):
+                return _with_fix(report, search, attempt.output), ()
         return _failed(report, refusal), [lambda answer: _failed(answer, refusal_with_a_way_out(search))]
     progress("partitioning")
     trials = trials_by_policy(search)

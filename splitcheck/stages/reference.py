@@ -55,11 +55,6 @@ def _opened(job: Job, stack: ExitStack) -> Model:
     return reference
 
 
-def is_cost_unchecked(model: Model, job: Job) -> bool:
-    """Whether the model is quantised in a way that keeps no float weights, and there is no other to compare with."""
-    return not job.reference and not all(map(quantisers.is_modelopts, quantisers.quantised_steps(model.program)))
-
-
 def exported_like(module: nn.Module, model: Model) -> ExportedProgram:
     """A module that is to be the reference, on the model's inputs in the module's own floating-point type."""
     dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from splitcheck.errors import CompileRaises, SplitcheckError
-from splitcheck.report import ModelReport, Result, Status
+from splitcheck.report import ModelReport, Result, Status, human_text
 from splitcheck.stages.advice import advise
-from splitcheck.stages.fix.offers import fix_offers, precision_way_out, refusal_with_fix, with_offers
+from splitcheck.stages.fix.offers import fix_offers, precision_way_out, with_offers
 from splitcheck.stages.quantising import costly_quantisers
 from splitcheck.stages.remedies.cures import conversion_way_out, values_way_out
-from splitcheck.stages.remedies.moving import refusal_with_the_move, with_the_move_as_a_way_out
+from splitcheck.stages.remedies.moving import cured_by_moving, with_the_move_as_a_way_out
 from splitcheck.stages.remedies.search import Search, Trial
 from splitcheck.stages.ship import with_ways_to_ship
 
@@ -31,7 +31,16 @@ def refusal_with_a_way_out(search: Search) -> SplitcheckError:
     assert error
     if not isinstance(error, CompileRaises):
         return error
-    return refusal_with_the_move(search.original, error) or refusal_with_fix(search, error) or error
+    cured = cured_by_moving(search.original) or _cured_by_fix(search)
+    if cured is None:
+        return error
+    step = cured.remedies[0].step
+    partition = human_text.partition(cured.plan.counts)
+    return CompileRaises(f"{error.cause} To cure it, {step.action}, which gives {partition}: `{step.type_this}`")
+
+
+def _cured_by_fix(search: Search) -> Trial | None:
+    return next((offer.trial for offer in fix_offers(search) if not offer.trial.compile_error), None)
 
 
 def _with_ways_out(report: ModelReport, trials: Mapping[str, Trial]) -> ModelReport:

@@ -20,6 +20,7 @@ _KEPT_HALF_SHARE = 0.9
 def fix_command(job: Job, allow: Iterable[str]) -> str:
     """With every option of the audit that decides which rewrites are made."""
     precision, settings = without_precision(job.settings)
+    precision = job.precision or precision
     if job.path == IN_MEMORY:
         keywords = {"allow": list(allow), "precision": precision, "settings": settings, "device": job.device}
         given = "".join(f", {name}={value!r}" for name, value in keywords.items() if value)

@@ -1,23 +1,15 @@
 """Some nodes of a graph as a program of their own, on which a rewrite can be tried with any inputs."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch._export.verifier import TrainingIRVerifier
 from torch.export import ExportedProgram, ExportGraphSignature
-from torch.export import graph_signature as specs
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec, TensorArgument
 from torch.fx import Graph, Node
 
 from splitcheck.graph import nodes
-
-_ARGUMENTS: dict[type, Any] = {
-    torch.SymInt: specs.SymIntArgument,
-    int: specs.SymIntArgument,
-    torch.SymFloat: specs.SymFloatArgument,
-    torch.SymBool: specs.SymBoolArgument,
-}
 
 
 class Excerpt:
@@ -41,10 +33,11 @@ class Excerpt:
         results = [self.copies[member] for member in members if _is_result(member, members)]
         graph.output(tuple(results))
 
-        names = {source: self.copies[source].name for source in weights}
-        given = [specs.InputSpec(specs.InputKind.CONSTANT_TENSOR, specs.TensorArgument(n), n) for n in names.values()]
-        given += [specs.InputSpec(specs.InputKind.USER_INPUT, _argument(self.copies[x]), None) for x in self.inputs]
-        returned = [specs.OutputSpec(specs.OutputKind.USER_OUTPUT, _argument(result), None) for result in results]
+        named = {node: TensorArgument(node.name) for node in graph.nodes}  # sizes too: only the names are ever read
+        constants = {self.copies[source].name: weight for source, weight in weights.items()}
+        given = [InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(name), name) for name in constants]
+        given += [InputSpec(InputKind.USER_INPUT, named[self.copies[source]], None) for source in self.inputs]
+        returned = [OutputSpec(OutputKind.USER_OUTPUT, named[result], None) for result in results]
         self.program = ExportedProgram(
             torch.nn.Module(),
             graph,
@@ -52,7 +45,7 @@ class Excerpt:
             state_dict={},
             range_constraints={},
             module_call_graph=[],
-            constants={names[source]: weight for source, weight in weights.items()},
+            constants={**constants},
             verifiers=[TrainingIRVerifier],
         )
 
@@ -67,11 +60,7 @@ def _unpacked(node: Node) -> list[Node]:
 def _is_result(member: Node, members: list[Node]) -> bool:
     if member.users and all(user in members for user in member.users):
         return False
-    return isinstance(nodes.value(member), (Tensor, *_ARGUMENTS))
-
-
-def _argument(node: Node) -> Any:
-    return _ARGUMENTS.get(type(nodes.value(node)), specs.TensorArgument)(node.name)
+    return isinstance(nodes.value(member), Tensor | int | torch.SymInt | torch.SymFloat | torch.SymBool)
 
 
 def _is_complex_weight(source: Node) -> bool:

@@ -19,7 +19,6 @@ from splitcheck.stages.fix.recipe import best_recipe, shortcoming
 from splitcheck.stages.fix.rewriter import Rewriter
 from splitcheck.stages.fix.rule import Declined
 from splitcheck.stages.fix.rules import RULES, parse_rule
-from splitcheck.stages.reference import is_cost_unchecked
 from splitcheck.stages.remedies.fewest import culprit
 from splitcheck.stages.remedies.precision.always_wide import MASKED_ROWS, first_typing
 from splitcheck.stages.remedies.precision.layers import kept_wide
@@ -32,7 +31,9 @@ from splitcheck.toolchain.call.text import call_text
 
 
 def fix(search: Search, output: Path) -> Fix:
+    job = search.job
     rewriter, checked, recipe = _rewrites_and_recipe(search)
+    call = replace(recipe.call, settings=spelt_out(recipe.settings))
     found = Fix(
         str(output),
         before=None if search.original.refusal else search.original.plan.counts,
@@ -40,12 +41,24 @@ def fix(search: Search, output: Path) -> Fix:
         rewrites=(*listing.applied(rewriter, checked, search.model.lacks_weights), *listing.left(rewriter)),
         outputs=checked.outputs,
         notes=checked.notes,
-        settings=spelt_out(recipe.settings),
-        device="cuda" if recipe.call.moves_the_program else None,
+        settings=dict(call.settings),
+        device="cuda" if call.moves_the_program else None,
         gave_up=_partition_given_up(recipe),
+        compile_call=call_text(call, str(output), job.ship_as, job.imports, search.model.stand_in_classes),
+        added=tuple(remedy.step for remedy in recipe.remedies if remedy.settings),
+        compile_error=recipe.compile_error,
+        precision=job.precision,
+        in_float32=tuple(kept_wide(recipe.typing)) if recipe.typing else (),
+        estimate_before=estimate(search.original),
+        estimate=estimate(recipe),
+        shipping=tuple(shipping(recipe, route) for route in job.ship_as),
     )
-    found = _with_recipe(found, recipe)
-    _write(recipe, StoredRecipe.of(found.settings, found.device, search.job.ranges), output)
+    if result(recipe).values != Values.AGREE:
+        in_vain = (remedy.step.type_this for remedy in search.tried if remedy not in recipe.remedies)
+        found = replace(found, tried=tuple(dict.fromkeys(filter(None, in_vain))))
+    if not recipe.refusal:
+        found = _with_what_it_compiles_to(found, recipe)
+    _write(recipe, StoredRecipe.of(found.settings, found.device, job.ranges), output)
     return found
 
 
@@ -76,7 +89,7 @@ def _rewrites_and_recipe(search: Search) -> tuple[Rewriter, Checked, Trial]:
         if (result(without).values, without.cuts) < (result(recipe).values, recipe.cuts):
             rewriter.drop(rewriter.chosen_steps, f"with the rewrites, {shortcoming(recipe)}")
             checked = _checked(rewriter, search, adds_steps=False)
-            recipe = without
+            recipe = best_recipe(search, rewriter.best)
     return rewriter, checked, recipe
 
 
@@ -114,40 +127,16 @@ def _partition_given_up(recipe: Trial) -> str | None:
     return f"The recipe gives up {human_text.partition(as_set.plan.counts)}, with which {shortcoming(as_set)}."
 
 
-def _with_recipe(found: Fix, recipe: Trial) -> Fix:
+def _with_what_it_compiles_to(found: Fix, recipe: Trial) -> Fix:
     search = recipe.search
-    job = search.job
-    call = replace(recipe.call, settings=found.settings)
-    found = replace(
-        found,
-        compile_call=call_text(call, found.output, job.ship_as, job.imports, search.model.stand_in_classes),
-        added=tuple(remedy.step for remedy in recipe.remedies if remedy.settings),
-        compile_error=recipe.compile_error,
-        precision=job.precision,
-        in_float32=tuple(kept_wide(recipe.typing)) if recipe.typing else (),
-        estimate_before=estimate(search.original),
-        estimate=estimate(recipe),
-        shipping=tuple(shipping(recipe, route) for route in job.ship_as),
-    )
-    if result(recipe).values != Values.AGREE:
-        in_vain = (remedy.step.type_this for remedy in search.tried if remedy not in recipe.remedies)
-        found = replace(found, tried=tuple(dict.fromkeys(filter(None, in_vain))))
-    if recipe.refusal:
-        return found
     lowered = recipe.partitioner.lowered
     raising = tuple(caution for caution in cautions(recipe.partitioner, recipe.plan) if caution.raises)
-    found = replace(found, with_settings=recipe.plan.counts, cautions=raising)
-    if lowered.half or recipe.typing:
-        found = replace(found, half_share=half_share(lowered))
+    share = half_share(lowered) if lowered.half or recipe.typing else None
+    found = replace(found, with_settings=recipe.plan.counts, cautions=raising, half_share=share)
     if recipe.compile_error:
         return found
-    if job.save_outputs:
-        verdict = recipe.verified_in_full(search.progress)
-    else:
-        verdict = recipe.verdict
-    gate = gate_command(job, found, recipe.plan.counts)
-    verification = replace(verdict.report, is_cost_unchecked=is_cost_unchecked(search.model, job))
-    return replace(found, verification=verification, gate_command=gate)
+    verdict = recipe.verified_in_full(search.progress) if search.job.save_outputs else recipe.verdict
+    return replace(found, verification=verdict.report, gate_command=gate_command(search.job, found, recipe.plan.counts))
 
 
 def _check_dimensions(original: Model, written: Path, allow_pickle: bool) -> None:

@@ -1,7 +1,5 @@
 """Tracing a rule's torch code at one node, and putting the traced graph in the node's place."""
 
-import math
-import operator
 from typing import Any
 
 import torch
@@ -14,7 +12,9 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from splitcheck.graph import nodes
 from splitcheck.graph.aliasing import bases
+from splitcheck.graph.cost import Cost
 from splitcheck.graph.cuda_kernels import HALVES
+from splitcheck.graph.dimensions import size_at, symbol_ranges
 from splitcheck.graph.execution.difference import is_inexact
 from splitcheck.graph.nodes import aten
 from splitcheck.graph.operator_kinds import has_autocast_rule, is_product
@@ -30,7 +30,7 @@ _SMALL = 2**16
 """A tensor of fewer elements counts as having this many."""
 _UNBOUNDED = 2**16
 _INDEXING = nodes.packets("gather index index_select")
-_ANY_LAYOUT: dict[Any, Any] = dict.fromkeys([aten.view.default, aten._unsafe_view.default], aten.reshape.default)
+ANY_LAYOUT: dict[Any, Any] = dict.fromkeys([aten.view.default, aten._unsafe_view.default], aten.reshape.default)
 """Tracing picks a view where the sample's strides allow one, and other inputs' may not."""
 
 
@@ -70,26 +70,20 @@ class Traced:
         if editor.is_under_autocast(node) and any(map(_is_retyped_by_autocast, self.module.graph.nodes)):
             raise Declined("autocast would give a step of its rewrite another type")
         device = tree_leaves(nodes.value(node))[0].device
-        given = iter(self.inputs)
-        made = dict[Node, Any]()
-
-        for inner in self.module.graph.nodes:
+        graph = self.module.graph
+        given = dict(zip(graph.find_nodes(op="placeholder"), self.inputs, strict=True))
+        given |= {inner: nodes.attribute(self.module, inner) for inner in graph.find_nodes(op="get_attr")}
+        made = {inner: editor.constant(node, x, device) if isinstance(x, Tensor) else x for inner, x in given.items()}
+        for inner in graph.nodes:
             args, kwargs = nodes.filled(inner, made, device)
             if inner.op == "call_function":
-                made[inner] = editor.call(node, _ANY_LAYOUT.get(inner.target, inner.target), *args, **kwargs)
-            elif inner.op != "output":
-                if inner.op == "placeholder":
-                    held = next(given)
-                else:
-                    held = nodes.attribute(self.module, inner)
-                made[inner] = editor.constant(node, held, device) if isinstance(held, Tensor) else held
+                made[inner] = editor.call(node, ANY_LAYOUT.get(inner.target, inner.target), *args, **kwargs)
         results = args[0]
         if isinstance(nodes.value(node), Tensor):
             editor.replace(node, in_exported_layout(editor, node, results[0], node), 0)
             return
         for user in list(node.users):
             index: Any = user.args[1]
-            assert user.target is operator.getitem
             editor.replace(user, in_exported_layout(editor, node, results[index], user), index)
         node.graph.erase_node(node)
 
@@ -123,7 +117,7 @@ def in_exported_layout(editor: Editor, node: Node, new: Node, old: Node) -> Node
         return new
     if _is_view(node) and statically_known_true(sym_eq(nodes.value(new).stride(), recorded.stride())):
         return new
-    order = sorted(range(recorded.ndim), key=lambda dim: -upper_bound(recorded.stride(dim)))
+    order = sorted(range(recorded.ndim), key=lambda dim: -size_at(recorded.stride(dim), _upper_bounds(old)))
     if order == sorted(order):
         return editor.call(node, aten.contiguous.default, new)
     dense = editor.call(node, aten.contiguous.default, editor.call(node, aten.permute.default, new, order))
@@ -142,8 +136,6 @@ def _check_integers_stay_exact(node: Node, operators: list[Node]) -> None:
 
 def _is_retyped_by_autocast(made: Node) -> bool:
     """It narrows products, and widens some other operators. Which those are depends on the device."""
-    if nodes.packet(made) is None:
-        return False
     reads_half = any(nodes.dtype(source) in HALVES for source in made.all_input_nodes)
     return is_product(made) or (has_autocast_rule(made) and reads_half)
 
@@ -157,22 +149,14 @@ def _shares_memory(tensor: Tensor, others: Any) -> bool:
 
 
 def _check_cost(node: Node, operators: list[Node]) -> None:
-    own = max(_SMALL, *map(_elements, (node, *node.all_input_nodes)))
-    made = [_elements(operator) for operator in operators if not getattr(operator.target, "is_view", False)]
+    elements = Cost(_upper_bounds(node, *node.all_input_nodes, *operators)).elements
+    own = max(_SMALL, *map(elements, (node, *node.all_input_nodes)))
+    made = [elements(operator) for operator in operators if not getattr(operator.target, "is_view", False)]
     if len(operators) > MOST_OPERATORS:
         raise Declined(f"its rewrite takes {len(operators)} operators")
     if max(made, default=0) > MOST_MEMORY * own or sum(made) > MOST_WORK * own:
         raise Declined(f"its rewrite would write {sum(made) // own} times as many values, which costs more than a cut")
 
 
-def _elements(node: Node) -> int:
-    """How many elements the node makes, at the largest size that the program takes."""
-    return sum(math.prod(map(upper_bound, tensor.shape)) for tensor in nodes.results(node))
-
-
-def upper_bound(size: Any) -> int:
-    if isinstance(size, int):
-        return size
-    expression = size.node.expr
-    ranges = size.node.shape_env.var_to_range
-    return int(expression.subs({symbol: min(ranges[symbol].upper, _UNBOUNDED) for symbol in expression.free_symbols}))
+def _upper_bounds(*holders: Node) -> dict[Any, int]:
+    return {symbol: int(min(bounds.upper, _UNBOUNDED)) for symbol, bounds in symbol_ranges(holders).items()}

@@ -4,20 +4,20 @@ import contextlib
 import enum
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from splitcheck.graph import nodes
-from splitcheck.graph.dimensions import size_at
+from splitcheck.graph.dimensions import size_at, symbol_ranges
 from splitcheck.graph.execution.cpu_kernels import CannotRun
 from splitcheck.graph.execution.difference import is_inexact
+from splitcheck.graph.execution.inputs import Symbols
 from splitcheck.graph.operator_kinds import INDEX_ARGUMENTS, is_pointwise
 from splitcheck.stages.fix.check import SideBySide
 from splitcheck.stages.fix.editor import Draft, Editor, Place, RuleAt
@@ -33,8 +33,6 @@ _MOST_DRAWS = 4
 """A small tensor is drawn several times, until enough values have been seen."""
 _NOT_FINITE = (torch.nan, torch.inf, -torch.inf)
 _ORDINARY = (0.0, -0.0, 1.0, -1.0, 2.5)
-Sizes = dict[Any, int]
-"""By symbol. A symbol that is missing has the size that it was exported with."""
 
 
 class _Kind(enum.Enum):
@@ -95,17 +93,14 @@ def _rewritten(excerpt: Excerpt, rule: Rule, node: Node) -> Draft:
     return editor.finish()
 
 
-def _draws(node: Node, touched: Sequence[Node], most_elements: int) -> Iterator[tuple[_Kind, Sizes]]:
-    values = tree_leaves(list(map(nodes.value, touched)))
-    shapes: list[Any] = [value.shape for value in values if isinstance(value, Tensor)]
-    sizes: list[Any] = [*chain(*shapes), *(value for value in values if isinstance(value, torch.SymInt))]
-    ranges = {symbol: size.node.shape_env.var_to_range[symbol] for size in sizes for symbol in free_symbols(size)}
-    draws = min(_MOST_DRAWS, math.ceil(_ENOUGH_VALUES / max(_most_elements(shapes, {}), 1)))
+def _draws(node: Node, touched: Sequence[Node], most_elements: int) -> Iterator[tuple[_Kind, Symbols]]:
+    ranges = symbol_ranges(touched)
+    draws = min(_MOST_DRAWS, math.ceil(_ENOUGH_VALUES / max(_most_elements(touched, {}), 1)))
     kinds = [_Kind.PLAIN, _Kind.TIES, _Kind.FEW_SPECIAL, _Kind.MANY_SPECIAL] * draws
     yield from ((kind, {}) for kind in (*kinds, _Kind.CHANNELS_LAST, _Kind.TRANSPOSED))
     if any(_is_index(source, reader) for source in touched for reader in source.users if reader in touched):
         yield _Kind.FROM_THE_END, {}
-    if from_the_data := {symbol: int(max(ranges[symbol].lower, 0)) for symbol in free_unbacked_symbols(sizes)}:
+    if from_the_data := {symbol: int(max(ranges[symbol].lower, 0)) for symbol in free_unbacked_symbols([*ranges])}:
         yield _Kind.PLAIN, from_the_data  # a mask may pick nothing
     if free_unbacked_symbols(nodes.value(node)):  # large values or sizes could make the result huge
         return
@@ -113,21 +108,21 @@ def _draws(node: Node, touched: Sequence[Node], most_elements: int) -> Iterator[
         yield from ((_Kind.HUGE, {}), (_Kind.TINY, {}))
     if ranges:
         yield _Kind.PLAIN, {symbol: int(max(bounds.lower, 1)) for symbol, bounds in ranges.items()}
-        yield _Kind.PLAIN, _largest_sizes(shapes, ranges, most_elements)
+        yield _Kind.PLAIN, _largest_sizes(touched, ranges, most_elements)
 
 
-def _most_elements(shapes: list[Any], sizes: Sizes) -> int:
-    return max((math.prod(size_at(size, sizes) for size in shape) for shape in shapes), default=1)
+def _most_elements(touched: Sequence[Node], sizes: Symbols) -> int:
+    return max((size_at(tensor.numel(), sizes) for tensor in nodes.results(*touched)), default=1)
 
 
-def _largest_sizes(shapes: list[Any], ranges: dict[Any, Any], most_elements: int) -> Sizes:
+def _largest_sizes(touched: Sequence[Node], ranges: dict[Any, Any], most_elements: int) -> Symbols:
     """Each dynamic size as near its upper bound as the highest cap allows under which every tensor fits."""
     caps = (most_elements >> halvings for halvings in range(most_elements.bit_length() - 1))
     capped = ({symbol: int(max(min(to.upper, cap), to.lower)) for symbol, to in ranges.items()} for cap in caps)
-    return next((sizes for sizes in capped if _most_elements(shapes, sizes) <= most_elements), {})
+    return next((sizes for sizes in capped if _most_elements(touched, sizes) <= most_elements), {})
 
 
-def _made_up(source: Node, kind: _Kind, sizes: Sizes, members: Sequence[Node]) -> Any:
+def _made_up(source: Node, kind: _Kind, sizes: Symbols, members: Sequence[Node]) -> Any:
     recorded = nodes.value(source)
     if not isinstance(recorded, Tensor):
         return size_at(recorded, sizes)

@@ -53,10 +53,9 @@ def left(rewriter: Rewriter) -> Iterator[Rewrite]:
         codes = ", ".join(dict.fromkeys(reason.code for reason in reasons))
         meant = [reason.message for reason in reasons if reason.code in MEANT]
         yield _left(rewriter, node, codes, *meant[:1])
-    for node, why in best.failing.items():
-        yield _left(rewriter, node, why)
-    for node, why in best.differing.items():
-        yield _left(rewriter, node, f"it computes something else: {why}")
+    differing = {node: f"it computes something else: {how}" for node, how in best.differing.items()}
+    for node, trouble in (*best.failing.items(), *differing.items()):
+        yield _left(rewriter, node, trouble)
 
 
 def _left(rewriter: Rewriter, node: Node, trouble: str, why: str = "no rule has another form for it") -> Rewrite:

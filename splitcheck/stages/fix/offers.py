@@ -1,11 +1,11 @@
 """What `splitcheck fix` would cure, for the audit's advice. The rewrites are made in memory, and partitioned again."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from splitcheck.errors import CompileRaises
 from splitcheck.graph import nodes
-from splitcheck.report import ModelReport, Result, Step, WayOut, human_text
+from splitcheck.report import ModelReport, Result, Step, WayOut
 from splitcheck.stages.fix.commands import fix_command
 from splitcheck.stages.fix.rewriter import Rewriter
 from splitcheck.stages.fix.rule import EXACT
@@ -28,34 +28,12 @@ class Offer:
 
 
 def fix_offers(search: Search) -> list[Offer]:
-    return [offer for offer in _offers(search) if not offer.trial.refusal]
-
-
-def refusal_with_fix(search: Search, error: CompileRaises) -> CompileRaises | None:
-    """For a model that does not lower, where it lowers and converts once it is fixed."""
-    for offer in _offers(search):
-        if not offer.trial.compile_error:
-            partition = human_text.partition(offer.trial.plan.counts)
-            return CompileRaises(f"{error.cause} This cures it, and gives {partition}: `{offer.remedy.step.type_this}`")
-    return None
-
-
-def _offers(search: Search) -> Iterator[Offer]:
     """What `fix` would do without `--allow`, and with it if that adds a rewrite. Nothing if the model cannot run."""
     if search.model.stand_in_ops:
-        return
-    for allow in ((), OPTIONAL):
-        try:
-            rewriter = Rewriter(search, allow)
-        except CompileRaises:
-            continue
-        rewriter.run()
-        used = {step.rule for step in rewriter.best.draft.steps}
-        is_a_change = used or search.original.uses_autocast  # casts in the file are one too
-        if used.intersection(allow) or (is_a_change and not allow):
-            yield _offer(rewriter, search)
-        if not rewriter.not_allowed:
-            return
+        return []
+    fullest = _offer(search, OPTIONAL)
+    plain = _offer(search, ()) if fullest and fullest.allow else None
+    return [offer for offer in (plain, fullest) if offer and not offer.trial.refusal]
 
 
 def precision_way_out(trial: Trial) -> tuple[WayOut, ...]:
@@ -74,11 +52,8 @@ def precision_way_out(trial: Trial) -> tuple[WayOut, ...]:
 
 def with_offers(report: ModelReport, offers: list[Offer]) -> ModelReport:
     """Marks the fallbacks that `fix` cures, and names it where it cures a converter's failure or a narrowed size."""
-    for offer in reversed(offers):
-        report = replace(report, results=tuple(_with_cures(result, offer) for result in report.results))
-    fails = any(result.conversion and result.conversion.failures for result in report.results)
-    if fails and (converting := next(filter(_converts, offers), None)):
-        report = replace(report, results=tuple(_with_way_out(result, converting) for result in report.results))
+    results = (_with_way_out(_with_cures(result, offers), offers) for result in report.results)
+    report = replace(report, results=tuple(results))
     keeping = next((offer for offer in offers if not offer.trial.partitioner.lowered.narrowed), None)
     if report.narrowed and keeping:
         note = f"This keeps every dimension dynamic: `{keeping.remedy.step.type_this}`"
@@ -91,21 +66,31 @@ def _converts(offer: Offer) -> bool:
     return not (offer.trial.compile_error or conversion.why_not or conversion.unchecked)
 
 
-def _with_cures(result: Result, offer: Offer) -> Result:
-    command = " ".join(["splitcheck fix", *(f"--allow {name}" for name in offer.allow)])
-    marked = (replace(old, fixed_by=command) if old.node in offer.cured else old for old in result.fallbacks)
+def _with_cures(result: Result, offers: list[Offer]) -> Result:
+    commands: dict[str, str] = {}
+    for offer in reversed(offers):
+        commands |= dict.fromkeys(offer.cured, " --allow ".join(["splitcheck fix", *offer.allow]))
+    marked = (replace(fallback, fixed_by=commands.get(fallback.node)) for fallback in result.fallbacks)
     return replace(result, fallbacks=tuple(marked))
 
 
-def _with_way_out(result: Result, offer: Offer) -> Result:
-    if not result.conversion or not result.conversion.failures:
-        return result
-    way = replace(way_out(offer.trial), type_this=offer.remedy.step.type_this)
-    return replace(result, conversion=replace(result.conversion, ways_out=(*result.conversion.ways_out, way)))
+def _with_way_out(result: Result, offers: list[Offer]) -> Result:
+    conversion = result.conversion
+    if conversion and conversion.failures and (offer := next(filter(_converts, offers), None)):
+        way = replace(way_out(offer.trial), type_this=offer.remedy.step.type_this)
+        return replace(result, conversion=replace(conversion, ways_out=(*conversion.ways_out, way)))
+    return result
 
 
-def _offer(rewriter: Rewriter, search: Search) -> Offer:
+def _offer(search: Search, allowed: Collection[str]) -> Offer | None:
+    try:
+        rewriter = Rewriter(search, allowed)
+    except CompileRaises:
+        return None
+    rewriter.run()
     best = rewriter.best
+    if not best.draft.steps and not search.original.uses_autocast:  # casts in the file are a change too
+        return None
     used = [RULES[name] for name in dict.fromkeys(step.rule for step in best.draft.steps)]
     allow = tuple(rule.name for rule in used if rule.needs_allow)
     costs = [f"{rule.cost} ({rule.name})" for rule in used if rule.cost != EXACT]

@@ -65,19 +65,13 @@ def _improved(start: Trial) -> Trial:
 
 
 def _with_fewest_cuts(best: Trial) -> Trial:
-    search = best.search
-    tried: set[str] = set()
-    while True:
-        untried = (remedy for remedy in settings_for(of_cuts(best)) if remedy.step.type_this not in tried)
-        remedy = next(untried, None)
-        if remedy is None:
-            return best
-        tried.add(remedy.step.type_this)
-        trial = search.added(best, remedy)
+    for remedy in settings_for(of_cuts(best)):
+        trial = best.search.added(best, remedy)
         if trial and trial.cuts >= best.cuts:  # it may have left too few operators for an engine
-            trial = search.added(trial, SMALL_ENGINES)
-        if trial and trial.cuts < best.cuts:
-            best = min(best, agreeing(trial), key=score)
+            trial = best.search.added(trial, SMALL_ENGINES)
+        if trial and trial.cuts < best.cuts and score(cured := agreeing(trial)) < score(best):
+            return _with_fewest_cuts(cured)
+    return best
 
 
 def _with_fewest_changes(best: Trial, start: Trial) -> Trial:

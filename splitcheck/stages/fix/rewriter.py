@@ -45,23 +45,12 @@ class Rewriter:
         """These rules are applied to every draft, wherever they fit."""
         self.tried: dict[RuleAt, str] = {}
         """With why the step is left out, if it is."""
-        self.not_allowed: set[str] = set()
-        """The rules that had an offer, and were left out for want of `--allow`."""
         self._hard_inputs = HardInputs(search.job.fix)
         self.lacks_hard_inputs: dict[RuleAt, str | None] = {}
         self._pruned: Assessment | None = None
-        self.base = self._first_assessment()
+        self.base = self._assess([])
         """With the finishing rules alone."""
         self.best = self.base
-
-    def _first_assessment(self) -> Assessment:
-        try:
-            return self._assess([])
-        except CompileRaises as error:
-            if not self.not_allowed:
-                raise
-            flags = " ".join(f"--allow {name}" for name in sorted(self.not_allowed))
-            raise CompileRaises(f"{error.cause} Add {flags} to try it with no complex tensor.") from error
 
     def run(self, verifying: bool = False) -> None:
         """Adds and drops steps until none helps. When `verifying`, wrong values count as trouble too."""
@@ -180,7 +169,6 @@ class Rewriter:
         rule = RULES[step.rule]
         edit = edit_at(node, rule)
         if edit and rule.needs_allow and rule.name not in self._allow:
-            self.not_allowed.add(rule.name)
             raise Declined(f"add --allow {rule.name} to rewrite it. Its numerical cost: {rule.cost}")
         if edit:
             self.lacks_hard_inputs[step] = self._hard_inputs.check(rule, node)

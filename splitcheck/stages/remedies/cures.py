@@ -1,6 +1,6 @@
 """Curing a model that does not compile, or that computes something else."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from torch.fx import Node
 
@@ -22,14 +22,9 @@ _MARGINS = (MARGIN / 2, MARGIN / 4)
 _IN_AN_ENGINE = "otherwise an engine loses too many digits"
 
 
-def compiling(trial: Trial) -> Trial:
-    """With the settings that make it compile, as far as any do."""
-    return _pursued(trial, _not_compiling)
-
-
 def agreeing(trial: Trial) -> Trial:
     """With the remedies that give the best values. That is the trial itself where none help."""
-    cured = _pursued(trial, _wrong_operators)
+    cured = pursued(trial)
     for margin in _MARGINS:
         if cured.typing and loses_digits(cured):
             blamed = dict.fromkeys(_blamed(cured, cured.typing), _IN_AN_ENGINE)
@@ -41,7 +36,7 @@ def agreeing(trial: Trial) -> Trial:
 
 
 def _retyped(trial: Trial, typing: Typing) -> Trial:
-    return _pursued(trial.search.added(trial, typing.remedy) or trial, _wrong_operators)
+    return pursued(trial.search.added(trial, typing.remedy) or trial)
 
 
 def _blamed(trial: Trial, typing: Typing) -> Iterator[Node]:
@@ -52,18 +47,18 @@ def _blamed(trial: Trial, typing: Typing) -> Iterator[Node]:
     return (step for step in typing.narrow if typing.original_of(step) in originals)
 
 
-def _pursued(trial: Trial, culprits: Callable[[Trial], set[str]]) -> Trial:
-    """Adds remedies one by one, until there is no culprit or nothing helps.
+def pursued(trial: Trial, stage: Stage = Stage.VALUES) -> Trial:
+    """Adds remedies one by one, until there is no culprit up to that stage, or nothing helps.
 
     In each round it takes the first that helps and adds no cut, or else the best that helps.
     """
     for _ in range(_ROUNDS):
-        if not culprits(trial):
+        if not _culprits(trial, stage):
             break
         helpful = []
         for remedy in settings_for(of_first_failure(trial)):
             changed = trial.search.added(trial, remedy)
-            if changed and _helps(changed, trial, culprits):
+            if changed and _helps(changed, trial, stage):
                 helpful.append(changed)
                 if changed.cuts <= trial.cuts:
                     break
@@ -73,28 +68,24 @@ def _pursued(trial: Trial, culprits: Callable[[Trial], set[str]]) -> Trial:
     return trial
 
 
-def _helps(changed: Trial, trial: Trial, culprits: Callable[[Trial], set[str]]) -> bool:
+def _helps(changed: Trial, trial: Trial, stage: Stage) -> bool:
     """Whether the model gets further, or gets as far with one culprit gone."""
     before = result(trial, Stage.CONVERSION).values
     after = result(changed, Stage.CONVERSION).values
-    return after < before or (after == before and not culprits(trial) <= culprits(changed))
+    return after < before or (after == before and not _culprits(trial, stage) <= _culprits(changed, stage))
 
 
-def _not_compiling(trial: Trial) -> set[str]:
-    if not trial.compile_error:
-        return set()
-    failures = () if trial.refusal else trial.conversion.failures
-    return {failure.op for failure in failures} or {trial.compile_error}
-
-
-def _wrong_operators(trial: Trial) -> set[str]:
-    """An operator that is wrong in one module will be in the next."""
-    return _not_compiling(trial) or set(map(nodes.op_name, of_first_failure(trial).differing))
+def _culprits(trial: Trial, stage: Stage) -> set[str]:
+    """By operator, since one that is wrong in one module will be in the next."""
+    if trial.compile_error:
+        failures = () if trial.refusal else trial.conversion.failures
+        return {failure.op for failure in failures} or {trial.compile_error}
+    return set(map(nodes.op_name, of_first_failure(trial).differing if stage == Stage.VALUES else ()))
 
 
 def conversion_way_out(trial: Trial) -> tuple[WayOut, ...]:
     """Settings with which nothing fails, and nothing more is unchecked than before."""
-    cured = compiling(trial)
+    cured = pursued(trial, Stage.CONVERSION)
     if cured.compile_error or len(cured.conversion.unchecked) > len(trial.conversion.unchecked):
         return ()
     return (way_out(cured),)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from splitcheck.errors import CompileRaises, NeedsGpu
-from splitcheck.report import ModelReport, human_text
+from splitcheck.errors import NeedsGpu
+from splitcheck.report import ModelReport
 from splitcheck.stages.diagnose.left_behind import LEFT_ON_THE_CPU
 from splitcheck.stages.remedies.cures import way_out
 from splitcheck.stages.remedies.remedy import MOVE_TO_GPU
@@ -14,23 +14,12 @@ def with_the_move_as_a_way_out(report: ModelReport, original: Trial) -> ModelRep
     cautions = {caution.code for result in report.results for caution in result.cautions}
     if not report.narrowed and LEFT_ON_THE_CPU not in cautions:
         return report
-    moved = _moved(original)
-    if moved:
+    if moved := cured_by_moving(original):
         return replace(report, ways_out=(way_out(moved),))
     return report
 
 
-def refusal_with_the_move(original: Trial, error: CompileRaises) -> CompileRaises | None:
-    """For a model that lowers only once it is moved."""
-    if moved := _moved(original):
-        return CompileRaises(
-            f"{error.cause} Move the program to the GPU before compile(), which gives "
-            f"{human_text.partition(moved.plan.counts)}: `{MOVE_TO_GPU.step.type_this}`. Here, add --device cuda."
-        )
-    return None
-
-
-def _moved(trial: Trial) -> Trial | None:
+def cured_by_moving(trial: Trial) -> Trial | None:
     """For a CPU export: the moved program, if that compiles and keeps its ranges."""
     if not trial.call.could_be_moved:
         return None

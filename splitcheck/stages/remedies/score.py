@@ -44,17 +44,10 @@ class Result(NamedTuple):
     ops_in_pytorch: int = 0
 
 
-class Score(NamedTuple):
-    """Between equal results, the less work for the user the better."""
-
-    result: Result
-    effort: Effort
-    changes: int
-
-
-def score(trial: Trial, stage: Stage = Stage.VALUES) -> Score:
+def score(trial: Trial, stage: Stage = Stage.VALUES) -> tuple[Result, Effort, int]:
+    """Between equal results, the less work for the user the better, and then the fewer changes."""
     effort = max((remedy.effort for remedy in trial.remedies), default=Effort.SETTING)
-    return Score(result(trial, stage), effort, len(trial.remedies))
+    return result(trial, stage), effort, len(trial.remedies)
 
 
 def result(trial: Trial, stage: Stage = Stage.VALUES) -> Result:

@@ -32,9 +32,7 @@ _AFTER_LOWERING = ("min_block_size", "use_fast_partitioner", "convert_antialiase
 class Lowering:
     """One program under one set of settings. It is lowered once, for every trial that shares it."""
 
-    def __init__(self, model: Model, rewritten: Rewritten, job: Job, ranges: Ranges) -> None:
-        self.model = model
-        """The original."""
+    def __init__(self, rewritten: Rewritten, job: Job, ranges: Ranges) -> None:
         self.program = rewritten.program
         self.job = job
         self.rewritten = rewritten
@@ -44,10 +42,6 @@ class Lowering:
     @cached_property
     def partitioner(self) -> Partitioner:
         return Partitioner(lower(self.call))
-
-    @cached_property
-    def subject(self) -> Subject:
-        return Subject(self.model, self.program, self.rewritten.origins, self.partitioner.lowered, self.job)
 
 
 class Trial:
@@ -132,17 +126,14 @@ class Trial:
 
     def verified(self, depth: Depth) -> Verdict:
         """The worst verdict among the forms in which the model ships."""
-        routes = set(self.lowering.job.ship_as)
-        if routes == {"engine"}:
-            shipped = [self.bare_engine]
-        elif "engine" in routes and self.bare_engine.plan.parts != self.plan.parts:
-            shipped = [self, self.bare_engine]
-        else:
-            shipped = [self]
-        verdicts = [
-            verify(trial.lowering.subject, trial.partitioner, trial.scenario, trial.compile_error, depth)
-            for trial in shipped
-        ]
+        lowering = self.lowering
+        routes = set(lowering.job.ship_as)
+        shipped = [self.bare_engine if routes == {"engine"} else self]
+        if "engine" in routes and self.bare_engine.plan.parts != shipped[0].plan.parts:
+            shipped.append(self.bare_engine)
+        origins = lowering.rewritten.origins
+        subject = Subject(self.search.model, lowering.program, origins, self.partitioner.lowered, lowering.job)
+        verdicts = [verify(subject, self.partitioner, form.scenario, form.compile_error, depth) for form in shipped]
         return max(verdicts, key=lambda verdict: verdict.report.check.status)
 
     def verified_in_full(self, progress: Progress) -> Verdict:
@@ -176,7 +167,7 @@ class Search:
         late = {name: settings.pop(name) for name in _AFTER_LOWERING if name in changed}
         job = self.job.model_copy(update={"settings": self.job.settings | settings, "device": device})
         key = id(rewritten.program), device, json.dumps(job.settings, sort_keys=True)
-        lowering = self._lowerings.setdefault(key, Lowering(self.model, rewritten, job, self.ranges))
+        lowering = self._lowerings.setdefault(key, Lowering(rewritten, job, self.ranges))
         assumed = frozenset[Any]().union(*(remedy.assumed for remedy in remedies))
         return Trial(self, remedies, lowering, Scenario(policy, late, assumed))
 

@@ -14,6 +14,12 @@ from splitcheck.toolchain.install.settings import qualified
 from splitcheck.toolchain.install.upstream import has, location
 
 NO_TF32 = setting("keep float32 products out of TF32", speed_cost="they do without the tensor cores", disable_tf32=True)
+_RULED_OUT_BY = {
+    "disable_tf32": NO_TF32,
+    "use_fp32_acc": setting(
+        "add up matrix products in float32", speed_cost="GeForce GPUs then multiply at half the rate", use_fp32_acc=True
+    ),
+}
 _NOT_FUSED = "operators in PyTorch run one by one, and behind a cut"
 _QUICK_GLOBAL_NODES = 300
 """The global partitioner is far slower than the fast one."""
@@ -106,12 +112,7 @@ def _tail_in_pytorch(symptoms: Symptoms) -> Iterator[Remedy]:
 
 
 def _exact_kernels(symptoms: Symptoms) -> Iterator[Remedy]:
-    needed = {caution.setting for caution in symptoms.cautions}
-    if "use_fp32_acc" in needed:
-        slower = "GeForce GPUs then multiply at half the rate"
-        yield setting("add up matrix products in float32", speed_cost=slower, use_fp32_acc=True)
-    if "disable_tf32" in needed:
-        yield NO_TF32
+    return (_RULED_OUT_BY[caution.setting] for caution in symptoms.cautions if caution.setting in _RULED_OUT_BY)
 
 
 def _saveable_module(symptoms: Symptoms) -> Iterator[Remedy]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from torch.fx import Node
 
 from splitcheck.core.attempts import Progress, no_progress
-from splitcheck.graph import dimensions, nodes, packages
+from splitcheck.graph import dimensions, nodes, packages, quantisers
 from splitcheck.graph.execution.cpu_kernels import CannotRun
 from splitcheck.graph.execution.difference import dense_tensors
 from splitcheck.graph.execution.hidden_values import LARGEST_HALF
@@ -19,7 +19,6 @@ from splitcheck.stages.verify.deciding.verdict import CaseResult, operators_of, 
 from splitcheck.stages.verify.explaining import Loss, absolute_limits, fault_of_the_file, losses, with_culprit
 from splitcheck.stages.verify.gpu_cautions import GpuCaution, emulated_cautions
 from splitcheck.stages.verify.judging import Judgement, judge
-from splitcheck.stages.verify.memory import require_memory
 from splitcheck.stages.verify.runners.lowering import check_lowering
 from splitcheck.stages.verify.runners.original import Original, OriginalRun
 from splitcheck.stages.verify.runners.run import InPyTorch, Run
@@ -105,7 +104,10 @@ class _Verifier:
         narrowed = {node: Mismatch(how) for node, how in self._subject.lowered.narrowed.items()}
         whole = Findings(narrowed, {branch.cond: _UNVISITED for branch in untaken})
         report = verdict(results, whole, self._original.outputs.always_empty)
-        report = replace(report, sizes=tuple(self._cases.plan.covered(sizes, report.verdict == "agrees")))
+        covered = tuple(self._cases.plan.covered(sizes, report.verdict == "agrees"))
+        has_no_float_weights = not all(map(quantisers.is_modelopts, quantisers.quantised_steps(self._program)))
+        is_cost_unchecked = has_no_float_weights and not self._subject.job.reference
+        report = replace(report, sizes=covered, is_cost_unchecked=is_cost_unchecked)
         if reference := self._original.reference:
             outputs = (replace(row, file_error=self._file_errors.get((row.case, row.name))) for row in report.outputs)
             report = replace(report, reference=reference.name, outputs=tuple(outputs))
@@ -142,7 +144,6 @@ class _Verifier:
 
     def _run_original(self, case: Case) -> OriginalRun | None:
         """None where we have made up inputs that give only NaN, or for which TensorRT promises no result."""
-        require_memory(self._program, case.inputs)
         run = self._original.run(case)
         gives_only_nan = any(value.numel() and value.isnan().all() for value in dense_tensors(run.expected.outputs))
         if case.is_made_up and (gives_only_nan or (self._model and run.undefined_results(self._model.in_engines))):

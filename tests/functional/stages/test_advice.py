@@ -159,9 +159,11 @@ def test_fix_is_named_for_a_model_that_does_not_lower_with_the_flags_that_it_nee
     torch.export.save(export(parts_of_a_spectrum, torch.rand(40, 256), None), "model.pt2")
     audit = cli("model.pt2", "--min-block-size", 1)
     assert audit.code == 3
-    command = shlex.split(audit.words.partition("This cures it, and gives 1 engine: `splitcheck ")[2].rstrip("`"))
+    command = shlex.split(
+        audit.words.partition("To cure it, rewrite the file, which gives 1 engine: `splitcheck ")[2].rstrip("`")
+    )
     assert "Result: 1 engine, and it agrees" in cli(*command, "--device", "cuda").words
-    assert "Add --allow fft" in cli("fix", "model.pt2", "--output", "other.pt2").words
+    assert "model.fixed.pt2 --allow fft`" in cli("fix", "model.pt2", "--output", "other.pt2").words
 
 
 def test_fix_is_not_named_where_it_would_raise_too():

@@ -10,9 +10,11 @@ from torch import nn
 from torch.export import Dim
 
 import splitcheck
+from splitcheck.core.attempts import no_progress
 from splitcheck.graph import nodes
 from splitcheck.graph.operator_kinds import is_product
 from splitcheck.report import Counts
+from splitcheck.stages.fix import recipe
 from splitcheck.stages.remedies.precision import choosing
 from splitcheck.stages.remedies.precision.share import share_in
 from tests.functional.stages.test_one_engine import RootMeanSquare, net
@@ -181,13 +183,15 @@ def test_a_search_that_runs_out_of_trials_still_agrees(monkeypatch):
     monkeypatch.setattr(choosing, "_TRIALS", 2)
     monkeypatch.setattr(choosing, "_TRIALS_FOR_A_FURTHER_CASE", 2)
     said = []
-    take_one = choosing._Trials.take_one
+    choose = recipe.choose
 
-    def watched(trials):
-        trials._progress = said.append
-        return take_one(trials)
+    def watched(search, typing):
+        search.progress = said.append
+        chosen = choose(search, typing)
+        search.progress = no_progress
+        return chosen
 
-    monkeypatch.setattr(choosing._Trials, "take_one", watched)
+    monkeypatch.setattr(recipe, "choose", watched)
     fix, _ = typed(loud_norm())
     assert [text.partition(": ")[2] for text in said] == ["trial 1 of at most 2", "trial 2 of at most 2"]
     assert "mul" in fix.in_float32[0].ops

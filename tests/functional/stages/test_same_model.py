@@ -191,7 +191,7 @@ def test_hard_inputs_have_negative_indices_and_masks_that_pick_nothing(monkeypat
 def test_hard_inputs_catch_a_fault_in_a_stretch_of_nodes(monkeypatch, tmp_path):
     monkeypatch.setitem(complex_numbers.ENDS, torch.ops.aten.abs, lambda z: (z.real**2 + z.imaginary**2).sqrt())
     monkeypatch.setattr(uint8, "_wrap", lambda editor, before, value: value)
-    monkeypatch.setattr(masked_rows, "_HUGE", 0)
+    monkeypatch.setattr(masked_rows, "DROWNS", 0)
     for rule, body, inputs in [SAME["abs"], SAME["closed rows"]]:
         with pytest.raises(Declined, match="not the same"):
             rewritten(rule, body, *inputs, folder=tmp_path)

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 from splitcheck.graph import nodes
 from splitcheck.graph.nodes import aten
 from splitcheck.graph.operator_kinds import MOVES
+from splitcheck.stages.fix.forms import ANY_LAYOUT
 from splitcheck.stages.fix.formulas.pointwise import angle, hypot
 
 
@@ -35,7 +36,8 @@ def _parts_of(value: Any, dtype: torch.dtype) -> Parts:
 
 
 def _linear(operator: Any, dtype: torch.dtype, first: Any, *args: Any, **kwargs: Any) -> Any:
-    """It does the same to each part."""
+    """It does the same to each part. The parts have other strides than the whole had, so a view may need a copy."""
+    operator = ANY_LAYOUT.get(operator, operator)
     if isinstance(first, list | tuple):
         first = [_parts_of(piece, dtype) for piece in first]
     else:
@@ -46,12 +48,6 @@ def _linear(operator: Any, dtype: torch.dtype, first: Any, *args: Any, **kwargs:
     if isinstance(real, Tensor):
         return Parts(real, imaginary)
     return [Parts(*pair) for pair in zip(real, imaginary, strict=True)]
-
-
-def _move(operator: Any, *args: Any, **kwargs: Any) -> Any:
-    """The parts have other strides than the whole had."""
-    is_strict = operator in (aten.view.default, aten._unsafe_view.default)
-    return _linear(aten.reshape.default if is_strict else operator, *args, **kwargs)
 
 
 def _product(times: Callable[[Any, Any], Any], left: Parts, right: Parts) -> Parts:
@@ -97,17 +93,13 @@ def _exp(_: Any, dtype: torch.dtype, z: Parts) -> Parts:
     return Parts(*(part.masked_fill(has_no_angle, 0) for part in (root * z.imaginary.cos() * root, imaginary)))
 
 
-def _conjugate(_: Any, dtype: torch.dtype, z: Parts) -> Parts:
-    return Parts(z.real, -z.imaginary)
-
-
 FORMULAS: dict[Any, Callable[..., Any]] = {
-    **dict.fromkeys(MOVES, _move),
+    **dict.fromkeys(MOVES, _linear),
     **dict.fromkeys(
         nodes.packets("mT neg sum mean cumsum fft_fftshift fft_ifftshift resolve_conj lift_fresh_copy detach_"), _linear
     ),
     **dict.fromkeys(nodes.packets("mul matmul mm bmm"), _multiplied),
-    **dict.fromkeys(nodes.packets("conj _conj conj_physical"), _conjugate),
+    **dict.fromkeys(nodes.packets("conj _conj conj_physical"), lambda _, dtype, z: Parts(z.real, -z.imaginary)),
     **dict.fromkeys(nodes.CASTS, lambda _, dtype, value, *args, **kwargs: _parts_of(value, dtype)),
     aten.einsum: _einsum,
     aten.div: _quotient,

@@ -1,5 +1,7 @@
 """Reading a feature map between its pixels."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,16 +9,18 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.execution.difference import largest_finite
-from splitcheck.stages.fix.rule import Declined, Expected, finite_in_both, require_within
+from splitcheck.stages.fix.rule import Declined, Expected, Form, finite_in_both, require_within
 
 COST = "rounding of the positions that are sampled, and a NaN or an infinity in the input may reach more of the result"
 _TOLERANCE = {torch.float32: 2e-5, torch.float16: 1e-2, torch.bfloat16: 8e-2}
 _POSITION_ERROR = 4 * torch.finfo(torch.float32).eps
 
 
-def require_a_narrow_float(node: Node) -> None:
+def form(node: Node, function: Callable[..., Tensor]) -> Form:
+    """The function takes the operator's own arguments."""
     if nodes.dtype(node) not in _TOLERANCE:
         raise Declined(f"it works on {nodes.dtype_name(nodes.dtype(node))}, and its rewrite computes in float32")
+    return Form(function, tuple(nodes.arguments(node).values()))
 
 
 def bilinear(features: Tensor, y: Tensor, x: Tensor) -> Tensor:

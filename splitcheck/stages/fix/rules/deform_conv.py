@@ -7,31 +7,24 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.stages.fix.formulas import sampling
-from splitcheck.stages.fix.rule import Form, Rule
-
-Pair = tuple[int, int]
-
-
-def _offer(node: Node) -> Form:
-    sampling.require_a_narrow_float(node)
-    given = nodes.arguments(node)
-    mask = given["mask"] if given["use_mask"] else None
-    stride, padding, dilation = ((given[f"{name}_h"], given[f"{name}_w"]) for name in ("stride", "pad", "dilation"))
-    tensors = (given["input"], given["weight"], given["bias"], given["offset"], mask)
-    return Form(_deformed, (*tensors, stride, padding, dilation, given["groups"], given["offset_groups"]))
+from splitcheck.stages.fix.rule import Rule
 
 
 def _deformed(
     features: Tensor,
     weight: Tensor,
-    bias: Tensor,
     offset: Tensor,
-    mask: Tensor | None,
-    stride: Pair,
-    padding: Pair,
-    dilation: Pair,
+    mask: Tensor,
+    bias: Tensor,
+    stride_y: int,
+    stride_x: int,
+    padding_y: int,
+    padding_x: int,
+    dilation_y: int,
+    dilation_x: int,
     groups: int,
     offset_groups: int,
+    has_mask: bool,
 ) -> Tensor:
     """One row of the kernel at a time, which bounds the memory: sample its taps, and weigh them in a convolution."""
     batch, channels = features.shape[:2]
@@ -39,15 +32,15 @@ def _deformed(
     rows, columns = offset.shape[2:]
     by_group = features.unflatten(1, (offset_groups, channels // offset_groups)).flatten(0, 1).float()
     offsets = offset.unflatten(1, (offset_groups, kernel_rows, kernel_columns, 2)).flatten(0, 1).float()
-    taps = torch.arange(kernel_columns, dtype=torch.float32)[:, None, None] * dilation[1]
-    top = torch.arange(rows, dtype=torch.float32)[:, None] * stride[0] - padding[0]
-    left = torch.arange(columns, dtype=torch.float32) * stride[1] - padding[1] + taps
+    taps = torch.arange(kernel_columns, dtype=torch.float32)[:, None, None] * dilation_x
+    top = torch.arange(rows, dtype=torch.float32)[:, None] * stride_y - padding_y
+    left = torch.arange(columns, dtype=torch.float32) * stride_x - padding_x + taps
     result = bias[:, None, None]
     for row in range(kernel_rows):
-        y = offsets[:, row, :, 0] + (top + row * dilation[0])
+        y = offsets[:, row, :, 0] + (top + row * dilation_y)
         x = offsets[:, row, :, 1] + left
         sampled = sampling.bilinear(by_group, y.flatten(1, 2), x.flatten(1, 2)).to(features.dtype)
-        if mask is not None:
+        if has_mask:
             strengths = mask.unflatten(1, (offset_groups, kernel_rows, kernel_columns))[:, :, row]
             sampled = sampled * strengths.flatten(0, 1).flatten(1, 2).unsqueeze(1)
         unfolded = sampled.reshape(batch, channels * kernel_columns, rows, columns)
@@ -66,7 +59,7 @@ RULE = Rule(
     "bilinear sampling and a convolution for each row of the kernel",
     "torchvision's `deform_conv2d` has no converter. The fixed file no longer needs torchvision for it.",
     sampling.COST,
-    _offer,
+    lambda node: sampling.form(node, _deformed),
     sampling.Sampled,
     operators=["torchvision.deform_conv2d"],
     valid_inputs=_finite_offsets,

@@ -1,14 +1,8 @@
 import torch
-from torch.fx import Node
 
 from splitcheck.stages.fix.formulas import fourier
-from splitcheck.stages.fix.rule import Form, Rule
+from splitcheck.stages.fix.rule import Rule
 from splitcheck.stages.remedies.settings import NO_TF32
-
-
-def _offer(node: Node) -> Form | None:
-    return fourier.transform(node, torch.matmul)
-
 
 RULE = Rule(
     "fft",
@@ -16,7 +10,7 @@ RULE = Rule(
     f"A transform of `torch.fft` over up to {fourier.LONGEST} values on each axis. The recipe sets "
     "disable_tf32=True, which keeps the error small.",
     f"up to {fourier.TOLERANCE:g} of the largest value in float32, and more in TF32. {fourier.NOT_FINITE}",
-    _offer,
+    lambda node: fourier.transform(node, torch.matmul),
     fourier.Spectrum,
     needs_allow=True,
     needs=NO_TF32,

@@ -10,9 +10,8 @@ from splitcheck.graph.nodes import aten
 from splitcheck.stages.fix.editor import Edit, Editor
 from splitcheck.stages.fix.forms import in_exported_layout
 from splitcheck.stages.fix.rule import Rule, Trigger
+from splitcheck.stages.remedies.precision.always_wide import DROWNS
 
-_HUGE = 1e30
-"""In float32, adding so large a number leaves nothing of a score."""
 _MARK = "splitcheck_unmasked"
 
 
@@ -39,7 +38,7 @@ def _apply(editor: Editor, node: Node) -> None:
     else:
         largest = call(aten.amax.default, mask, [-1], True)
         is_closed = call(aten.eq.Scalar, largest, -math.inf)
-        is_drowned = call(aten.le.Scalar, largest, -_HUGE)
+        is_drowned = call(aten.le.Scalar, largest, DROWNS)
         is_least_masked = call(aten.logical_and.default, is_drowned, call(aten.eq.Tensor, mask, largest))
         mask = call(aten.masked_fill.Scalar, mask, is_least_masked, 0.0)
         query = call(aten.masked_fill.Scalar, query, is_drowned, 0.0)

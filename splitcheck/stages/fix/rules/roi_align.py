@@ -6,7 +6,7 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.stages.fix.formulas import sampling
-from splitcheck.stages.fix.rule import Form, Rule
+from splitcheck.stages.fix.rule import Rule
 
 _NEAR_A_PIXEL = 6
 """Samples lie more than half a pixel apart, so no more than this many can touch one pixel."""
@@ -19,11 +19,6 @@ class _Bins(NamedTuple):
     """[regions, bins]"""
     size: Tensor
     """[regions, 1]"""
-
-
-def _offer(node: Node) -> Form:
-    sampling.require_a_narrow_float(node)
-    return Form(_aligned, tuple(nodes.arguments(node).values()))
 
 
 def _aligned(
@@ -115,7 +110,7 @@ RULE = Rule(
     "bilinear sampling with plain operators",
     "torchvision's `roi_align` has no converter. The fixed file no longer needs torchvision for it.",
     sampling.COST,
-    _offer,
+    lambda node: sampling.form(node, _aligned),
     sampling.Sampled,
     operators=["torchvision.roi_align"],
     valid_inputs=_regions,

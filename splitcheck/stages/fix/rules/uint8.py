@@ -1,5 +1,4 @@
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -38,11 +37,7 @@ def _offer(node: Node) -> Edit | None:
 
 def _run_of(node: Node) -> set[Node]:
     """The uint8 nodes that are joined to this one."""
-
-    def neighbours(member: Node) -> Iterator[Node]:
-        return filter(_can_rewrite, (*member.all_input_nodes, *member.users))
-
-    return set(reachable([node], neighbours))
+    return set(reachable([node], lambda member: filter(_can_rewrite, (*member.all_input_nodes, *member.users))))
 
 
 def _span(node: Node) -> list[Node]:
@@ -51,11 +46,8 @@ def _span(node: Node) -> list[Node]:
     return sorted(run | readers)
 
 
-def _is_uint8(node: Any) -> bool:
-    if not isinstance(node, Node) or node.op == "output":
-        return False
-    leaves = tree_leaves(nodes.value(node))
-    return bool(leaves) and all(getattr(leaf, "dtype", None) == torch.uint8 for leaf in leaves)
+def _is_uint8(node: Node) -> bool:
+    return node.op != "output" and {tensor.dtype for tensor in nodes.results(node)} == {torch.uint8}
 
 
 def _scalars(node: Node) -> list[Any]:

@@ -26,8 +26,8 @@ _AVERAGES = re.compile("upsample|pool")
 """The rewrite of one of these makes no position, and no value larger than those that it reads."""
 _NO_HALF_ON_THE_CPU = re.compile(r"avg_pool3d|_upsample_\w+_aa|rrelu|polygamma|round\.decimals|margin_loss")
 """Of the operators that have it on CUDA."""
-_DROWNS = -1e30
-"""`masked-rows` takes a mask this low out of a row that has no other, so its attention can have half precision."""
+DROWNS = -1e30
+"""In float32, a mask this low leaves nothing of a score. `masked-rows` takes it out of a row that has no other."""
 MASKED_ROWS = "in half precision, it would give NaN where a whole row is masked"
 _MOSTLY = 0.5
 
@@ -74,7 +74,7 @@ def _reasons(trial: Trial, every_step: list[Node], half: torch.dtype) -> Iterato
     yield on_state(flow).intersection(rounding), "its rounding would add up over the calls, or the turns of a loop"
     masked = masked_by_inputs(flow)
     for holder, number in lost_numbers(flow, half, exported_sample(trial.search.model, job)):
-        spoilt = masked if number > _DROWNS else ()
+        spoilt = masked if number > DROWNS else ()
         readers = (step for step in readers_of(holder, flow) if step in spoilt or not is_product(step))
         yield [holder, *filter(rounds, readers)], f"{name} cannot hold {number:.8g}"
     yield (step for step in masked if "masked-rows" not in rewritten.added.get(step, ())), MASKED_ROWS

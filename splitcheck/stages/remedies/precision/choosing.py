@@ -8,19 +8,18 @@ from typing import NamedTuple
 import torch
 from torch.fx import Node
 
+from splitcheck.core.attempts import Progress
 from splitcheck.graph.cost import Cost
 from splitcheck.graph.execution.cpu_kernels import CannotRun
-from splitcheck.graph.execution.hidden_values import LARGEST_HALF
 from splitcheck.graph.operator_kinds import is_product
 from splitcheck.stages.diagnose.underflow import floors
 from splitcheck.stages.remedies.fewest import fewest
 from splitcheck.stages.remedies.precision.layers import Steps, in_like_layers, parts
 from splitcheck.stages.remedies.remedy import Typing
 from splitcheck.stages.remedies.search import Search
-from splitcheck.stages.verify.cases import Case, Cases
+from splitcheck.stages.verify.cases import Cases
 from splitcheck.stages.verify.deciding.compare import Comparison
 from splitcheck.stages.verify.judging import judge
-from splitcheck.stages.verify.memory import require_memory
 from splitcheck.stages.verify.runners.original import Original, OriginalRun
 from splitcheck.stages.verify.runners.run import KEEP_WIDE, InPyTorch
 
@@ -32,7 +31,6 @@ _TRIALS = 40
 _TRIALS_FOR_A_FURTHER_CASE = 12
 _HEAVY = 0.02
 """A group of steps with less of the arithmetic is not worth taking apart."""
-_OUT_OF_TRIALS = "the search ran out of trials before it could clear them"
 
 
 class _Error(NamedTuple):
@@ -45,53 +43,35 @@ def choose(search: Search, typing: Typing, margin: float = MARGIN) -> Typing:
     """Each case that the typed graph fails makes more of its steps wide."""
     if search.model.lacks_weights or not typing.narrow:
         return typing
-    trials = _Trials(search)
+    budget = _TRIALS
     for first in _original_runs(search, typing):
-        typing = _OnOneCase(typing, first, margin, trials).chosen()
+        on_the_case = _OnOneCase(typing, first, margin, budget, search.progress)
+        typing = on_the_case.chosen()
+        budget = max(budget - on_the_case.trials, _TRIALS_FOR_A_FURTHER_CASE)
     return typing
 
 
 def _original_runs(search: Search, typing: Typing) -> Iterator[OriginalRun]:
     half_steps = dict.fromkeys(map(typing.original_of, typing.narrow), typing.half)
     original = Original(search.model, search.job, half_steps)
-
-    def run(case: Case) -> OriginalRun:
-        require_memory(original.program, case.inputs)
-        return original.run(case)
-
     guards_against_zero = any(floors(typing.untyped.program, typing.half))
     for promise in Cases(search.model, search.job, search.ranges).promised(with_quiet_input=guards_against_zero):
         try:
-            first = promise.kept(run)
+            first = promise.kept(original.run)
         except CannotRun:  # the recipe's verdict says so
             continue
         if first:
             yield first
 
 
-class _Trials:
-    def __init__(self, search: Search) -> None:
-        self._progress = search.progress
-        self._spent = 0
-        self._budget = _TRIALS
-
-    def for_a_further_case(self) -> None:
-        self._budget = max(self._budget, self._spent + _TRIALS_FOR_A_FURTHER_CASE)
-
-    def take_one(self) -> bool:
-        if self._spent == self._budget:
-            return False
-        self._spent += 1
-        self._progress(f"choosing the steps to keep in float32: trial {self._spent} of at most {self._budget}")
-        return True
-
-
 class _OnOneCase:
-    def __init__(self, typing: Typing, first: OriginalRun, margin: float, trials: _Trials) -> None:
+    def __init__(self, typing: Typing, first: OriginalRun, margin: float, budget: int, progress: Progress) -> None:
+        self.trials = 0
         self._typing = typing
         self._first = first
         self._margin = margin
-        self._trials = trials
+        self._budget = budget
+        self._progress = progress
         self._kept = set(typing.narrow)
         """The steps with which, in float32, it is known to agree."""
         self._why: dict[Node, str] = {}
@@ -101,7 +81,6 @@ class _OnOneCase:
         objection = self._objection(())
         if objection is None:
             return self._typing
-        self._trials.for_a_further_case()
         self._why = dict.fromkeys(self._kept, objection)
         groups = self._needed_parts(self._typing.narrow)
         why = dict(self._why)
@@ -122,7 +101,11 @@ class _OnOneCase:
         return fewest(candidates, lambda rest: bool(rest) and self._serves(others.union(*rest)))
 
     def _serves(self, kept: set[Node]) -> bool:
-        objection = self._objection(kept) if self._trials.take_one() else _OUT_OF_TRIALS
+        objection: str | None = "the search ran out of trials before it could clear them"
+        if self.trials < self._budget:
+            self.trials += 1
+            self._progress(f"choosing the steps to keep in float32: trial {self.trials} of at most {self._budget}")
+            objection = self._objection(kept)
         if objection:
             self._why |= dict.fromkeys(self._kept - kept, objection)
         else:
@@ -163,8 +146,8 @@ class _OnOneCase:
         values = (node for step in group for node in (step, *step.all_input_nodes))
         peaks = (self._first.peaks.get(self._typing.original_of(node), 0) for node in values)
         largest = max(filter(math.isfinite, peaks), default=0)
-        if largest > torch.finfo(self._typing.half).max:
-            return f"its values reach {largest:.2g}, and float16 ends at {LARGEST_HALF:.0f}"
+        if largest > (limit := torch.finfo(self._typing.half).max):
+            return f"its values reach {largest:.2g}, and float16 ends at {limit:.0f}"
         return None
 
 

@@ -34,14 +34,9 @@ def share_in_16_bits_or_fewer(lowered: Lowered) -> float | None:
 def share_in(module: GraphModule, counts: Callable[[Node], bool] = _is_half) -> float | None:
     """The share of the floating-point arithmetic, by multiplications and elements. None where there is none."""
     cost = Cost({})
-    total = 0
-    counted = 0
-    for node in filter(_is_arithmetic, nodes.walk(module)):
-        operations = cost.operations(node)
-        total += operations
-        if counts(node):
-            counted += operations
-    return counted / total if total else None
+    operations = {node: cost.operations(node) for node in nodes.walk(module) if _is_arithmetic(node)}
+    total = sum(operations.values())
+    return sum(count for node, count in operations.items() if counts(node)) / total if total else None
 
 
 def _is_arithmetic(node: Node) -> bool:

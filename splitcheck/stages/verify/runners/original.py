@@ -16,6 +16,7 @@ from splitcheck.graph.execution.pieces import Pieces
 from splitcheck.graph.quantisers import quantised_steps
 from splitcheck.stages.verify.cases import Case
 from splitcheck.stages.verify.deciding.compare import Comparison, compare, worst_of
+from splitcheck.stages.verify.memory import require_memory
 from splitcheck.stages.verify.outputs import Outputs, Watched
 from splitcheck.stages.verify.runners import undefined_behaviour
 from splitcheck.stages.verify.traces import Excerpt, peak
@@ -37,6 +38,7 @@ class Original:
 
     def run(self, case: Case, state: State = NO_STATE, reference_state: State = NO_STATE) -> "OriginalRun":
         """Raises `CannotRun` where the original refuses the case, or its reference a real one."""
+        require_memory(self.program, case.inputs)
         run = OriginalRun(self, case, state, reference_state)
         run.outcome = run.again(run.record, self.wide)
         run.of_the_reference = run.again_as_the_reference(run.record)
