@@ -7,6 +7,7 @@ import torch
 from torch.fx import Graph
 
 from splitcheck.graph.guards import broken_guard
+from splitcheck.stages.verify.deciding.closeness import mismatch
 from splitcheck.stages.verify.deciding.compare import Expected, Limits, Part, compare
 from splitcheck.stages.verify.deciding.excuses import Evidence, excuse
 from splitcheck.stages.verify.deciding.findings import Findings, Mismatch
@@ -224,3 +225,12 @@ def test_a_guard_is_read_and_never_run():
     guards = ["(L['x'].size()[1] % 4) == 0", "__import__('os').abort()", "L['y'].size()[0] == 9", "9**9**9 < 0"]
     assert broken_guard(guards, {"x:1": 6}) == "(x:1 % 4) == 0"
     assert broken_guard(guards, {"x:1": 8}) is None
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_complex_numbers_in_half_precision_are_compared():
+    wanted, other = (t([1 + 2j, last]).to(torch.complex32) for last in (3j, 4j))
+    assert mismatch(wanted, wanted.clone(), 0.01) is None
+    assert mismatch(wanted, other, 0.01).message == "1 of 2 values differs"
+    assert not compared(wanted, wanted.clone()).fault
+    assert compared(wanted, other).fault

@@ -50,7 +50,8 @@ def mismatch(expected: Tensor, actual: Tensor, tolerance: float, slack: Tensor |
     if expected.shape != actual.shape:
         message = f"its result has the shape {list(actual.shape)}, and should have {list(expected.shape)}"
         return Mismatch(message, is_fatal=True)
-    if expected.dtype == actual.dtype and torch.equal(expected, actual):
+    can_be_equal = expected.dtype == actual.dtype and actual.dtype != torch.complex32  # `equal` has no kernel for it
+    if can_be_equal and torch.equal(expected, actual):
         return None
     wide = torch.promote_types(torch.promote_types(expected.dtype, actual.dtype), torch.int64)
     if is_inexact(expected):
