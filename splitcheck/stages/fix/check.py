@@ -99,7 +99,8 @@ class SideBySide:
                 error = difference(expected.leaves[index], actual).max_error
                 errors[step] = max(errors[step], error or 0)
                 if error != 0:
-                    actual.copy_(expected.leaves[index])
+                    unexpanded = tuple(slice(None if stride else 1) for stride in actual.stride())
+                    actual[unexpanded] = expected.leaves[index][unexpanded]
             return actual
 
         try:
