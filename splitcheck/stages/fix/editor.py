@@ -29,6 +29,7 @@ class Place(NamedTuple):
     original: Node
     """The original's node that it is, or that it comes from."""
     made_by: tuple["RuleAt", ...] = ()
+    op: str = ""
     number: int = 0
 
 
@@ -81,13 +82,9 @@ class Editor:
         """Of the nodes that there are now, in running order."""
         return list(filter(None, map(self._draft.places.get, nodes.walk(self._program.graph_module))))
 
-    def writes_to(self, node: Node) -> list[Node]:
-        """All that may change its memory, inside or outside any block that it is in."""
-        return writes_to(node, self._callers.values())
-
     def may_be_written_later(self, node: Node, reader: Node | None = None) -> bool:
-        """Whether its memory may change after it has run, or after `reader` has."""
-        writes = self.writes_to(node)
+        """Whether its memory may change after it has run, or after `reader` has, inside or outside any block."""
+        writes = writes_to(node, self._callers.values())
         if not writes:
             return False
         order = list(nodes.walk(self._program.graph_module))
@@ -119,9 +116,9 @@ class Editor:
         with symbolically(self._mode):
             node.meta["val"] = target(*map_arg(args, nodes.value), **map_arg(kwargs, nodes.value))
         near = self._draft.places[before]
-        maker = Place(near.original, (*near.made_by, self._step))
-        self._made[maker] += 1
-        place = maker._replace(number=self._made[maker])
+        kind = Place(near.original, (*near.made_by, self._step), nodes.op_name(node))
+        self._made[kind] += 1
+        place = kind._replace(number=self._made[kind])
         self._draft.places[node] = place
         self._at[place] = node
         return node

@@ -77,8 +77,6 @@ def _with_fewest_cuts(best: Trial) -> Trial:
 def _with_fewest_changes(best: Trial, start: Trial) -> Trial:
     """A later setting can make an earlier one idle."""
     added = best.remedies[len(start.remedies) :]
-    if len(added) <= 2:
-        return best
 
     def with_only(some: Iterable[Remedy]) -> Trial:
         return best.search.apply([*start.remedies, *some])

@@ -82,6 +82,9 @@ SAME = {
     "angle of a real bin": ("short-fft", lambda x: torch.fft.rfft(x).angle()[:, ::4], (torch.randn(32, 8),)),
     "another layout": ("decomposition", lambda x: x.unfold(0, 3, 2), (torch.arange(18.0)[1::2],)),
     "a power in place": ("in-place", lambda x: (x * 2).pow_(2), (torch.rand(3),)),
+    "a mask in place": ("in-place", lambda x: (x * 3).__iand__(7), (torch.arange(9),)),
+    "an alias in place": ("in-place", lambda x: (x * 2).clip_(max=1), (torch.rand(3),)),
+    "an expanded part": ("real-arithmetic", lambda x: torch.complex(x, x).exp().expand(4).real, (torch.rand(1),)),
     "a write to what a write gave": ("in-place", written_twice, (torch.rand(2, 3), torch.rand(2, 3))),
 }
 
@@ -170,6 +173,13 @@ def test_state_that_a_functional_graph_returns_is_no_constant():
 def test_only_a_write_to_the_first_argument_becomes_a_copy(write):
     *_, node = filter(nodes.writes_in_place, export(write, torch.rand(2)).graph.nodes)
     assert RULES["in-place"].offer(node) is None
+
+
+def test_a_write_with_no_like_operator_is_left():
+    with pytest.raises(AssertionError, match="about no node"):
+        with_rule("in-place", export(lambda x: (x * 2).fill_diagonal_(0), torch.rand(3, 3)))
+    with pytest.raises(Declined, match="no such form"):
+        with_rule("in-place", export(lambda x: (x * 2).polygamma_(2), torch.rand(3)))
 
 
 def test_an_offer_leaves_a_size_dynamic():

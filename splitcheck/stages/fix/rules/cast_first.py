@@ -19,9 +19,8 @@ _OPERANDS = ("Tensor", "Optional[Tensor]", "number", "Optional[number]")
 
 
 def _offer(node: Node) -> Form | None:
-    if not nodes.op_name(node).startswith("aten.") or nodes.is_view_or_write(node) or nodes.packet(node) in nodes.CASTS:
-        return None
-    if nodes.resize_call(node):
+    has_own_rule = nodes.is_view_or_write(node) or nodes.packet(node) in nodes.CASTS or nodes.resize_call(node)
+    if has_own_rule or not nodes.op_name(node).startswith("aten."):
         return None
     read = nodes.dtype(next(iter(tree_leaves(node.args)), None))
     made = nodes.dtype(next(iter(tree_leaves(nodes.value(node))), None))

@@ -90,7 +90,7 @@ def _apply(editor: Editor, start: Node) -> None:
     """Each node of the run gets an int32 twin. A reader that needs uint8, such as an output, gets that cast back."""
     run = sorted(_run_of(start))
     touched = {*run, *(source for member in run for source in member.all_input_nodes)}
-    if any(map(editor.writes_to, filter(_is_uint8, touched))):
+    if any(map(editor.may_be_written_later, filter(_is_uint8, touched))):
         raise Declined("the model changes a uint8 tensor in place, which an int32 copy would not follow")
     twins: dict[Node, Node] = {}
     for node in run:
