@@ -85,11 +85,12 @@ def _rewrites_and_recipe(search: Search) -> tuple[Rewriter, Checked, Trial]:
     checked = _checked(rewriter, search)
     recipe = best_recipe(search, rewriter.best)
     if _may_be_worse_for_its_rewrites(recipe, rewriter):
-        without = best_recipe(search, rewriter.base)
+        base = rewriter.base
+        without = best_recipe(search, base)
         if (result(without).values, without.cuts) < (result(recipe).values, recipe.cuts):
             rewriter.drop(rewriter.chosen_steps, f"with the rewrites, {shortcoming(recipe)}")
             checked = _checked(rewriter, search, adds_steps=False)
-            recipe = best_recipe(search, rewriter.best)
+            recipe = without if rewriter.best is base else best_recipe(search, rewriter.best)
     return rewriter, checked, recipe
 
 
