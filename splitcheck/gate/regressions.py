@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from splitcheck.gate.findings import Finding, first_cause
 from splitcheck.gate.waivers import Waiver, unwaived
 from splitcheck.report import Fallback, Result, human_text
-from splitcheck.report.compare import Pair, Summary, paired, summarise
-
-_KEPT_HALF_SHARE = 0.9
+from splitcheck.report.compare import KEPT_HALF_SHARE, Pair, Summary, paired, summarise
 
 
 def regressions(old: Summary, result: Result, waivers: Sequence[Waiver], side: str) -> list[Finding]:
@@ -16,7 +14,7 @@ def regressions(old: Summary, result: Result, waivers: Sequence[Waiver], side: s
 
 def _lost_half_precision(old: Summary, result: Result, side: str) -> Iterator[Finding]:
     now = summarise(result).half_share
-    if old.half_share and now is not None and now < _KEPT_HALF_SHARE * old.half_share:
+    if old.half_share and now is not None and now < KEPT_HALF_SHARE * old.half_share:
         yield Finding(f"found {now:.1%} of the arithmetic in 16 bits or fewer; {side} has {old.half_share:.1%}")
 
 

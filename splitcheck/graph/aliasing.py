@@ -52,7 +52,7 @@ def bases_as_exported(node: Node) -> list[Node]:
 
 def written_by(node: Node) -> list[Node]:
     """The arguments that it may change in place."""
-    if isinstance(node.target, torch._ops.HigherOrderOperator):
+    if nodes.is_higher_order(node):
         return node.all_input_nodes if any(map(nodes.writes_in_place, nodes.inside(node))) else []
     if not nodes.writes_in_place(node):
         return []

@@ -99,7 +99,7 @@ def _follow(graph: Graph, changed: dict[Node, Any]) -> Any:
         if node.target in nodes.REGIONS:
             (body,) = nodes.branches(node)
             result = _follow(body.graph, changed)
-        elif isinstance(node.target, torch._ops.HigherOrderOperator):
+        elif nodes.is_higher_order(node):
             for branch in nodes.branches(node):
                 _follow(branch.graph, changed)
         elif node.op == "call_function" and node not in changed and not changed.keys().isdisjoint(node.all_input_nodes):

@@ -46,8 +46,7 @@ def finish_edits(program: ExportedProgram) -> None:
 
 def shape_environment(module: GraphModule) -> Any:
     """torch's record of what is known about the graph's dynamic sizes. None where every size is fixed."""
-    values = (leaf for node in nodes.walk(module) for leaf in tree_leaves(nodes.value(node)))
-    sizes = (size for value in values for size in getattr(value, "shape", [value]))
+    sizes = nodes.sizes_in(nodes.walk(module))
     dynamic = (size for size in sizes if isinstance(size, _SYMBOLIC) and size.node.expr.free_symbols)
     return next((size.node.shape_env for size in dynamic), None)
 

@@ -9,7 +9,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
-from torch.utils._pytree import tree_leaves
 
 from splitcheck.errors import UsageError, suggestion
 from splitcheck.graph import nodes
@@ -106,9 +105,7 @@ def size_at(size: Any, chosen: Mapping[Any, int]) -> Any:
 
 def symbol_ranges(holders: Iterable[Node]) -> dict[Any, Any]:
     """torch's bounds of each symbol in the sizes of the nodes' values."""
-    values = tree_leaves(list(map(nodes.value, holders)))
-    lengths = (size for value in values for size in getattr(value, "shape", [value]))
-    sizes: list[Any] = [size for size in lengths if isinstance(size, torch.SymInt)]
+    sizes: list[Any] = [size for size in nodes.sizes_in(holders) if isinstance(size, torch.SymInt)]
     return {symbol: size.node.shape_env.var_to_range[symbol] for size in sizes for symbol in free_symbols(size)}
 
 

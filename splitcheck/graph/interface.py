@@ -25,6 +25,12 @@ def written(program: ExportedProgram) -> dict[str, InputKind]:
     return {name: spec.kind for name, spec in named if spec.arg.name in in_place or name in returned}
 
 
+def held_by_input(program: ExportedProgram) -> dict[str, Any]:
+    """The weight, buffer or constant behind each placeholder, by its name. None for an input of the user's."""
+    held = program.state_dict | program.constants
+    return {spec.arg.name: held.get(spec.target or "") for spec in program.graph_signature.input_specs}
+
+
 def state_inputs(program: ExportedProgram) -> dict[str, Node]:
     """By name: the buffers, and the parameters that the program writes to."""
     signature = program.graph_signature

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
-from torch.utils._pytree import tree_leaves
 
 from splitcheck.graph import nodes
-from splitcheck.graph.operator_kinds import JOINS, RESHAPES, is_cast, is_pointwise
+from splitcheck.graph.operator_kinds import JOINS, RESHAPES, is_cast, is_pointwise, is_view
 
 _NORMS = nodes.packets(
     "batch_norm _native_batch_norm_legit_no_training layer_norm native_layer_norm rms_norm group_norm "
@@ -33,7 +32,7 @@ def eager_kernels(ops: Iterable[Node]) -> list[Kernel]:
     return [
         Kernel([node], {source: source for source in node.all_input_nodes})
         for node in ops
-        if nodes.results(node) and not _is_view(node)
+        if nodes.results(node) and not is_view(node)
     ]
 
 
@@ -82,17 +81,12 @@ def is_quantizer(node: Node) -> bool:
 
 
 def _sizes_from_data(among: list[Node]) -> set[object]:
-    values = tree_leaves([nodes.value(node) for node in among])
-    sizes = (size for value in values for size in getattr(value, "shape", [value]) if isinstance(size, torch.SymInt))
+    sizes = (size for size in nodes.sizes_in(among) if isinstance(size, torch.SymInt))
     return {symbol for size in sizes for symbol in free_unbacked_symbols(size)}
 
 
-def _is_view(node: Node) -> bool:
-    return getattr(node.target, "is_view", False) and not is_cast(node)
-
-
 def _is_free(node: Node) -> bool:
-    return _is_view(node) or nodes.packet(node) in RESHAPES
+    return is_view(node) or nodes.packet(node) in RESHAPES
 
 
 def _memory_of(node: Node) -> Node:

@@ -13,6 +13,7 @@ from torch.fx import Node
 
 from splitcheck.graph import nodes
 from splitcheck.graph.flow import Flow
+from splitcheck.graph.interface import held_by_input
 from splitcheck.graph.operator_kinds import BOUNDED, is_product
 from splitcheck.graph.typed import own_type
 from splitcheck.graph.walks import reachable
@@ -24,9 +25,8 @@ _CLAMPS = nodes.packets("clamp clamp_ clip clip_ clamp_min clamp_min_ clamp_max 
 def lost_numbers(flow: Flow, half: torch.dtype, sample: list[Any] | None) -> Iterator[tuple[Node, float]]:
     """Each node that brings one in, with the number: as an argument, in a buffer, or in the sample of an input."""
     program = flow.program
-    stored = program.state_dict | program.constants
     weights = program.graph_signature.inputs_to_parameters
-    held = {spec.arg.name: stored.get(spec.target or "") for spec in program.graph_signature.input_specs}
+    held = held_by_input(program)
     held |= {node.name: value for node, value in zip(nodes.user_inputs(program), sample or (), strict=False)}
     for node in flow.sources:
         if own_type(node) and node not in flow.given and node.name not in weights:

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -88,6 +88,11 @@ def writes_in_place(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
+def is_higher_order(node: Node) -> bool:
+    """Whether it is given a graph or an operator to call, as `cond` and a `no_grad` block are."""
+    return isinstance(node.target, torch._ops.HigherOrderOperator)
+
+
 def is_view_or_write(node: Node) -> bool:
     return writes_in_place(node) or getattr(node.target, "is_view", False)
 
@@ -146,6 +151,13 @@ def value(node: Any) -> Any:
 def results(*nodes: Any) -> list[torch.Tensor]:
     """The fake tensors among their values."""
     return [leaf for leaf in tree_leaves(list(map(value, nodes))) if isinstance(leaf, torch.Tensor)]
+
+
+def sizes_in(holders: Iterable[Node]) -> Iterator[Any]:
+    """Each length of the nodes' tensors, and each of their values that is no tensor."""
+    for holder in holders:
+        for leaf in tree_leaves(value(holder)):
+            yield from getattr(leaf, "shape", [leaf])
 
 
 def dtype(node: Any) -> torch.dtype | None:
@@ -297,7 +309,7 @@ def walk(module: GraphModule) -> Iterator[Node]:
     """Every node in order, those inside branches too."""
     for node in module.graph.nodes:
         yield node
-        if isinstance(node.target, torch._ops.HigherOrderOperator):
+        if is_higher_order(node):
             yield from inside(node)
 
 

@@ -46,8 +46,12 @@ def is_move(node: Node) -> bool:
     """Whether the node's values are those of its first argument, in the same type."""
     if node.target in nodes.RELAYS:
         return is_move(nodes.producer(node))
-    is_view = getattr(node.target, "is_view", False) and not is_cast(node)
-    return is_view or nodes.packet(node) in MOVES
+    return is_view(node) or nodes.packet(node) in MOVES
+
+
+def is_view(node: Node) -> bool:
+    """A cast is none, though its schema allows for that."""
+    return getattr(node.target, "is_view", False) and not is_cast(node)
 
 
 def is_cast(node: Node) -> bool:

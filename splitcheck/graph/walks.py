@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
-import torch
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
@@ -37,7 +36,7 @@ def memory_of(starts: Iterable[Node], around: Iterable[Node] = (), bases_of: Bas
     entered = set[Node]()
 
     def enter(near: Iterable[Node]) -> None:
-        for caller in filter(_is_caller, near):
+        for caller in filter(nodes.is_higher_order, near):
             if caller not in entered:
                 entered.add(caller)
                 for inner, outer in (*passed_by(caller), *_returned_by(caller)):
@@ -46,8 +45,8 @@ def memory_of(starts: Iterable[Node], around: Iterable[Node] = (), bases_of: Bas
 
     def sharing(member: Node) -> Iterator[Node]:
         enter((*member.all_input_nodes, *member.users))
-        views = (user for user in member.users if not _is_caller(user) and member in bases_of(user))
-        return itertools.filterfalse(_is_caller, (*bases_of(member), *views, *twins[member]))
+        views = (user for user in member.users if not nodes.is_higher_order(user) and member in bases_of(user))
+        return itertools.filterfalse(nodes.is_higher_order, (*bases_of(member), *views, *twins[member]))
 
     enter(around)
     return reachable(starts, sharing)
@@ -59,11 +58,7 @@ def writes_to(node: Node, around: Iterable[Node] = ()) -> list[Node]:
 
 
 def _changed_by(node: Node) -> list[Node]:
-    return [] if _is_caller(node) or changes_only_the_view(node) else written_by(node)
-
-
-def _is_caller(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.HigherOrderOperator)
+    return [] if nodes.is_higher_order(node) or changes_only_the_view(node) else written_by(node)
 
 
 def upstream_of(node: Node) -> set[Node]:
@@ -77,7 +72,7 @@ def upstream_of(node: Node) -> set[Node]:
 
 def passed_by(caller: Node) -> Iterator[tuple[Node, Node]]:
     """Each input of the caller's branches, with what it is given. Operands come last among the arguments."""
-    if _is_caller(caller):
+    if nodes.is_higher_order(caller):
         operands = tree_leaves(caller.args)[::-1]
         for branch in nodes.branches(caller):
             pairs = zip(branch.graph.find_nodes(op="placeholder")[::-1], operands, strict=False)

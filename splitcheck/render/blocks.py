@@ -177,12 +177,6 @@ def said_once(every: Iterable[Item], shown: int) -> Iterator[Items]:
         yield Items((Item(Line("For both" if len(items) == 2 else f"For each of these {len(items)}"), tuple(common)),))
 
 
-def a_few(places: Iterable[str]) -> str:
-    """The first three, and how many more there are."""
-    distinct = list(dict.fromkeys(places))
-    return ", ".join(distinct[:3]) + (f" and {len(distinct) - 3} more" if len(distinct) > 3 else "")
-
-
 def titled(title: str, source: Source | None) -> str:
     return f"{title} at {files.shown(str(source))}" if source else title
 

@@ -11,6 +11,9 @@ from splitcheck.report import Change, Fallback, Result, Source
 from splitcheck.report.human_text import count
 from splitcheck.report.partition import Tensor
 
+KEPT_HALF_SHARE = 0.9
+"""A baseline, `diff` and the gate that `fix` prints all let the half share fall by a tenth."""
+
 
 class Site(BaseModel, defer_build=True, frozen=True):
     """What tells one cause from another with the same operator. A baseline stores it, so it has no line number."""

@@ -85,6 +85,12 @@ def span(ms: Span) -> str:
     return " to ".join(f"{float(f'{end:.2g}'):,.10g}" for end in ms)
 
 
+def a_few(places: Iterable[str]) -> str:
+    """The first three, and how many more there are."""
+    distinct = list(dict.fromkeys(places))
+    return ", ".join(distinct[:3]) + (f" and {len(distinct) - 3} more" if len(distinct) > 3 else "")
+
+
 def joined(texts: Iterable[str]) -> str:
     return "; ".join(dict.fromkeys(filter(None, texts)))
 

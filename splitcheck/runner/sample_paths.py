@@ -9,7 +9,6 @@ from splitcheck.errors import UsageError
 from splitcheck.report import human_text
 
 _SUFFIXES = (".pt", ".pth", ".npy", ".npz", ".safetensors")
-_MOST_NAMED = 3
 
 
 class SamplePaths:
@@ -26,11 +25,8 @@ class SamplePaths:
         skipped = [path for path in dict.fromkeys(self._skipped) if path not in taken]
         if not skipped:
             return []
-        names = ", ".join(skipped[:_MOST_NAMED])
-        if len(skipped) > _MOST_NAMED:
-            names += f" and {len(skipped) - _MOST_NAMED} more"
         return [
-            f"--inputs skipped {human_text.count(len(skipped), 'file')}: {names}. "
+            f"--inputs skipped {human_text.count(len(skipped), 'file')}: {human_text.a_few(skipped)}. "
             f"A sample in a folder is not hidden, is no saved output, and ends in {', '.join(_SUFFIXES)}."
         ]
 

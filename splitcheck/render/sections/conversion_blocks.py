@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Snippet, a_few, located, said_once, titled
+from splitcheck.render.blocks import Block, Heading, Item, Items, Line, Snippet, located, said_once, titled
 from splitcheck.render.causes import grouped
 from splitcheck.report import Counts, ModelReport, WayOut, human_text
 
@@ -27,7 +27,7 @@ def unchecked(model: ModelReport) -> list[str]:
     places: dict[str, list[str]] = {}
     for node in (node for found in conversions for node in found.unchecked):
         places.setdefault(node.message, []).append(titled(node.op, node.source))
-    return [f"The conversion of {a_few(where)} is unchecked: {why}." for why, where in places.items()]
+    return [f"The conversion of {human_text.a_few(where)} is unchecked: {why}." for why, where in places.items()]
 
 
 def way_out(way: WayOut, verb: str) -> Item:

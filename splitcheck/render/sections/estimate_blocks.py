@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from splitcheck.core.gpus import GPUS, Span
-from splitcheck.render.blocks import Bars, Block, Heading, Line, Table, a_few, titled
+from splitcheck.render.blocks import Bars, Block, Heading, Line, Table, titled
 from splitcheck.render.causes import grouped
 from splitcheck.report import Estimate, ModelReport, Result, human_text
 
@@ -86,7 +86,9 @@ def _readings(estimates: dict[str, Estimate]) -> Iterator[str]:
             labels.setdefault(_reading(estimate), []).append(label)
     for reading, names in labels.items():
         yield human_text.sentence(reading) if len(names) == len(estimates) else f"{', '.join(names)}: {reading}."
-    if waits := a_few(titled(wait.op, wait.source) for estimate in estimates.values() for wait in estimate.waits):
+    if waits := human_text.a_few(
+        titled(wait.op, wait.source) for estimate in estimates.values() for wait in estimate.waits
+    ):
         yield f"No figure includes the wait for the GPU in {waits}. It can cost far more than a cut."
     if any(estimate.quantized for estimate in estimates.values()):
         yield "Quantized steps count as if they were not: the estimate claims no gain for INT8."

@@ -15,7 +15,6 @@ from splitcheck.render.blocks import (
     Strip,
     Table,
     Tone,
-    a_few,
     said_once,
     titled,
 )
@@ -141,7 +140,7 @@ def warnings(model: ModelReport) -> Iterator[str]:
     if model.fix:  # its verdict speaks for the fixed file
         return
     for message in dict.fromkeys(node.message for node in model.narrowed):
-        places = a_few(titled(node.op, node.source) for node in model.narrowed if node.message == message)
+        places = human_text.a_few(titled(node.op, node.source) for node in model.narrowed if node.message == message)
         yield f"{places}: {message}. At other sizes the compiled model is wrong, or raises."
 
 

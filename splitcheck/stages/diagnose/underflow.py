@@ -10,6 +10,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from splitcheck.graph import nodes
+from splitcheck.graph.interface import held_by_input
 from splitcheck.graph.operator_kinds import is_cast, is_move, is_product
 from splitcheck.graph.walks import reachable
 from splitcheck.report import Caution
@@ -45,8 +46,7 @@ def floors(program: ExportedProgram, half: torch.dtype | None) -> Iterator[Under
     """Those that would underflow if their steps ran in `half`."""
     if half != torch.float16:
         return
-    held = program.state_dict | program.constants
-    constants = {spec.arg.name: held.get(spec.target or "") for spec in program.graph_signature.input_specs}
+    constants = held_by_input(program)
     for node in nodes.walk(program.graph_module):
         constant = _tiny_constant(node, constants) if nodes.packet(node) in _FLOORS else None
         if constant and (steps := _way_to_a_singularity(node)):

@@ -9,12 +9,11 @@ from pathlib import PurePath
 from splitcheck.core.attempts import IN_MEMORY
 from splitcheck.core.jobs import EVERY_OUTPUT, Job
 from splitcheck.report import Counts, Fix
+from splitcheck.report.compare import KEPT_HALF_SHARE
 from splitcheck.toolchain.install.settings import without_precision
 
 Flags = dict[str, Iterable[object]]
 """Each is written once for every value but None."""
-_KEPT_HALF_SHARE = 0.9
-"""The gate lets it fall by a tenth, as a baseline does."""
 
 
 def fix_command(job: Job, allow: Iterable[str]) -> str:
@@ -38,7 +37,7 @@ def fix_command(job: Job, allow: Iterable[str]) -> str:
 
 def gate_command(job: Job, found: Fix, counts: Counts) -> str:
     """It holds the fixed file, under its own recipe, to what `fix` found."""
-    least_share = math.floor(100 * _KEPT_HALF_SHARE * (found.half_share or 0)) / 100
+    least_share = math.floor(100 * KEPT_HALF_SHARE * (found.half_share or 0)) / 100
     flags: Flags = {
         "--max-engines": [counts.engines],
         "--max-torch-segments": [counts.torch_segments],

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from splitcheck.errors import CompileRaises
 from splitcheck.graph import nodes
-from splitcheck.report import ModelReport, Result, Step, WayOut
+from splitcheck.report import ModelReport, Result, Step, WayOut, human_text
 from splitcheck.stages.fix.commands import fix_command
 from splitcheck.stages.fix.rewriter import Rewriter
 from splitcheck.stages.fix.rule import EXACT
@@ -94,7 +94,7 @@ def _offer(search: Search, allowed: Collection[str]) -> Offer | None:
     used = [RULES[name] for name in dict.fromkeys(step.rule for step in best.draft.steps)]
     allow = tuple(rule.name for rule in used if rule.needs_allow)
     costs = [f"{rule.cost} ({rule.name})" for rule in used if rule.cost != EXACT]
-    costs += dict.fromkeys(filter(None, (RULES[step.rule].caveat(step.place.original) for step in best.draft.steps)))
+    costs += (RULES[step.rule].caveat(step.place.original) or "" for step in best.draft.steps)
     remaining = {best.draft.places[node].original for node in best.fallbacks}
     cured = frozenset(
         node.name
@@ -102,8 +102,8 @@ def _offer(search: Search, allowed: Collection[str]) -> Offer | None:
         if remaining.isdisjoint(map(search.original.partitioner.lowered.original_of, nodes.with_inside(node)))
         and nodes.origin(node) is not None
     )
-    slower = "; ".join(f"{rule.speed_cost} ({rule.name})" for rule in used if rule.speed_cost)
-    step = Step("rewrite the file", fix_command(search.job, allow), "; ".join(costs) or EXACT, slower)
+    slower = human_text.joined(f"{rule.speed_cost} ({rule.name})" for rule in used if rule.speed_cost)
+    step = Step("rewrite the file", fix_command(search.job, allow), human_text.joined(costs) or EXACT, slower)
     remedy = replace(best.remedy, step=step)
     if search.original.uses_autocast and (typing := first_typing(best.as_set)):
         remedy = replace(remedy, rewritten=typing.rewritten, settings=NO_AUTOCAST.settings)
